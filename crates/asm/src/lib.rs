@@ -1,0 +1,5 @@
+//! The BPF instruction set: types, encoding and printing.
+
+mod inst;
+
+pub use inst::*;

@@ -1,0 +1,1 @@
+//! The BPF Type Format: building, reading and CO-RE.

@@ -1,0 +1,1 @@
+//! Compile, test and run CLIF as BPF.

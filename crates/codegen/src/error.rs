@@ -1,0 +1,49 @@
+//! Why a function was refused.
+
+use std::fmt;
+
+use cranelift_codegen::ir;
+
+/// A function that cannot be compiled: where, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CompileError {
+    /// The function's name.
+    pub function: String,
+    /// The instruction at fault as CLIF text, if there is one.
+    pub instruction: Option<String>,
+    /// That instruction's source location, or the default.
+    pub location: ir::SourceLoc,
+    /// The kind of fault.
+    pub kind: ErrorKind,
+    /// The cause, in words.
+    pub cause: String,
+}
+
+/// The kinds of [`CompileError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The CLIF is invalid, or names something that does not exist.
+    Invalid,
+    /// The CLIF is valid, but BPF or this target cannot express it.
+    Unsupported,
+    /// A function calls itself, directly or through others.
+    Recursion,
+    /// A chain of calls needs more stack than the kernel allows.
+    StackOverflow,
+    /// The backend is at fault.
+    Internal,
+}
+
+impl fmt::Display for CompileError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "in function `{}`", self.function)?;
+        if let Some(instruction) = &self.instruction {
+            write!(f, ", at `{instruction}`")?;
+        }
+        write!(f, ": {}", self.cause)
+    }
+}
+
+impl std::error::Error for CompileError {}

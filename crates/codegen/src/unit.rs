@@ -1,0 +1,142 @@
+//! What the code generator is told about the functions that it compiles together.
+//!
+//! This is the boundary with `cranelift-bpf`'s module layer, and is not a stable interface.
+
+use std::ops::Range;
+
+use cranelift_bpf_asm::NarrowSize;
+use cranelift_codegen::ir;
+
+use crate::Name;
+
+/// A function of the module, and what CLIF does not say about it.
+#[derive(Clone, Debug)]
+pub struct UnitFunction {
+    /// The name that errors show.
+    pub name: String,
+    /// The body.
+    pub body: ir::Function,
+    /// Who may call it.
+    pub role: Role,
+    /// What the function returns after a trap, where no caller can pass the trap on.
+    pub trap_value: i64,
+    /// Whether calls to it are inlined.
+    pub inline: bool,
+}
+
+/// Who may call a function, which decides its calling convention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// An entry point.
+    Program {
+        /// The verifier requires the result to lie in a range.
+        result_is_checked: bool,
+    },
+    /// A subprogram that only this unit calls, or passes as a callback.
+    Static,
+    /// A subprogram that the verifier checks on its own, and that other objects may call.
+    Global,
+}
+
+/// Says what the names in a unit's functions stand for. An `Err` is the cause, in words.
+pub trait Environment: Sync {
+    /// The function that `name` stands for, where it is used with `signature`.
+    fn callee(&self, name: &Name, signature: &ir::Signature) -> Result<Callee, String>;
+
+    /// The data that `name` stands for.
+    fn symbol(&self, name: &Name) -> Result<Symbol<'_>, String>;
+}
+
+/// What a call reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    /// The function at this index in the unit.
+    Local(usize),
+    /// A numbered helper.
+    Helper {
+        /// The number in the call instruction.
+        number: i32,
+        /// What it returns.
+        result: CallResult,
+        /// Bit `n` is set if the verifier cares about the range of argument `n`, as for a size.
+        bounded_args: u8,
+    },
+    /// A kernel function, or a function in another object. The call gets a relocation.
+    External {
+        /// What it returns.
+        result: CallResult,
+    },
+    /// An operation that CLIF lacks.
+    Intrinsic(Intrinsic),
+}
+
+/// What is known of the result of a function outside the unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallResult {
+    /// Nothing.
+    Unknown,
+    /// Only its lowest bit means anything.
+    Bool,
+    /// It points to plain memory, such as a map value or a ring-buffer record, or is null.
+    Memory,
+}
+
+/// An operation that CLIF lacks, written as a call. `T` is any of `i8` to `i64`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Intrinsic {
+    /// `(T) -> T`: the argument, in a register, with nothing assumed about it. It is computed
+    /// where it is written, and never merged with another value.
+    Opaque,
+    /// `(i64) -> T`: a load that happens exactly once, at that place and width.
+    VolatileLoad,
+    /// `(T, i64)`: a store of a value to an address that happens exactly once, at that place and width.
+    VolatileStore,
+    /// `() -> i8`: 1 while the program's loop budget lasts, and then 0. This is `may_goto`.
+    CanLoop,
+    /// `(i64, T) -> T`: the legacy big-endian read of a socket buffer's packet at an offset.
+    LoadPacket(NarrowSize),
+    /// `(i64, i64, i64)`: `memcpy`, where both pointers are multiples of this many bytes.
+    AlignedCopy(u8),
+    /// `(i64, i64, i64)`: `memmove`, where both pointers are multiples of this many bytes.
+    AlignedMove(u8),
+    /// `(i64, T, i64)`: `memset`, where the pointer is a multiple of this many bytes.
+    AlignedFill(u8),
+    /// `(i64)`: the stack slot at this address holds nothing of use, until it is written again.
+    /// No pointer to it that was stored or passed on earlier is used after this.
+    DiscardSlot,
+}
+
+/// What a `symbol` global value stands for.
+#[derive(Clone, Copy, Debug)]
+pub enum Symbol<'a> {
+    /// The address of data in a section of the object. A relocation may have an addend.
+    Data,
+    /// The same, where the contents never change, so that loads may be folded.
+    Constant {
+        /// The contents.
+        bytes: &'a [u8],
+        /// The bytes that the data's own relocations will overwrite.
+        relocated: &'a [Range<usize>],
+    },
+    /// A map, or an address that the loader supplies and that may be null. No relocation has an addend.
+    Opaque,
+    /// A number that CO-RE will replace.
+    Core {
+        /// Its value for the program's own types.
+        local_value: u64,
+        /// How the loader patches it.
+        form: CoreForm,
+    },
+}
+
+/// The instructions in which a loader can patch a CO-RE value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CoreForm {
+    /// A field's byte offset: the offset of a load or store, or the immediate of a move or add.
+    Offset,
+    /// The immediate of a move.
+    Narrow,
+    /// The immediate of a two-slot load, for an enumerator or a type id.
+    Wide,
+}

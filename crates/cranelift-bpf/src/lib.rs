@@ -1,0 +1,1 @@
+//! A BPF backend for Cranelift.

@@ -1,0 +1,1 @@
+//! A checked interpreter for BPF.

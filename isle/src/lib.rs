@@ -1,0 +1,1 @@
+//! The instruction-selection rules of cranelift-bpf.
