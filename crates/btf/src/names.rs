@@ -1,0 +1,59 @@
+//! Rules for names.
+
+use std::borrow::Cow;
+
+/// The longest identifier that kernels before 6.1 take.
+const MAX_IDENTIFIER: usize = 127;
+
+/// The identifier that the writer puts in the place of `name`.
+///
+/// The kernel refuses a whole BTF if one identifier in it is not C's. A legal name is left as it
+/// is. In any other, each illegal byte becomes `_XX_`, in hexadecimal, and a name that is then
+/// over 127 bytes long is cut, and ends in a hash of the whole.
+///
+/// Loaders match functions and variables with ELF symbols by name, so give the symbol this name too.
+///
+/// ```
+/// assert_eq!(cranelift_bpf_btf::legal_name("Option<u32>"), "Option_3C_u32_3E_");
+/// ```
+pub fn legal_name(name: &str) -> Cow<'_, str> {
+    let is_legal = |(place, byte): (usize, u8)| {
+        byte.is_ascii_alphabetic()
+            || matches!(byte, b'_' | b'.')
+            || (place > 0 && byte.is_ascii_digit())
+    };
+    if name.len() <= MAX_IDENTIFIER && name.bytes().enumerate().all(is_legal) {
+        return name.into();
+    }
+    let mut legal = String::new();
+    for (place, byte) in name.bytes().enumerate() {
+        if is_legal((place, byte)) {
+            legal.push(byte.into());
+        } else {
+            legal += &format!("_{byte:02X}_");
+        }
+    }
+    if legal.len() > MAX_IDENTIFIER {
+        let suffix = format!("_{:016x}", fnv1a(name));
+        legal.truncate(MAX_IDENTIFIER - suffix.len());
+        legal += &suffix;
+    }
+    legal.into()
+}
+
+/// The name is part of the output, so its hash must be the same on every host and in every release.
+fn fnv1a(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}
+
+/// `task_struct` for `task_struct___old`: CO-RE ignores what follows the last three underscores
+/// that stand between two other characters.
+pub(crate) fn without_flavour(name: &str) -> &str {
+    let is_separator = |window: &[u8]| matches!(window, [before, b'_', b'_', b'_', after] if *before != b'_' && *after != b'_');
+    match name.as_bytes().windows(5).rposition(is_separator) {
+        Some(before) => &name[..=before],
+        None => name,
+    }
+}
