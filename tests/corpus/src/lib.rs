@@ -1,0 +1,1 @@
+//! Compares the backend with LLVM on real programs.
