@@ -1,1 +1,37 @@
-//! A checked interpreter for BPF.
+//! A checked interpreter for BPF: RFC 9669 and `may_goto`, with Linux's maps and common helpers.
+//!
+//! Running a program needs no kernel and no privilege. Every access is checked, and whatever
+//! Linux leaves undefined holds garbage, so a program that relies on it goes wrong here too.
+//!
+//! ```
+//! use cranelift_bpf_asm::{AluOp, Endianness, Inst, Operand, Reg, Width};
+//! use cranelift_bpf_interpreter::Machine;
+//!
+//! let (width, dst) = (Width::W64, Reg::R0);
+//! let add = [
+//!     Inst::Mov { width, dst, src: Operand::Reg(Reg::R1) },
+//!     Inst::Alu { op: AluOp::Add, width, dst, src: Operand::Reg(Reg::R2) },
+//!     Inst::Exit,
+//! ];
+//! let mut machine = Machine::new(Endianness::Little);
+//! let program = machine.load(&add, 0)?;
+//! assert_eq!(machine.run(program, &[40, 2])?, 42);
+//! # Ok::<(), cranelift_bpf_interpreter::Fault>(())
+//! ```
+
+mod context;
+mod error;
+mod execute;
+mod helpers;
+mod machine;
+mod maps;
+mod memory;
+mod program;
+mod random;
+
+pub use context::{Packet, Redirect};
+pub use error::{Access, Cause, Fault, MapError};
+pub use machine::{Environment, Machine, Settings};
+pub use maps::{Map, MapId, MapKind, MapSpec};
+pub use memory::Memory;
+pub use program::ProgramId;

@@ -1,0 +1,122 @@
+//! The built-in helpers, by their numbers in Linux.
+//!
+//! What Linux's verifier would refuse is a fault. What fails in Linux at run time gives the same
+//! negative `errno`.
+
+mod callbacks;
+mod checksum;
+mod format;
+mod maps;
+mod packet;
+mod records;
+mod tracing;
+
+use crate::context::ContextKind::{Skb, Xdp};
+use crate::execute::Stop;
+use crate::random::Random;
+use crate::{Cause, Machine, ProgramId};
+
+/// It replaces the frame, so the instruction loop handles it.
+pub(crate) const TAIL_CALL: i32 = 12;
+
+type Args = [u64; 5];
+type Returned = Result<u64, Cause>;
+
+const ENOENT: u64 = -2i64 as u64;
+const E2BIG: u64 = -7i64 as u64;
+const EAGAIN: u64 = -11i64 as u64;
+const EACCES: u64 = -13i64 as u64;
+const EFAULT: u64 = -14i64 as u64;
+const EEXIST: u64 = -17i64 as u64;
+const EINVAL: u64 = -22i64 as u64;
+const ENOSPC: u64 = -28i64 as u64;
+
+impl Machine {
+    pub(crate) fn call_helper(
+        &mut self,
+        program: ProgramId,
+        number: i32,
+        args: Args,
+    ) -> Result<u64, Stop> {
+        let result = match self.helpers.get_mut(&number) {
+            Some(function) => function(&mut self.memory, args)?,
+            None => self.built_in(program, number, args)?,
+        };
+        Ok(match &mut self.result_filter {
+            Some(filter) => filter(number, result),
+            None => result,
+        })
+    }
+
+    fn built_in(&mut self, program: ProgramId, number: i32, args: Args) -> Result<u64, Stop> {
+        Ok(match number {
+            1 => self.map_lookup_elem(args)?,
+            2 => self.map_update_elem(args)?,
+            3 => self.map_delete_elem(args)?,
+            // probe_read, and its _user and _kernel forms
+            4 | 112 | 113 => self.probe_read(args)?,
+            // ktime_get_ns, and its boot, coarse and tai forms
+            5 | 125 | 160 | 208 => self.environment.time_ns,
+            6 => self.trace_printk(args)?,
+            7 => self.get_prandom_u32(),
+            8 => self.environment.cpu.into(),
+            9 => self.store_bytes(Skb, args)?,
+            10 => self.l3_csum_replace(args)?,
+            11 => self.l4_csum_replace(args)?,
+            14 => self.environment.pid_tgid,
+            15 => self.environment.uid_gid,
+            16 => self.get_current_comm(args)?,
+            23 => self.redirect(args)?,
+            25 => self.perf_event_output(args)?,
+            26 => self.load_bytes(Skb, args)?,
+            28 => self.csum_diff(args)?,
+            38 => self.skb_change_tail(args)?,
+            39 => self.skb_pull_data(args)?,
+            // get_numa_node_id
+            42 => 0,
+            44 => self.xdp_adjust_head(args)?,
+            45 | 114 | 115 => self.probe_read_str(args)?,
+            51 => self.redirect_map(args)?,
+            54 => self.xdp_adjust_meta(args)?,
+            65 => self.xdp_adjust_tail(args)?,
+            80 => self.environment.cgroup_id,
+            87 => self.map_push_elem(args)?,
+            88 => self.map_pop_elem(args)?,
+            89 => self.map_peek_elem(args)?,
+            93 => self.spin_lock(args)?,
+            94 => self.spin_unlock(args)?,
+            130 => self.ringbuf_output(args)?,
+            131 => self.ringbuf_reserve(args)?,
+            132 => self.ringbuf_finish(args, true)?,
+            133 => self.ringbuf_finish(args, false)?,
+            134 => self.ringbuf_query(args)?,
+            164 => self.for_each_map_elem(program, args)?,
+            165 => self.snprintf(args)?,
+            177 => self.trace_vprintk(args)?,
+            181 => self.bpf_loop(program, args)?,
+            182 => self.strncmp(args)?,
+            // xdp_get_buff_len
+            188 => self.packet_data(Xdp, args[0])?.len() as u64,
+            189 => self.load_bytes(Xdp, args)?,
+            190 => self.store_bytes(Xdp, args)?,
+            195 => self.map_lookup_percpu_elem(args)?,
+            _ => return Err(Cause::UnknownHelper(number).into()),
+        })
+    }
+
+    fn get_prandom_u32(&mut self) -> u64 {
+        let mut random = Random(self.environment.random_seed);
+        let number = random.next() >> 32;
+        self.environment.random_seed = random.0;
+        number
+    }
+}
+
+/// The verifier reads all of a size's register, so garbage in its upper half is not ignored.
+fn length(argument: u64) -> usize {
+    usize::try_from(argument).unwrap_or(usize::MAX)
+}
+
+fn bad_argument(expected: &'static str, found: u64) -> Cause {
+    Cause::BadArgument { expected, found }
+}

@@ -1,0 +1,102 @@
+//! The helpers that read memory which may not be there, and those for strings.
+
+use super::format::format;
+use super::{Args, EFAULT, EINVAL, Returned, length};
+use crate::memory::to_number;
+use crate::{Cause, Machine};
+
+impl Machine {
+    pub(super) fn probe_read(&mut self, [to, len, from, ..]: Args) -> Returned {
+        let bytes = self.memory.read(from, length(len)).map(<[u8]>::to_vec);
+        let to = self.memory.slice_mut(to, length(len))?;
+        match bytes {
+            Ok(bytes) => to.copy_from_slice(&bytes),
+            Err(_) => {
+                to.fill(0);
+                return Ok(EFAULT);
+            }
+        }
+        Ok(0)
+    }
+
+    pub(super) fn probe_read_str(&mut self, [to, len, from, ..]: Args) -> Returned {
+        let len = length(len);
+        let readable = self.memory.rest(from);
+        let text = until_zero(&readable[..len.min(readable.len())]).to_vec();
+        let ran_off_the_end = text.len() == readable.len() && text.len() < len;
+        let to = self.memory.slice_mut(to, len)?;
+        if ran_off_the_end {
+            to.fill(0);
+            return Ok(EFAULT);
+        }
+        Ok(copy_string(&text, to) as u64)
+    }
+
+    pub(super) fn get_current_comm(&mut self, [to, len, ..]: Args) -> Returned {
+        let to = self.memory.slice_mut(to, length(len))?;
+        to.fill(0);
+        copy_string(self.environment.comm.as_bytes(), to);
+        Ok(0)
+    }
+
+    pub(super) fn strncmp(&mut self, [left, len, right, ..]: Args) -> Returned {
+        let len = length(len);
+        let left = until_zero(self.memory.read(left, len)?);
+        let right = self.memory.read_string(right)?;
+        Ok(left.cmp(&right[..len.min(right.len())]) as i64 as u64)
+    }
+
+    pub(super) fn trace_printk(&mut self, [template, len, args @ ..]: Args) -> Returned {
+        self.print(template, len, &args)
+    }
+
+    pub(super) fn trace_vprintk(&mut self, [template, len, args, args_len, _]: Args) -> Returned {
+        match self.argument_list(args, args_len)? {
+            Some(args) => self.print(template, len, &args),
+            None => Ok(EINVAL),
+        }
+    }
+
+    pub(super) fn snprintf(&mut self, [to, len, template, args, args_len]: Args) -> Returned {
+        let template = self.memory.read_string(template)?;
+        let args = self.argument_list(args, args_len)?;
+        let Some(text) = args.and_then(|args| format(template, &args, &self.memory)) else {
+            return Ok(EINVAL);
+        };
+        copy_string(&text, self.memory.slice_mut(to, length(len))?);
+        Ok(text.len() as u64 + 1)
+    }
+
+    fn print(&mut self, template: u64, len: u64, args: &[u64]) -> Returned {
+        let template = self.memory.read(template, length(len))?;
+        match format(until_zero(template), args, &self.memory) {
+            Some(text) if template.contains(&0) => {
+                self.trace.push(String::from_utf8_lossy(&text).into_owned());
+                Ok(text.len() as u64)
+            }
+            _ => Ok(EINVAL),
+        }
+    }
+
+    fn argument_list(&self, address: u64, len: u64) -> Result<Option<Vec<u64>>, Cause> {
+        const MAX_ARGUMENTS: u64 = 12;
+        let words = self.memory.read(address, length(len))?.chunks(8);
+        let args = words.map(|word| to_number(word, self.memory.endianness()));
+        Ok((len.is_multiple_of(8) && len <= 8 * MAX_ARGUMENTS).then(|| args.collect()))
+    }
+}
+
+fn until_zero(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+/// Copies as much of `text` as fits with a zero after it. Gives the bytes written.
+fn copy_string(text: &[u8], to: &mut [u8]) -> usize {
+    let Some(room) = to.len().checked_sub(1) else {
+        return 0;
+    };
+    let len = text.len().min(room);
+    to[..len].copy_from_slice(&text[..len]);
+    to[len] = 0;
+    len + 1
+}

@@ -1,0 +1,221 @@
+//! The machine: what it holds between runs, and how a run starts and ends.
+
+use std::collections::BTreeMap;
+
+use cranelift_bpf_asm::Endianness;
+
+use crate::context::{Context, ContextKind};
+use crate::maps::MapState;
+use crate::memory::CONTEXT;
+use crate::program::Program;
+use crate::random::Random;
+use crate::{Cause, Fault, MapId, Memory, Packet, ProgramId};
+
+type HostFunction = Box<dyn FnMut(&mut Memory, [u64; 5]) -> Result<u64, Cause> + Send>;
+type ResultFilter = Box<dyn FnMut(i32, u64) -> u64 + Send>;
+
+/// The limits and checks of a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The most instructions that one run may execute. The default is 2^28.
+    pub step_limit: u64,
+    /// How often `may_goto` falls through in one frame. The default is Linux's 2^23.
+    pub loop_budget: u64,
+    /// Whether a misaligned atomic operation or stack access is a fault, as it is to Linux's
+    /// verifier. The default is no.
+    pub check_alignment: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            step_limit: 1 << 28,
+            loop_budget: 1 << 23,
+            check_alignment: false,
+        }
+    }
+}
+
+/// What the helpers tell a program about the world. All is zero or empty at first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Environment {
+    /// What every clock reads. It does not advance by itself.
+    pub time_ns: u64,
+    /// The current CPU, which chooses the value of a per-CPU map.
+    pub cpu: u32,
+    /// The result of `bpf_get_current_pid_tgid`.
+    pub pid_tgid: u64,
+    /// The result of `bpf_get_current_uid_gid`.
+    pub uid_gid: u64,
+    /// The result of `bpf_get_current_cgroup_id`.
+    pub cgroup_id: u64,
+    /// The name that `bpf_get_current_comm` gives.
+    pub comm: String,
+    /// The state of `bpf_get_prandom_u32`, which each call advances.
+    pub random_seed: u64,
+}
+
+/// What lasts for one run.
+#[derive(Default)]
+pub(crate) struct Run {
+    pub executed: u64,
+    pub depth: usize,
+    pub tail_calls: u32,
+    pub lock: Option<u64>,
+    /// Ring-buffer records that are neither submitted nor discarded.
+    pub reserved: Vec<(u64, MapId)>,
+    pub context: Option<Context>,
+}
+
+/// Programs, their maps and their memory. Maps and buffers keep their contents between runs.
+pub struct Machine {
+    pub(crate) memory: Memory,
+    pub(crate) maps: Vec<MapState>,
+    pub(crate) programs: Vec<Program>,
+    pub(crate) helpers: BTreeMap<i32, HostFunction>,
+    pub(crate) kernel_functions: BTreeMap<i32, HostFunction>,
+    pub(crate) result_filter: Option<ResultFilter>,
+    pub(crate) variables: BTreeMap<i32, u64>,
+    pub(crate) settings: Settings,
+    pub(crate) environment: Environment,
+    pub(crate) trace: Vec<String>,
+    pub(crate) garbage: Random,
+    pub(crate) run: Run,
+}
+
+impl Machine {
+    /// A machine of this byte order, with no programs and no maps.
+    pub fn new(endianness: Endianness) -> Self {
+        Self {
+            memory: Memory::new(endianness),
+            maps: Vec::new(),
+            programs: Vec::new(),
+            helpers: BTreeMap::new(),
+            kernel_functions: BTreeMap::new(),
+            result_filter: None,
+            variables: BTreeMap::new(),
+            settings: Settings::default(),
+            environment: Environment::default(),
+            trace: Vec::new(),
+            garbage: Random(0),
+            run: Run::default(),
+        }
+    }
+
+    /// Runs `program` with up to five arguments, and gives r0.
+    pub fn run(&mut self, program: ProgramId, args: &[u64]) -> Result<u64, Fault> {
+        self.start(program, args, None)
+    }
+
+    /// Runs `program` on a `struct xdp_md`, and gives its verdict.
+    pub fn run_xdp(&mut self, program: ProgramId, packet: &mut Packet) -> Result<u32, Fault> {
+        self.run_on_packet(program, ContextKind::Xdp, packet)
+    }
+
+    /// Runs `program` on a `struct __sk_buff`, and gives its verdict.
+    pub fn run_skb(&mut self, program: ProgramId, packet: &mut Packet) -> Result<u32, Fault> {
+        self.run_on_packet(program, ContextKind::Skb, packet)
+    }
+
+    fn run_on_packet(
+        &mut self,
+        program: ProgramId,
+        kind: ContextKind,
+        packet: &mut Packet,
+    ) -> Result<u32, Fault> {
+        let context = Context::open(kind, packet, &mut self.memory);
+        let result = self.start(program, &[CONTEXT], Some(context));
+        if let Some(context) = self.run.context.take() {
+            context.close(packet, &mut self.memory);
+        }
+        result.map(|verdict| verdict as u32)
+    }
+
+    fn start(
+        &mut self,
+        program: ProgramId,
+        args: &[u64],
+        context: Option<Context>,
+    ) -> Result<u64, Fault> {
+        self.run = Run {
+            context,
+            ..Run::default()
+        };
+        let entry = self.program(program)?.entry;
+        if args.len() > 5 {
+            return Err(Fault::new(
+                program,
+                entry,
+                Cause::TooManyArguments(args.len()),
+            ));
+        }
+        let result = self.call(program, entry, args);
+        // A fault may leave records reserved, and they would block their ring for ever.
+        while let Some((record, map)) = self.run.reserved.pop() {
+            self.map(map).finish_record(record, false);
+        }
+        result
+    }
+
+    /// How many instructions the last run executed. A wide load and a helper call count as one.
+    pub fn executed(&self) -> u64 {
+        self.run.executed
+    }
+
+    /// Takes the messages that `bpf_trace_printk` has printed.
+    pub fn take_trace(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.trace)
+    }
+
+    /// Makes `function` the helper with this number, in place of any built-in one.
+    ///
+    /// It is given r1 to r5, and gives r0.
+    pub fn define_helper(
+        &mut self,
+        number: i32,
+        function: impl FnMut(&mut Memory, [u64; 5]) -> Result<u64, Cause> + Send + 'static,
+    ) {
+        self.helpers.insert(number, Box::new(function));
+    }
+
+    /// Makes `function` the kernel function with this BTF id, whichever BTF a call names.
+    pub fn define_kernel_function(
+        &mut self,
+        btf_id: i32,
+        function: impl FnMut(&mut Memory, [u64; 5]) -> Result<u64, Cause> + Send + 'static,
+    ) {
+        self.kernel_functions.insert(btf_id, Box::new(function));
+    }
+
+    /// Passes the number and result of each helper call through `filter`, which gives r0.
+    pub fn filter_helper_results(&mut self, filter: impl FnMut(i32, u64) -> u64 + Send + 'static) {
+        self.result_filter = Some(Box::new(filter));
+    }
+
+    /// Gives the platform's variable `id` an address.
+    pub fn define_variable(&mut self, id: i32, address: u64) {
+        self.variables.insert(id, address);
+    }
+
+    /// The memory.
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// The memory, to allocate or change buffers.
+    pub fn memory_mut(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
+    /// The limits and checks of later runs.
+    pub fn settings_mut(&mut self) -> &mut Settings {
+        &mut self.settings
+    }
+
+    /// What the helpers tell later runs.
+    pub fn environment_mut(&mut self) -> &mut Environment {
+        &mut self.environment
+    }
+}
