@@ -134,6 +134,15 @@ impl Memory {
         Ok(())
     }
 
+    /// Puts `bytes` at `address`, even if the memory there is read-only.
+    pub fn initialize(&mut self, address: u64, bytes: &[u8]) -> Result<(), Cause> {
+        self.read(address, bytes.len())?;
+        if let Some((number, range)) = self.locate(address, bytes.len(), Access::Read) {
+            self.regions[number].bytes[range].copy_from_slice(bytes);
+        }
+        Ok(())
+    }
+
     /// The number at `address`, in the machine's byte order, zero-extended.
     #[inline]
     pub fn load(&self, address: u64, size: Size) -> Result<u64, Cause> {
