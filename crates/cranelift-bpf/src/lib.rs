@@ -1,1 +1,111 @@
 //! A BPF backend for Cranelift.
+//!
+//! Build functions with `cranelift-frontend`, put them into a [`BpfModule`] with their maps and
+//! data, and get an ELF object for libbpf or aya, a flat image for `bpf(2)`, or a run in the
+//! embedded interpreter. This XDP program counts packets, and drops those of under 60 bytes:
+//!
+//! ```
+//! use cranelift_bpf::interpreter::Packet;
+//! use cranelift_bpf::prelude::*;
+//!
+//! let mut module = BpfModule::for_target(Target::default());
+//! let packets = module.add_data("packets", DataKind::Mutable, &[0; 8])?;
+//! let program = module.declare_program("drop_runts", "xdp", &signature(&[I64], &[I32]))?;
+//!
+//! module.build(program, |_, b, params| {
+//!     let trusted = MemFlagsData::trusted();
+//!     let (counter, one) = (b.address_of(packets), b.ins().iconst(I64, 1));
+//!     b.ins().atomic_rmw(I64, trusted, AtomicRmwOp::Add, counter, one);
+//!
+//!     let start = b.ins().uload32(trusted, params[0], 0); // xdp_md.data
+//!     let end = b.ins().uload32(trusted, params[0], 4); // xdp_md.data_end
+//!     let needed = b.ins().iadd_imm_u(start, 60);
+//!     let is_runt = b.ins().icmp(IntCC::UnsignedGreaterThan, needed, end);
+//!     let (drop, pass) = (b.ins().iconst(I32, 1), b.ins().iconst(I32, 2));
+//!     let verdict = b.ins().select(is_runt, drop, pass);
+//!     b.ins().return_(&[verdict]);
+//!     Ok(())
+//! })?;
+//! let compiled = module.finish()?;
+//!
+//! let elf = compiled.emit()?; // for `aya::Ebpf::load`, libbpf or bpftool
+//! assert!(elf.starts_with(b"\x7fELF"));
+//!
+//! let mut instance = compiled.interpreter()?; // needs no kernel and no root
+//! assert_eq!(instance.run_xdp("drop_runts", &mut Packet::new(vec![0; 20]))?, 1);
+//! assert_eq!(instance.run_xdp("drop_runts", &mut Packet::new(vec![0; 80]))?, 2);
+//! assert_eq!(instance.data("packets")?, 2u64.to_le_bytes());
+//! # Ok::<(), cranelift_bpf::Error>(())
+//! ```
+//!
+//! The crates of Cranelift that a front end needs are re-exported as [`codegen`], [`frontend`]
+//! and [`module`]. The Cargo feature `probe` adds `probe_target`, which asks the running kernel
+//! what it has.
+
+mod bpf_module;
+mod builder;
+mod compiled;
+mod environment;
+mod error;
+mod flatten;
+mod helper;
+mod image;
+mod imports;
+mod instance;
+mod iterator;
+mod limits;
+mod map;
+mod object;
+#[cfg(all(feature = "probe", target_os = "linux"))]
+mod probe;
+mod program;
+mod source;
+mod symbols;
+
+pub use cranelift_bpf_asm as asm;
+pub use cranelift_bpf_btf as btf;
+pub use cranelift_bpf_interpreter as interpreter;
+pub use cranelift_codegen as codegen;
+pub use cranelift_frontend as frontend;
+pub use cranelift_module as module;
+pub use target_lexicon;
+
+pub use cranelift_bpf_asm::Endianness;
+pub use cranelift_bpf_codegen::{
+    BpfIsa, CompileError, CompiledFunction, Cpu, Division, ErrorKind, Feature, Intrinsic,
+    KernelVersion, LookupError, Name, ParseTargetError, Relocation, RelocationKind,
+    RelocationTarget, SourceRun, Target,
+};
+pub use cranelift_module::{DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module};
+
+pub use bpf_module::BpfModule;
+pub use builder::{BpfBuilder, ProbeArch, signature};
+pub use compiled::CompiledModule;
+pub use error::{Error, Result};
+pub use helper::Helper;
+pub use image::{Bindings, Image};
+pub use imports::{import_helper, import_helper_number, import_intrinsic};
+pub use instance::Instance;
+pub use iterator::KernelIterator;
+pub use map::{Map, MapDefinition, MapType};
+#[cfg(all(feature = "probe", target_os = "linux"))]
+pub use probe::probe_target;
+pub use source::SourceLine;
+pub use symbols::{DataKind, Extern};
+
+/// What most front ends need, from this crate and from Cranelift.
+pub mod prelude {
+    pub use cranelift_codegen::ir::condcodes::IntCC;
+    pub use cranelift_codegen::ir::types::{I8, I16, I32, I64, I128};
+    pub use cranelift_codegen::ir::{
+        AbiParam, AtomicRmwOp, Block, InstBuilder, MemFlagsData, Signature, StackSlot,
+        StackSlotData, StackSlotKind, TrapCode, Type, Value,
+    };
+    pub use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
+
+    pub use crate::{
+        BpfBuilder, BpfIsa, BpfModule, CompiledModule, Cpu, DataDescription, DataId, DataKind,
+        Extern, FuncId, FuncOrDataId, Helper, KernelVersion, Linkage, MapDefinition, MapType,
+        Module, ProbeArch, Target, signature,
+    };
+}

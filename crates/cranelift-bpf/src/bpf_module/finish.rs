@@ -1,0 +1,131 @@
+//! Compiles a module.
+
+use cranelift_bpf_codegen::unit::{Role, UnitFunction};
+use cranelift_codegen::ir;
+use cranelift_module::{FuncId, Linkage};
+
+use super::{BpfModule, trap_values};
+use crate::environment::Names;
+use crate::object::{Layout, describe_symbols};
+use crate::program::Verdicts;
+use crate::symbols::{Data, FunctionKind};
+use crate::{CompiledModule, Error, Extern, Helper, Result};
+
+impl BpfModule {
+    /// Compiles every function, and lays out the object.
+    pub fn finish(mut self) -> Result<CompiledModule> {
+        if let Some(license) = self.license.as_ref().filter(|text| text.contains('\0')) {
+            let cause = format!("{license:?} has a zero byte");
+            return Err(Error::invalid("license", cause));
+        }
+        self.import_undefined_data()?;
+        let (mut ids, mut unit) = (Vec::new(), Vec::new());
+        for (id, body) in (self.symbols.functions.keys()).zip(std::mem::take(&mut self.bodies)) {
+            match body {
+                Some(body) => {
+                    self.symbols.functions[id].index = Some(unit.len());
+                    unit.push(self.unit_function(id, *body)?);
+                    ids.push(id);
+                }
+                None => self.import_undefined_function(id)?,
+            }
+        }
+        self.check_trap_values(&unit)?;
+
+        let target = self.isa.target();
+        let names = Names {
+            symbols: &self.symbols,
+            target,
+        };
+        let functions = (self.isa)
+            .compile_unit(unit, &names, self.threads)
+            .map_err(|error| Error::Compile {
+                source_line: self.lines.get(error.location).cloned(),
+                error: Box::new(error),
+            })?;
+
+        let mut module = CompiledModule {
+            endianness: target.endianness(),
+            symbols: self.symbols,
+            functions,
+            ids,
+            layout: Layout::default(),
+            types: Default::default(),
+            lines: self.lines,
+            license: self.license,
+        };
+        let mut layout = Layout::new(&module, &self.types)?;
+        describe_symbols(&module, &mut layout, &mut self.types)?;
+        (module.layout, module.types) = (layout, self.types);
+        Ok(module)
+    }
+
+    fn import_undefined_data(&mut self) -> Result<()> {
+        for id in self.symbols.data.keys() {
+            if let Data::Variable(variable) = &self.symbols.data[id]
+                && !variable.is_defined
+            {
+                let source = Extern::for_undefined(self.symbols.data_linkage(id))
+                    .ok_or_else(|| Error::undefined(self.symbols.data_name(id)))?;
+                let ty = variable.ty;
+                self.symbols.data[id] = Data::Extern { source, ty };
+            }
+        }
+        Ok(())
+    }
+
+    fn import_undefined_function(&mut self, id: FuncId) -> Result<()> {
+        if let FunctionKind::Extern(_) = self.symbols.functions[id].kind {
+            return Ok(());
+        }
+        let name = self.symbols.function_name(id);
+        let source = Extern::for_undefined(self.symbols.function_linkage(id))
+            .ok_or_else(|| Error::undefined(&name))?;
+        let helper = Helper::from_symbol(&name).map(FunctionKind::Helper);
+        self.symbols.functions[id].kind = helper.unwrap_or(FunctionKind::Extern(source));
+        Ok(())
+    }
+
+    fn unit_function(&mut self, id: FuncId, mut body: ir::Function) -> Result<UnitFunction> {
+        if let Some(min_bytes) = self.symbols.functions[id].scratch_from {
+            self.move_to_scratch(id, &mut body, min_bytes)?;
+        }
+        let function = &self.symbols.functions[id];
+        let linkage = self.symbols.function_linkage(id);
+        let (role, failure) = match &function.kind {
+            FunctionKind::Program { section } => {
+                let verdicts = Verdicts::of_section(section);
+                let result_is_checked = verdicts.is_checked;
+                (Role::Program { result_is_checked }, verdicts.failure)
+            }
+            _ if linkage == Linkage::Local => (Role::Static, None),
+            _ => (Role::Global, None),
+        };
+        Ok(UnitFunction {
+            name: self.symbols.function_name(id).into_owned(),
+            body,
+            role,
+            trap_value: function.trap_value.or(failure).unwrap_or(0),
+            // A linker may choose another object's body for a weak function.
+            inline: function.inline && linkage != Linkage::Preemptible,
+        })
+    }
+
+    /// No one value is a failure for every type of program, so none is guessed.
+    fn check_trap_values(&self, unit: &[UnitFunction]) -> Result<()> {
+        for function in self.symbols.functions.values() {
+            if let (FunctionKind::Program { section }, None, Some(index)) =
+                (&function.kind, function.trap_value, function.index)
+                && Verdicts::of_section(section).failure.is_none()
+                && trap_values::may_trap(index, unit, &self.symbols, crate::Division::Trapping)
+            {
+                let cause = format!(
+                    "it can trap, and its section `{section}` does not tell which result is a \
+                     failure: set its trap value"
+                );
+                return Err(Error::invalid(&unit[index].name, cause));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! The module that a front end fills.
+
+mod data;
+mod externs;
+mod finish;
+mod functions;
+mod interface;
+mod maps;
+mod scratch;
+mod trap_values;
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use cranelift_bpf_btf::Btf;
+use cranelift_codegen::ir;
+use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::settings::{self, Configurable};
+
+use crate::source::SourceLines;
+use crate::symbols::Symbols;
+use crate::{BpfIsa, SourceLine, Target};
+
+/// The programs, subprograms, maps and data of one BPF object.
+///
+/// It implements [`Module`](crate::Module), and adds methods for what only BPF has. Bodies stay
+/// CLIF until [`finish`](Self::finish) compiles them all, so that is where their errors appear.
+///
+/// | [`Linkage`](crate::Linkage) of a function | What it is |
+/// |---|---|
+/// | `Local` | a static subprogram, verified at each call |
+/// | `Export` | a global subprogram, verified once from its BTF prototype |
+/// | `Hidden` | visible to a static linker, and verified as a static subprogram |
+/// | `Preemptible` | a weak global subprogram |
+/// | `Import` | the helper of that name, such as `bpf_loop`, or else a function in another object |
+///
+/// A body from `cranelift-reader` may refer to any symbol as `%name`.
+pub struct BpfModule {
+    isa: BpfIsa,
+    /// What `Module::isa` returns.
+    stand_in: OnceLock<OwnedTargetIsa>,
+    symbols: Symbols,
+    /// One for each of `symbols.functions`.
+    bodies: Vec<Option<Box<ir::Function>>>,
+    types: Btf,
+    lines: SourceLines,
+    license: Option<String>,
+    threads: usize,
+}
+
+impl BpfModule {
+    /// An empty module.
+    pub fn new(isa: BpfIsa) -> Self {
+        Self::with_types(isa, Btf::new())
+    }
+
+    /// An empty module for `target`, with optimisation on.
+    pub fn for_target(target: Target) -> Self {
+        let mut flags = settings::builder();
+        flags
+            .set("opt_level", "speed")
+            .expect("Cranelift has this setting");
+        Self::new(BpfIsa::new(target, settings::Flags::new(flags)))
+    }
+
+    /// An empty module that starts with `types`, whose ids stay valid.
+    ///
+    /// All of them go into the object, except sections, and the functions and variables that are
+    /// given to no symbol. To use a few of a kernel's types, import those instead.
+    pub fn with_types(isa: BpfIsa, types: Btf) -> Self {
+        Self {
+            isa,
+            stand_in: OnceLock::new(),
+            symbols: Symbols::default(),
+            bodies: Vec::new(),
+            types,
+            lines: SourceLines::default(),
+            license: None,
+            threads: 1,
+        }
+    }
+
+    /// The code generator. [`Module::isa`](crate::Module::isa) is only a stand-in.
+    pub fn bpf_isa(&self) -> &BpfIsa {
+        &self.isa
+    }
+
+    /// The module's BTF. Every type id that the module takes refers to it.
+    pub fn types(&self) -> &Btf {
+        &self.types
+    }
+
+    /// The module's BTF, to add types to.
+    pub fn types_mut(&mut self) -> &mut Btf {
+        &mut self.types
+    }
+
+    /// Sets the licence that the kernel is told. Many helpers, and all kernel functions, need one
+    /// that is compatible with the GPL.
+    pub fn set_license(&mut self, license: &str) {
+        self.license = Some(license.to_owned());
+    }
+
+    /// Lets [`finish`](Self::finish) use up to this many threads. The output does not depend on it.
+    pub fn set_threads(&mut self, threads: usize) {
+        self.threads = threads.max(1);
+    }
+
+    /// A location for `FunctionBuilder::set_srcloc` that stands for this place in the user's source.
+    ///
+    /// Errors, the verifier's log and `bpftool prog dump` show it. Locations from elsewhere are
+    /// kept in the compiled functions, and left out of the object.
+    pub fn source_location(
+        &mut self,
+        file: &str,
+        line: u32,
+        column: u32,
+        text: &str,
+    ) -> ir::SourceLoc {
+        self.lines.add(SourceLine {
+            file: file.to_owned(),
+            line,
+            column,
+            text: text.to_owned(),
+        })
+    }
+}
+
+impl fmt::Debug for BpfModule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("BpfModule")
+            .field("target", &self.isa.target())
+            .field("declarations", &self.symbols.declarations)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,73 @@
+//! Refuses a program that can trap when nothing says what it should then return.
+
+use cranelift_bpf_codegen::unit::UnitFunction;
+use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode};
+use cranelift_module::FuncOrDataId;
+
+use crate::Division;
+use crate::symbols::Symbols;
+
+/// Whether the function at `start`, or any that it refers to, has an instruction that may trap.
+pub(super) fn may_trap(
+    start: usize,
+    unit: &[UnitFunction],
+    symbols: &Symbols,
+    division: Division,
+) -> bool {
+    let mut is_seen = vec![false; unit.len()];
+    let mut pending = vec![start];
+    while let Some(index) = pending.pop() {
+        if std::mem::replace(&mut is_seen[index], true) {
+            continue;
+        }
+        let body = &unit[index].body;
+        let mut insts = (body.layout.blocks()).flat_map(|block| body.layout.block_insts(block));
+        if insts.any(|inst| is_trapping(&body.dfg, inst, division)) {
+            return true;
+        }
+        let callees = body.dfg.ext_funcs.values();
+        pending.extend(callees.filter_map(|callee| index_of(&callee.name, body, symbols)));
+    }
+    false
+}
+
+fn is_trapping(dfg: &ir::DataFlowGraph, inst: ir::Inst, division: Division) -> bool {
+    match dfg.insts[inst] {
+        InstructionData::Binary {
+            opcode: Opcode::Udiv | Opcode::Urem | Opcode::Sdiv | Opcode::Srem,
+            args: [_, divisor],
+        } => division == Division::Trapping && !is_positive_constant(dfg, divisor),
+        other => other.opcode().can_trap(),
+    }
+}
+
+fn is_positive_constant(dfg: &ir::DataFlowGraph, value: ir::Value) -> bool {
+    let inst = dfg
+        .value_is_valid(value)
+        .then(|| dfg.value_def(value).inst());
+    match inst.flatten().map(|inst| dfg.insts[inst]) {
+        Some(InstructionData::UnaryImm { imm, .. }) => {
+            imm.sign_extend_from_width(dfg.value_type(value).bits().min(64))
+                .bits()
+                > 0
+        }
+        _ => false,
+    }
+}
+
+fn index_of(name: &ExternalName, body: &ir::Function, symbols: &Symbols) -> Option<usize> {
+    let id = match name {
+        ExternalName::User(name) => {
+            let name = body.params.user_named_funcs().get(*name)?;
+            symbols.find_user(name.namespace, name.index)?
+        }
+        ExternalName::TestCase(name) => {
+            (symbols.declarations).get_name(str::from_utf8(name.raw()).ok()?)?
+        }
+        _ => return None,
+    };
+    match id {
+        FuncOrDataId::Func(id) => symbols.functions[id].index,
+        FuncOrDataId::Data(_) => None,
+    }
+}

@@ -1,0 +1,214 @@
+//! What BPF adds to a `FunctionBuilder`.
+
+use cranelift_codegen::ir::{
+    AbiParam, Block, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Type,
+    Value, types,
+};
+use cranelift_codegen::isa::CallConv;
+use cranelift_frontend::FunctionBuilder;
+
+use crate::imports::import_data;
+use crate::{DataId, Error, Helper, Intrinsic, Result, import_helper, import_intrinsic};
+
+/// The architecture of a probed kernel or process, which decides where arguments are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ProbeArch {
+    /// x86-64, with six arguments in registers.
+    X86_64,
+    /// 64-bit Arm, with eight.
+    Arm64,
+}
+
+impl ProbeArch {
+    /// The architecture that this code was built for, if it is one of these.
+    pub fn host() -> Option<Self> {
+        match std::env::consts::ARCH {
+            "x86_64" => Some(Self::X86_64),
+            "aarch64" => Some(Self::Arm64),
+            _ => None,
+        }
+    }
+
+    /// Where `struct pt_regs` holds each argument.
+    fn argument_offsets(self) -> &'static [i32] {
+        match self {
+            // rdi, rsi, rdx, rcx, r8, r9
+            Self::X86_64 => &[112, 104, 96, 88, 72, 64],
+            // x0 to x7
+            Self::Arm64 => &[0, 8, 16, 24, 32, 40, 48, 56],
+        }
+    }
+
+    fn result_offset(self) -> i32 {
+        match self {
+            Self::X86_64 => 80,
+            Self::Arm64 => 0,
+        }
+    }
+}
+
+/// A signature with these types. BPF has one calling convention.
+pub fn signature(params: &[Type], returns: &[Type]) -> Signature {
+    let convert = |types: &[Type]| types.iter().copied().map(AbiParam::new).collect();
+    Signature {
+        params: convert(params),
+        returns: convert(returns),
+        call_conv: CallConv::SystemV,
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for cranelift_frontend::FunctionBuilder<'_> {}
+}
+
+/// Operations of BPF that CLIF has no instruction for, on a [`FunctionBuilder`].
+pub trait BpfBuilder: sealed::Sealed {
+    /// Calls a helper. The result has the type in [`Helper::signature`], and is an `i64` zero for
+    /// a helper that returns nothing. The arguments may have any integer type up to `i64`.
+    fn call_helper(&mut self, helper: Helper, args: &[Value]) -> Value;
+
+    /// The address of data, the pointer to a map, or the number that CO-RE gives, as an `i64`.
+    fn address_of(&mut self, data: DataId) -> Value;
+
+    /// The address of a new stack slot, aligned to eight bytes, for a helper to fill.
+    fn stack_buffer(&mut self, bytes: u32) -> Value;
+
+    /// The address of a new stack slot that holds `value`, as a map's helpers take a key.
+    fn address_of_copy(&mut self, value: Value) -> Value;
+
+    /// Goes on in a new block if `condition` is not zero, and else jumps to `otherwise`. This is
+    /// the shape of each null check and bounds check that the verifier asks for.
+    fn continue_if(&mut self, condition: Value, otherwise: Block);
+
+    /// `value`, with nothing assumed about it. It is computed here, and merged with no other value.
+    fn opaque(&mut self, value: Value) -> Value;
+
+    /// A load that happens exactly once, here, and at the width of `ty`.
+    fn volatile_load(&mut self, ty: Type, address: Value) -> Value;
+
+    /// A store that happens exactly once, here, and at the width of `value`.
+    fn volatile_store(&mut self, value: Value, address: Value);
+
+    /// An `i8` that is 1 while the program's loop budget lasts. A loop that leaves on 0 needs no
+    /// other bound. The target must have [`Feature::MayGoto`](crate::Feature::MayGoto).
+    fn can_loop(&mut self) -> Value;
+
+    /// Calls any intrinsic, and gives its result if `result` names a type.
+    fn call_intrinsic(
+        &mut self,
+        intrinsic: Intrinsic,
+        args: &[Value],
+        result: Option<Type>,
+    ) -> Option<Value>;
+
+    /// The probed function's argument at `index`, from 0, in a kprobe or uprobe. It is an `i64`.
+    ///
+    /// # Errors
+    ///
+    /// If `arch` passes that argument on the stack.
+    fn probe_argument(&mut self, arch: ProbeArch, context: Value, index: usize) -> Result<Value>;
+
+    /// The probed function's result, in a kretprobe or uretprobe. It is an `i64`.
+    fn probe_result(&mut self, arch: ProbeArch, context: Value) -> Value;
+}
+
+fn signature_of(builder: &FunctionBuilder, args: &[Value], result: Option<Type>) -> Signature {
+    let param = |&arg| AbiParam::new(builder.func.dfg.value_type(arg));
+    Signature {
+        params: args.iter().map(param).collect(),
+        returns: result.map(AbiParam::new).into_iter().collect(),
+        call_conv: CallConv::SystemV,
+    }
+}
+
+fn intrinsic_value(b: &mut FunctionBuilder, which: Intrinsic, args: &[Value], ty: Type) -> Value {
+    b.call_intrinsic(which, args, Some(ty))
+        .expect("the call was given a result type")
+}
+
+fn new_slot(builder: &mut FunctionBuilder, bytes: u32, alignment: u32) -> Value {
+    let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, bytes, alignment.ilog2() as u8);
+    let slot = builder.create_sized_stack_slot(slot);
+    builder.ins().stack_addr(types::I64, slot, 0)
+}
+
+impl BpfBuilder for FunctionBuilder<'_> {
+    fn call_helper(&mut self, helper: Helper, args: &[Value]) -> Value {
+        let signature = signature_of(self, args, helper.result_type());
+        let callee = import_helper(self.func, helper, signature);
+        let call = self.ins().call(callee, args);
+        match self.inst_results(call).first() {
+            Some(&result) => result,
+            None => self.ins().iconst(types::I64, 0),
+        }
+    }
+
+    fn address_of(&mut self, data: DataId) -> Value {
+        let symbol = import_data(self.func, data);
+        self.ins().symbol_value(types::I64, symbol)
+    }
+
+    fn stack_buffer(&mut self, bytes: u32) -> Value {
+        new_slot(self, bytes, 8)
+    }
+
+    fn address_of_copy(&mut self, value: Value) -> Value {
+        let bytes = self.func.dfg.value_type(value).bytes();
+        let address = new_slot(self, bytes, bytes.min(8));
+        self.ins().store(MemFlagsData::trusted(), value, address, 0);
+        address
+    }
+
+    fn continue_if(&mut self, condition: Value, otherwise: Block) {
+        let next = self.create_block();
+        self.ins().brif(condition, next, &[], otherwise, &[]);
+        self.seal_block(next);
+        self.switch_to_block(next);
+    }
+
+    fn opaque(&mut self, value: Value) -> Value {
+        let ty = self.func.dfg.value_type(value);
+        intrinsic_value(self, Intrinsic::Opaque, &[value], ty)
+    }
+
+    fn volatile_load(&mut self, ty: Type, address: Value) -> Value {
+        intrinsic_value(self, Intrinsic::VolatileLoad, &[address], ty)
+    }
+
+    fn volatile_store(&mut self, value: Value, address: Value) {
+        self.call_intrinsic(Intrinsic::VolatileStore, &[value, address], None);
+    }
+
+    fn can_loop(&mut self) -> Value {
+        intrinsic_value(self, Intrinsic::CanLoop, &[], types::I8)
+    }
+
+    fn call_intrinsic(
+        &mut self,
+        intrinsic: Intrinsic,
+        args: &[Value],
+        result: Option<Type>,
+    ) -> Option<Value> {
+        let signature = signature_of(self, args, result);
+        let callee = import_intrinsic(self.func, intrinsic, signature);
+        let call = self.ins().call(callee, args);
+        self.inst_results(call).first().copied()
+    }
+
+    fn probe_argument(&mut self, arch: ProbeArch, context: Value, index: usize) -> Result<Value> {
+        let offsets = arch.argument_offsets();
+        let &offset = offsets.get(index).ok_or_else(|| {
+            let cause = format!("{arch:?} passes only {} in registers", offsets.len());
+            Error::invalid(format!("argument {index}"), cause)
+        })?;
+        let flags = MemFlagsData::trusted();
+        Ok(self.ins().load(types::I64, flags, context, offset))
+    }
+
+    fn probe_result(&mut self, arch: ProbeArch, context: Value) -> Value {
+        let (flags, offset) = (MemFlagsData::trusted(), arch.result_offset());
+        self.ins().load(types::I64, flags, context, offset)
+    }
+}

@@ -1,0 +1,187 @@
+//! A finished module.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use cranelift_bpf_btf::Btf;
+use cranelift_codegen::ir::SourceLoc;
+use cranelift_module::FuncId;
+
+use crate::object::{Item, Layout, Section, SectionKind};
+use crate::source::SourceLines;
+use crate::symbols::{Data, FunctionKind, Symbols};
+use crate::{
+    CompiledFunction, Endianness, Error, Map, MapDefinition, MapType, Relocation, RelocationTarget,
+    Result, SourceLine,
+};
+
+/// What [`BpfModule::finish`](crate::BpfModule::finish) gives.
+///
+/// [`emit`](Self::emit) makes an ELF object of it, [`link`](Self::link) a flat image for `bpf(2)`,
+/// and [`interpreter`](Self::interpreter) runs it with no kernel.
+#[derive(Debug)]
+pub struct CompiledModule {
+    pub(crate) endianness: Endianness,
+    pub(crate) symbols: Symbols,
+    pub(crate) functions: Vec<CompiledFunction>,
+    /// The id of each function before the backend's routines.
+    pub(crate) ids: Vec<FuncId>,
+    pub(crate) layout: Layout,
+    pub(crate) types: Btf,
+    pub(crate) lines: SourceLines,
+    pub(crate) license: Option<String>,
+}
+
+impl CompiledModule {
+    /// The module's functions in order of declaration, and then the routines that the backend added.
+    pub fn functions(&self) -> &[CompiledFunction] {
+        &self.functions
+    }
+
+    /// The function that was defined under this name.
+    pub fn function(&self, name: &str) -> Option<&CompiledFunction> {
+        Some(&self.functions[self.index_of(name).ok()?])
+    }
+
+    /// The name and the section of each program.
+    pub fn programs(&self) -> impl Iterator<Item = (&str, &str)> {
+        (self.functions.iter().enumerate())
+            .filter_map(|(index, function)| Some((&*function.name, self.section_of(index)?)))
+    }
+
+    /// The name of what a relocation refers to.
+    pub fn symbol_name(&self, target: &RelocationTarget) -> Cow<'_, str> {
+        self.item_for(target)
+            .map_or("?".into(), |item| self.item_name(item))
+    }
+
+    /// A function's assembly, one instruction a line. A relocated one ends in `  ; symbol`.
+    pub fn listing(&self, function: &CompiledFunction) -> String {
+        let mut text = String::new();
+        let mut relocations = function.relocations.iter().peekable();
+        let mut slot = 0;
+        for inst in &function.insts {
+            // Writing to a string cannot fail.
+            let _ = match relocations.next_if(|relocation| relocation.slot as usize == slot) {
+                Some(found) => writeln!(text, "{inst}  ; {}", self.symbol_name(&found.target)),
+                None => writeln!(text, "{inst}"),
+            };
+            slot += inst.slots();
+        }
+        text
+    }
+
+    /// What [`BpfModule::source_location`](crate::BpfModule::source_location) was given for `location`.
+    pub fn source_line(&self, location: SourceLoc) -> Option<&SourceLine> {
+        self.lines.get(location)
+    }
+
+    /// The maps that a flat image may need: those that were declared, and then an array of one
+    /// entry for each data section and for `.kconfig`.
+    pub fn maps(&self) -> Vec<Map> {
+        let declared = self.symbols.data.iter().filter_map(|(id, data)| {
+            let Data::Map(map) = data else { return None };
+            Some(Map {
+                name: self.symbols.data_name(id).into_owned(),
+                definition: for_kernel(map.definition.clone()),
+                entries: (map.entries.iter())
+                    .map(|(&index, &entry)| (index, self.symbols.name(entry).into_owned()))
+                    .collect(),
+                contents: None,
+                frozen: false,
+                variables: Vec::new(),
+            })
+        });
+        let sections = self.layout.sections.iter();
+        (declared.chain(sections.filter_map(|section| self.section_map(section)))).collect()
+    }
+
+    /// The module's BTF, ready for `BPF_BTF_LOAD`. The type ids in [`maps`](Self::maps) refer to it.
+    pub fn types(&self) -> Result<Vec<u8>> {
+        (self.loadable_types()?.write(self.endianness)).map_err(|e| Error::invalid(".BTF", e))
+    }
+
+    fn section_map(&self, section: &Section) -> Option<Map> {
+        let frozen = match section.kind {
+            SectionKind::Code | SectionKind::Maps | SectionKind::Kernel => return None,
+            SectionKind::ReadOnly | SectionKind::Kconfig => true,
+            SectionKind::Writable | SectionKind::Zeroed => false,
+        };
+        let mut contents = Vec::new();
+        self.append_contents(section, &mut contents);
+        let flags = if frozen {
+            MapDefinition::RDONLY_PROG
+        } else {
+            0
+        };
+        Some(Map {
+            name: section.name.clone(),
+            definition: MapDefinition::new(MapType::Array, 4, section.size as u32, 1)
+                .with_flags(flags),
+            entries: Vec::new(),
+            contents: Some(contents),
+            frozen,
+            variables: (self.layout.symbols_in(section))
+                .map(|s| {
+                    (
+                        self.item_name(s.item).into_owned(),
+                        s.offset..s.offset + s.size,
+                    )
+                })
+                .collect(),
+        })
+    }
+
+    pub(crate) fn index_of(&self, function: &str) -> Result<usize> {
+        match self
+            .symbols
+            .declarations
+            .get_name(function)
+            .map(|id| self.item(id))
+        {
+            Some(Item::Code(index)) => Ok(index),
+            _ => Err(Error::undefined(function)),
+        }
+    }
+
+    /// The section of the function at `index`, if it is a program.
+    pub(crate) fn section_of(&self, index: usize) -> Option<&str> {
+        match &self.symbols.functions[*self.ids.get(index)?].kind {
+            FunctionKind::Program { section } => Some(section),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn item_for(&self, target: &RelocationTarget) -> Option<Item> {
+        match *target {
+            RelocationTarget::Function(index) if index < self.functions.len() => {
+                Some(Item::Code(index))
+            }
+            RelocationTarget::Symbol(ref name) => Some(self.item(self.symbols.find(name)?)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn target_of(&self, relocation: &Relocation) -> Result<Item> {
+        self.item_for(&relocation.target)
+            .ok_or_else(|| Error::undefined(format!("{:?}", relocation.target)))
+    }
+
+    pub(crate) fn item_name(&self, item: Item) -> Cow<'_, str> {
+        match item {
+            Item::Code(index) => Cow::Borrowed(&self.functions[index].name),
+            Item::Import(id) => self.symbols.function_name(id),
+            Item::Data(id) => self.symbols.data_name(id),
+        }
+    }
+}
+
+/// Drops the types that the kernel would refuse.
+fn for_kernel(mut map: MapDefinition) -> MapDefinition {
+    let has_both = map.value_type.is_some() && (map.key_type.is_some() || map.key_size == 0);
+    if !has_both || !map.map_type.takes_types() {
+        (map.key_type, map.value_type) = (None, None);
+    }
+    map.inner = map.inner.map(|inner| Box::new(for_kernel(*inner)));
+    map
+}

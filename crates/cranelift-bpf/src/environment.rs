@@ -1,0 +1,122 @@
+//! Tells the code generator what each name stands for.
+
+use cranelift_bpf_btf::CoreKind;
+use cranelift_bpf_codegen::unit::{CallResult, Callee, CoreForm, Environment, Symbol};
+use cranelift_codegen::ir::{AbiParam, Signature};
+use cranelift_module::{FuncId, FuncOrDataId, Linkage};
+
+use crate::imports::{intrinsic_at, intrinsic_named, namespace};
+use crate::symbols::{Data, FunctionKind, Symbols};
+use crate::{DataKind, Helper, Name, Target, helper};
+
+pub(crate) struct Names<'a> {
+    pub symbols: &'a Symbols,
+    pub target: Target,
+}
+
+impl Names<'_> {
+    fn declared_callee(&self, id: FuncId, signature: &Signature) -> Result<Callee, String> {
+        let function = &self.symbols.functions[id];
+        let callee = match (&function.kind, function.index) {
+            (FunctionKind::Helper(helper), _) => return helper.checked(signature, self.target),
+            (_, Some(index)) => Callee::Local(index),
+            (FunctionKind::Extern(source), _) if source.returns_bool => Callee::External {
+                result: CallResult::Bool,
+            },
+            _ => Callee::External {
+                result: CallResult::Unknown,
+            },
+        };
+        let declared = &self.symbols.declarations.get_function_decl(id).signature;
+        if same_types(&declared.params, &signature.params)
+            && same_types(&declared.returns, &signature.returns)
+        {
+            return Ok(callee);
+        }
+        Err(format!(
+            "`{}` is used with the signature `{signature}`, but was declared as `{declared}`",
+            self.symbols.function_name(id)
+        ))
+    }
+
+    fn built_in_callee(&self, name: &Name, signature: &Signature) -> Result<Callee, String> {
+        let (helper, intrinsic) = match name {
+            Name::Text(text) => (Helper::from_symbol(text), intrinsic_named(text)),
+            Name::User(user) => match user.namespace {
+                namespace::HELPER => (Helper::from_number(user.index as i32), None),
+                namespace::HELPER_NUMBER => return Ok(helper::by_number(user.index as i32)),
+                namespace::INTRINSIC => (None, intrinsic_at(user.index)),
+                _ => (None, None),
+            },
+            _ => (None, None),
+        };
+        match (helper, intrinsic, name) {
+            (Some(helper), ..) => helper.checked(signature, self.target),
+            (_, Some(intrinsic), _) => Ok(Callee::Intrinsic(intrinsic)),
+            (.., Name::Text(text)) if text.starts_with("bpf_") => Err(format!(
+                "unknown helper `{text}`: if it is a kernel function, declare it as an extern"
+            )),
+            _ => Err(format!(
+                "the function `{name}` is neither defined nor declared as an extern"
+            )),
+        }
+    }
+}
+
+fn same_types(left: &[AbiParam], right: &[AbiParam]) -> bool {
+    let ty = |param: &AbiParam| param.value_type;
+    left.iter().map(ty).eq(right.iter().map(ty))
+}
+
+impl Environment for Names<'_> {
+    fn callee(&self, name: &Name, signature: &Signature) -> Result<Callee, String> {
+        match self.symbols.find(name) {
+            Some(FuncOrDataId::Func(id)) => self.declared_callee(id, signature),
+            Some(FuncOrDataId::Data(id)) => Err(format!(
+                "`{}` is not a function",
+                self.symbols.data_name(id)
+            )),
+            None => self.built_in_callee(name, signature),
+        }
+    }
+
+    fn symbol(&self, name: &Name) -> Result<Symbol<'_>, String> {
+        let id = match self.symbols.find(name) {
+            Some(FuncOrDataId::Data(id)) => id,
+            Some(FuncOrDataId::Func(id)) => {
+                return Err(format!(
+                    "`{}` is a function: take its address with `func_addr`",
+                    self.symbols.function_name(id)
+                ));
+            }
+            None => return Err(format!("no map or data is declared as `{name}`")),
+        };
+        Ok(match &self.symbols.data[id] {
+            // A linker may choose another object's contents for weak data.
+            Data::Variable(variable)
+                if variable.kind == DataKind::Const
+                    && self.symbols.data_linkage(id) != Linkage::Preemptible =>
+            {
+                Symbol::Constant {
+                    bytes: &variable.bytes,
+                    relocated: &variable.relocated,
+                }
+            }
+            Data::Variable(_) => Symbol::Data,
+            Data::Extern { .. } | Data::Map(_) => Symbol::Opaque,
+            Data::Core {
+                relocation,
+                local_value,
+            } => Symbol::Core {
+                local_value: *local_value,
+                form: match relocation.kind() {
+                    CoreKind::FieldOffset => CoreForm::Offset,
+                    CoreKind::EnumeratorValue | CoreKind::LocalTypeId | CoreKind::TargetTypeId => {
+                        CoreForm::Wide
+                    }
+                    _ => CoreForm::Narrow,
+                },
+            },
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! Flat images, for tools that call `bpf(2)` themselves.
+
+mod bind;
+mod core_patch;
+
+use cranelift_bpf_btf::Code;
+
+use crate::asm::{Inst, encode};
+use crate::object::Item;
+use crate::symbols::Data;
+use crate::{CompiledModule, Endianness, Error, Result, SourceLine};
+pub use bind::Bindings;
+
+/// One program with the subprograms that it reaches, ready for `BPF_PROG_LOAD`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Image {
+    /// The instructions. The entry point is first.
+    pub insts: Vec<Inst>,
+    /// The licence, or nothing.
+    pub license: String,
+    /// The BTF that the two tables refer to, ready for `BPF_BTF_LOAD`.
+    pub btf: Vec<u8>,
+    /// A `struct bpf_func_info` for each function, of [`Image::FUNC_INFO_BYTES`].
+    pub func_info: Vec<u8>,
+    /// A `struct bpf_line_info` for each source line, of [`Image::LINE_INFO_BYTES`].
+    pub line_info: Vec<u8>,
+    endianness: Endianness,
+    /// Where each run of instructions begins, in order.
+    lines: Vec<(usize, Option<SourceLine>)>,
+}
+
+impl Image {
+    /// The kernel's `func_info_rec_size`.
+    pub const FUNC_INFO_BYTES: usize = 8;
+    /// The kernel's `line_info_rec_size`.
+    pub const LINE_INFO_BYTES: usize = 16;
+
+    /// The encoded instructions.
+    pub fn bytes(&self) -> Vec<u8> {
+        encode(&self.insts, self.endianness)
+    }
+
+    /// The line that the instruction at `slot` came from. The verifier's log counts in slots.
+    pub fn source_line(&self, slot: usize) -> Option<&SourceLine> {
+        let runs = self.lines.partition_point(|&(start, _)| start <= slot);
+        self.lines[runs.checked_sub(1)?].1.as_ref()
+    }
+}
+
+impl CompiledModule {
+    /// Links the function `entry` into a flat image.
+    ///
+    /// Create the [`maps`](Self::maps) first, and give their descriptors in `bindings`. An
+    /// instruction that needs a field or a weak function that the kernel lacks becomes a call
+    /// that the verifier refuses if it can be reached, as it does with libbpf.
+    pub fn link(&self, entry: &str, bindings: &Bindings) -> Result<Image> {
+        let root = self.index_of(entry)?;
+        if !self.functions[root].has_plain_convention {
+            let cause = "it uses its caller's frame, and so cannot be an entry point";
+            return Err(Error::link(entry, cause));
+        }
+        let flat = self.flatten([root], |inst, item| {
+            (bindings.patch(self, inst, item)).map_err(|e| Error::link(self.item_name(item), e))
+        })?;
+
+        let (mut code, mut lines) = (Code::default(), Vec::new());
+        for &(index, start) in &flat.starts {
+            let function = &self.functions[index];
+            let symbol = (self.layout.find(Item::Code(index)))
+                .ok_or_else(|| Error::link(&function.name, "it was inlined, and left out"))?;
+            self.add_info(
+                &mut code,
+                index,
+                start as u32,
+                self.layout.symbols[symbol].ty,
+            );
+            lines.push((start, None));
+            let changes = self.lines.changes(function);
+            lines.extend(changes.map(|(slot, line)| (start + slot as usize, Some(line.clone()))));
+        }
+        code.relocations.clear();
+        let info = (self
+            .loadable_types()?
+            .write_for_load(self.endianness, &code))
+        .map_err(|error| Error::invalid(".BTF", error))?;
+        Ok(Image {
+            insts: flat.insts,
+            license: self.license_text(),
+            btf: info.btf,
+            func_info: info.func_info,
+            line_info: info.line_info,
+            endianness: self.endianness,
+            lines,
+        })
+    }
+
+    /// The licence that was set, or else the text of data in the section `license`.
+    fn license_text(&self) -> String {
+        let from_data = || {
+            self.symbols.data.values().find_map(|data| match data {
+                Data::Variable(variable) if variable.section() == "license" => {
+                    let text = variable.bytes.split(|&byte| byte == 0).next()?;
+                    Some(String::from_utf8_lossy(text).into_owned())
+                }
+                _ => None,
+            })
+        };
+        self.license.clone().or_else(from_data).unwrap_or_default()
+    }
+}

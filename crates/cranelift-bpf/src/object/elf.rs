@@ -1,0 +1,253 @@
+//! Writes the ELF file, in one pass.
+//!
+//! Sections are numbered as: none, the layout's, the symbols, the strings, and then the rest.
+
+use cranelift_bpf_btf::Code;
+use cranelift_module::Linkage;
+use object::elf;
+use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, Rel, SectionHeader, Sym};
+
+use super::layout::Symbol;
+use super::{Item, Section, SectionKind};
+use crate::asm::{Endianness, SLOT_BYTES};
+use crate::{CompiledModule, Error, Result};
+
+impl CompiledModule {
+    /// The ELF object, with `.BTF` and `.BTF.ext`, for libbpf, aya or bpftool.
+    pub fn emit(&self) -> Result<Vec<u8>> {
+        let layout = &self.layout;
+        let mut file = File::new(self.endianness);
+
+        let mut section_numbers = vec![None; layout.sections.len()];
+        for (section, number) in layout.sections.iter().zip(&mut section_numbers) {
+            if section.kind.is_in_elf() {
+                *number = Some(file.add(&section.name, header_of(section), |out| {
+                    if section.kind != SectionKind::Zeroed {
+                        self.append_contents(section, out);
+                    }
+                }));
+            }
+        }
+        let (symbol_table, symbol_numbers) = file.add_symbols(&layout.symbols, &section_numbers);
+        let string_table = file.add(".strtab", file.encoder.strtab_section_header(), |_| {});
+
+        for (section, number) in layout.sections.iter().zip(section_numbers) {
+            let references = self.references(section)?;
+            let Some(number) = number.filter(|_| !references.is_empty()) else {
+                continue;
+            };
+            let encoder = file.encoder;
+            let header = SectionHeader {
+                sh_link: symbol_table,
+                sh_info: number,
+                ..encoder.relocation_section_header(false)
+            };
+            file.add(&[".rel", &section.name].concat(), header, |out| {
+                for reference in references {
+                    let symbol = layout.find(reference.target);
+                    let relocation = Rel {
+                        r_offset: reference.offset as u64,
+                        r_sym: symbol_numbers[symbol.expect("what is referred to is kept")],
+                        r_type: reference.kind,
+                        r_addend: 0,
+                    };
+                    encoder.relocation(out, false, &relocation);
+                }
+            });
+        }
+
+        if let Some(license) = &self.license {
+            let header = plain_header(elf::SHF_ALLOC | elf::SHF_WRITE, 1);
+            file.add("license", header, |out| {
+                out.extend(license.bytes().chain([0]))
+            });
+        }
+        if !self.types.is_empty() {
+            let code = self.code_info();
+            let btf = (self.types.write_with_ext(self.endianness, &code))
+                .map_err(|error| Error::invalid(".BTF", error))?;
+            let header = plain_header(elf::SectionFlags(0), 4);
+            file.add(".BTF", header.clone(), |out| out.extend(btf.btf));
+            if !code.is_empty() {
+                file.add(".BTF.ext", header, |out| out.extend(btf.ext));
+            }
+        }
+        file.finish(string_table)
+    }
+
+    fn code_info(&self) -> Vec<Code<'_>> {
+        (self.layout.sections.iter())
+            .filter(|section| section.kind == SectionKind::Code)
+            .map(|section| {
+                let mut code = Code {
+                    section: &section.name,
+                    ..Code::default()
+                };
+                for symbol in self.layout.symbols_in(section) {
+                    if let Item::Code(index) = symbol.item {
+                        let start = (symbol.offset / SLOT_BYTES) as u32;
+                        self.add_info(&mut code, index, start, symbol.ty);
+                    }
+                }
+                code
+            })
+            .collect()
+    }
+}
+
+fn plain_header(sh_flags: elf::SectionFlags, sh_addralign: u64) -> SectionHeader {
+    SectionHeader {
+        sh_type: elf::SHT_PROGBITS,
+        sh_flags,
+        sh_addralign,
+        ..SectionHeader::default()
+    }
+}
+
+fn header_of(section: &Section) -> SectionHeader {
+    let flags = match section.kind {
+        SectionKind::Code => elf::SHF_ALLOC | elf::SHF_EXECINSTR,
+        SectionKind::ReadOnly => elf::SHF_ALLOC,
+        _ => elf::SHF_ALLOC | elf::SHF_WRITE,
+    };
+    let mut header = plain_header(flags, section.alignment as u64);
+    if section.kind == SectionKind::Zeroed {
+        (header.sh_type, header.sh_size) = (elf::SHT_NOBITS, section.size as u64);
+    }
+    header
+}
+
+struct File {
+    encoder: Encoder<object::Endianness>,
+    bytes: Vec<u8>,
+    /// The names of both sections and symbols.
+    strings: Vec<u8>,
+    /// Of each section after the null one.
+    headers: Vec<SectionHeader>,
+}
+
+impl File {
+    fn new(endianness: Endianness) -> Self {
+        let endianness = match endianness {
+            Endianness::Little => object::Endianness::Little,
+            Endianness::Big => object::Endianness::Big,
+        };
+        let encoder = Encoder::new(endianness, true, elf::EM_BPF);
+        let mut file = Self {
+            encoder,
+            bytes: Vec::with_capacity(4096),
+            strings: Vec::with_capacity(256),
+            headers: Vec::with_capacity(16),
+        };
+        file.bytes.resize(encoder.file_header_size() as usize, 0);
+        file.strings.push(0);
+        file
+    }
+
+    fn string(&mut self, text: &str) -> u32 {
+        let offset = self.strings.len() as u32;
+        self.strings.extend(text.bytes().chain([0]));
+        offset
+    }
+
+    fn align(&mut self, alignment: u64) -> u64 {
+        let offset = (self.bytes.len() as u64).next_multiple_of(alignment);
+        self.bytes.resize(offset as usize, 0);
+        offset
+    }
+
+    /// Adds a section, and gives its number.
+    fn add(
+        &mut self,
+        name: &str,
+        mut header: SectionHeader,
+        fill: impl FnOnce(&mut Vec<u8>),
+    ) -> u32 {
+        header.sh_name = self.string(name);
+        header.sh_offset = self.align(header.sh_addralign);
+        fill(&mut self.bytes);
+        header.sh_size += self.bytes.len() as u64 - header.sh_offset;
+        self.headers.push(header);
+        self.headers.len() as u32
+    }
+
+    /// Gives the table's number, and each symbol's. The strings must be the next section.
+    fn add_symbols(&mut self, symbols: &[Symbol], sections: &[Option<u32>]) -> (u32, Vec<u32>) {
+        let is_local = |symbol: &Symbol| symbol.linkage == Linkage::Local;
+        let encoder = self.encoder;
+        let mut table = Vec::with_capacity((symbols.len() + 1) * encoder.sym_size() as usize);
+        encoder.null_symbol(&mut table);
+        let mut numbers = vec![0; symbols.len()];
+        let locals = (0..symbols.len()).filter(|&index| is_local(&symbols[index]));
+        let others = (0..symbols.len()).filter(|&index| !is_local(&symbols[index]));
+        for (index, number) in locals.clone().chain(others).zip(1..) {
+            let symbol = &symbols[index];
+            let section = symbol.section.and_then(|section| sections[section]);
+            encoder.symbol(
+                &mut table,
+                &entry_of(symbol, self.string(&symbol.name), section),
+            );
+            numbers[index] = number;
+        }
+        let strings = self.headers.len() as u32 + 2;
+        let header = encoder.symtab_section_header(strings, locals.count() as u32 + 1);
+        (
+            self.add(".symtab", header, |out| out.extend(table)),
+            numbers,
+        )
+    }
+
+    fn finish(mut self, string_table: u32) -> Result<Vec<u8>> {
+        let header = &mut self.headers[string_table as usize - 1];
+        (header.sh_offset, header.sh_size) = (self.bytes.len() as u64, self.strings.len() as u64);
+        self.bytes.extend(&self.strings);
+
+        let layout = FileHeaderLayout {
+            e_phoff: 0,
+            segment_num: 0,
+            e_shoff: self.align(8),
+            section_num: self.headers.len() as u32 + 1,
+            shstrtab_index: string_table,
+        };
+        self.encoder.null_section_header(&mut self.bytes, &layout);
+        for header in &self.headers {
+            self.encoder.section_header(&mut self.bytes, header);
+        }
+        let header = FileHeader {
+            e_type: elf::ET_REL,
+            e_machine: elf::EM_BPF,
+            ..FileHeader::default()
+        };
+        let mut start = Vec::new();
+        (self.encoder.file_header(&mut start, &header, &layout))
+            .map_err(|error| Error::invalid("ELF header", error))?;
+        self.bytes[..start.len()].copy_from_slice(&start);
+        Ok(self.bytes)
+    }
+}
+
+fn entry_of(symbol: &Symbol, st_name: u32, section: Option<u32>) -> Sym {
+    let binding = match symbol.linkage {
+        Linkage::Local => elf::STB_LOCAL,
+        Linkage::Preemptible => elf::STB_WEAK,
+        _ => elf::STB_GLOBAL,
+    };
+    let visibility = match symbol.linkage {
+        Linkage::Hidden => elf::STV_HIDDEN,
+        _ => elf::STV_DEFAULT,
+    };
+    let (kind, offset, size) = match symbol.item {
+        _ if symbol.is_extern => (elf::STT_NOTYPE, 0, 0),
+        Item::Code(_) => (elf::STT_FUNC, symbol.offset, symbol.size),
+        _ => (elf::STT_OBJECT, symbol.offset, symbol.size),
+    };
+    Sym {
+        section,
+        st_name,
+        st_info: elf::SymbolInfo::new(binding, kind),
+        st_other: elf::SymbolOther(0).with_visibility(visibility),
+        st_shndx: elf::SHN_UNDEF,
+        st_value: offset as u64,
+        st_size: size as u64,
+    }
+}

@@ -1,0 +1,96 @@
+//! What a program's section says about its result.
+
+/// How the kernel reads the result of one kind of program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Verdicts {
+    /// The result that refuses the packet or the operation, if the section tells.
+    pub failure: Option<i64>,
+    /// Whether the verifier requires the result to lie in a range.
+    pub is_checked: bool,
+}
+
+const XDP_ABORTED: i64 = 0;
+const TC_ACT_SHOT: i64 = 2;
+const BPF_DROP: i64 = 2;
+const SK_DROP: i64 = 0;
+const NF_DROP: i64 = 0;
+const CGROUP_DENY: i64 = 0;
+const EPERM: i64 = 1;
+const EINVAL: i64 = 22;
+/// For programs that only observe.
+const NO_VERDICT: i64 = 0;
+
+const CHECKED: bool = true;
+const FREE: bool = false;
+
+/// By the start of the section's name. The first match counts.
+const KINDS: &[(&str, i64, bool)] = &[
+    ("xdp", XDP_ABORTED, FREE),
+    ("tc", TC_ACT_SHOT, FREE),
+    ("classifier", TC_ACT_SHOT, FREE),
+    ("action", TC_ACT_SHOT, FREE),
+    ("netkit", TC_ACT_SHOT, FREE),
+    ("socket", 0, FREE),
+    ("lwt_", BPF_DROP, FREE),
+    ("flow_dissector", BPF_DROP, FREE),
+    ("netfilter", NF_DROP, CHECKED),
+    // A parser's zero asks for more data.
+    ("sk_skb/stream_parser", -EINVAL, FREE),
+    ("sk_skb", SK_DROP, FREE),
+    ("sk_msg", SK_DROP, FREE),
+    ("sk_reuseport", SK_DROP, FREE),
+    ("sk_lookup", SK_DROP, CHECKED),
+    ("sockops", CGROUP_DENY, CHECKED),
+    // These cannot refuse, and the verifier takes only 1.
+    ("cgroup/recvmsg", 1, CHECKED),
+    ("cgroup/getpeername", 1, CHECKED),
+    ("cgroup/getsockname", 1, CHECKED),
+    ("cgroup", CGROUP_DENY, CHECKED),
+    ("lsm_cgroup", CGROUP_DENY, CHECKED),
+    ("lsm", -EPERM, CHECKED),
+    ("fmod_ret", -EPERM, FREE),
+    ("syscall", -EPERM, FREE),
+    ("fentry", NO_VERDICT, CHECKED),
+    ("fexit", NO_VERDICT, CHECKED),
+    ("fsession", NO_VERDICT, CHECKED),
+    ("iter", NO_VERDICT, CHECKED),
+    ("kprobe.session", NO_VERDICT, CHECKED),
+    ("uprobe.session", NO_VERDICT, CHECKED),
+    ("kprobe", NO_VERDICT, FREE),
+    ("kretprobe", NO_VERDICT, FREE),
+    ("ksyscall", NO_VERDICT, FREE),
+    ("kretsyscall", NO_VERDICT, FREE),
+    ("uprobe", NO_VERDICT, FREE),
+    ("uretprobe", NO_VERDICT, FREE),
+    ("usdt", NO_VERDICT, FREE),
+    ("tracepoint", NO_VERDICT, FREE),
+    ("tp", NO_VERDICT, FREE),
+    ("raw_tracepoint", NO_VERDICT, FREE),
+    ("raw_tp", NO_VERDICT, FREE),
+    ("perf_event", NO_VERDICT, FREE),
+    ("lirc_mode2", NO_VERDICT, FREE),
+    ("struct_ops", NO_VERDICT, CHECKED),
+];
+
+/// The security hooks that answer a question, where an error number is out of range.
+const BOOLEAN_HOOKS: [&str; 3] = [
+    "xfrm_state_pol_flow_match",
+    "audit_rule_known",
+    "inode_xattr_skipcap",
+];
+
+impl Verdicts {
+    pub fn of_section(section: &str) -> Self {
+        // libbpf does not load a program whose section begins with `?` unless it is asked to.
+        let section = section.strip_prefix('?').unwrap_or(section);
+        let kind = KINDS.iter().find(|(start, ..)| section.starts_with(start));
+        let is_boolean = matches!(
+            section.split_once('/'),
+            Some(("lsm" | "lsm.s", hook)) if BOOLEAN_HOOKS.contains(&hook)
+        );
+        Self {
+            failure: kind.map(|&(_, failure, _)| if is_boolean { 0 } else { failure }),
+            is_checked: kind.is_none_or(|&(.., is_checked)| is_checked),
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! What a module knows of each function and data object, beyond Cranelift's declarations.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use cranelift_bpf_btf::{CoreRelocation, TypeId};
+use cranelift_codegen::entity::PrimaryMap;
+use cranelift_module::{DataId, FuncId, FuncOrDataId, Linkage, ModuleDeclarations};
+
+use crate::imports::namespace;
+use crate::{Error, Helper, MapDefinition, Name, Result};
+
+/// Who may change data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DataKind {
+    /// Nobody. Loads from it may be folded.
+    Const,
+    /// The loader, before it loads the programs. The verifier then treats it as constant.
+    Config,
+    /// Programs and user space.
+    Mutable,
+}
+
+/// Where a function or variable outside the module comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Extern {
+    pub(crate) provider: Provider,
+    pub(crate) is_weak: bool,
+    pub(crate) returns_bool: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Provider {
+    Linker,
+    Kernel,
+    Kconfig,
+}
+
+impl Extern {
+    /// From another object, through a static linker such as `bpftool gen object`.
+    pub const fn linked() -> Self {
+        Self::provided_by(Provider::Linker)
+    }
+
+    /// From the kernel: a kfunc or a ksym.
+    pub const fn kernel() -> Self {
+        Self::provided_by(Provider::Kernel)
+    }
+
+    /// From the kernel's configuration, such as `CONFIG_HZ` or `LINUX_KERNEL_VERSION`. For data.
+    pub const fn kconfig() -> Self {
+        Self::provided_by(Provider::Kconfig)
+    }
+
+    /// The symbol may be missing. Its address is then zero, or for `kconfig` its value.
+    #[must_use]
+    pub const fn weak(mut self) -> Self {
+        self.is_weak = true;
+        self
+    }
+
+    /// The function returns a C `bool`, of which only the lowest bit means anything.
+    #[must_use]
+    pub const fn returning_bool(mut self) -> Self {
+        self.returns_bool = true;
+        self
+    }
+
+    const fn provided_by(provider: Provider) -> Self {
+        Self {
+            provider,
+            is_weak: false,
+            returns_bool: false,
+        }
+    }
+
+    /// What a symbol that was declared and never defined stands for, if that is allowed.
+    pub(crate) fn for_undefined(linkage: Linkage) -> Option<Self> {
+        match linkage {
+            Linkage::Import => Some(Self::linked()),
+            Linkage::Preemptible => Some(Self::linked().weak()),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn linkage(self) -> Linkage {
+        if self.is_weak {
+            Linkage::Preemptible
+        } else {
+            Linkage::Export
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Function {
+    pub kind: FunctionKind,
+    pub trap_value: Option<i64>,
+    pub inline: bool,
+    /// A `Func` or a `Prototype`.
+    pub prototype: Option<TypeId>,
+    /// The least size of a stack slot that goes to scratch space.
+    pub scratch_from: Option<u32>,
+    /// Its place among the compiled functions, once the module is finished.
+    pub index: Option<usize>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) enum FunctionKind {
+    #[default]
+    Subprogram,
+    Program {
+        section: String,
+    },
+    Extern(Extern),
+    Helper(Helper),
+}
+
+#[derive(Debug)]
+pub(crate) enum Data {
+    Variable(Variable),
+    Map(MapSymbol),
+    Extern {
+        source: Extern,
+        ty: Option<TypeId>,
+    },
+    Core {
+        relocation: CoreRelocation,
+        local_value: u64,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Variable {
+    pub kind: DataKind,
+    /// A `Var`, or the type of one.
+    pub ty: Option<TypeId>,
+    pub is_defined: bool,
+    pub bytes: Vec<u8>,
+    /// Known without reading `bytes`, which may be many pages that were never touched.
+    pub is_zeroed: bool,
+    pub pointers: Vec<Pointer>,
+    /// The bytes of each pointer.
+    pub relocated: Vec<Range<usize>>,
+    pub section: Option<String>,
+    pub alignment: Option<u64>,
+    pub is_used: bool,
+}
+
+/// An address inside data.
+#[derive(Debug)]
+pub(crate) struct Pointer {
+    pub offset: usize,
+    pub target: FuncOrDataId,
+    pub addend: i64,
+}
+
+#[derive(Debug)]
+pub(crate) struct MapSymbol {
+    pub definition: MapDefinition,
+    /// The struct that describes it to a loader, or a `Var` of that struct.
+    pub ty: TypeId,
+    pub entries: BTreeMap<u32, FuncOrDataId>,
+}
+
+impl Variable {
+    pub fn new(writable: bool) -> Self {
+        Self {
+            kind: if writable {
+                DataKind::Mutable
+            } else {
+                DataKind::Const
+            },
+            ty: None,
+            is_defined: false,
+            bytes: Vec::new(),
+            is_zeroed: true,
+            pointers: Vec::new(),
+            relocated: Vec::new(),
+            section: None,
+            alignment: None,
+            is_used: false,
+        }
+    }
+
+    pub fn section(&self) -> &str {
+        match (&self.section, self.kind) {
+            (Some(section), _) => section,
+            (None, DataKind::Mutable) if self.is_zeroed => ".bss",
+            (None, DataKind::Mutable) => ".data",
+            (None, _) => ".rodata",
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Symbols {
+    pub declarations: ModuleDeclarations,
+    pub functions: PrimaryMap<FuncId, Function>,
+    pub data: PrimaryMap<DataId, Data>,
+}
+
+impl Symbols {
+    /// The symbol that a name in a function's body stands for.
+    pub fn find(&self, name: &Name) -> Option<FuncOrDataId> {
+        match name {
+            Name::User(user) => self.find_user(user.namespace, user.index),
+            Name::Text(text) => self.declarations.get_name(text),
+            _ => None,
+        }
+    }
+
+    pub fn find_user(&self, namespace: u32, index: u32) -> Option<FuncOrDataId> {
+        match namespace {
+            namespace::FUNCTION if (index as usize) < self.functions.len() => {
+                Some(FuncOrDataId::Func(FuncId::from_u32(index)))
+            }
+            namespace::DATA if (index as usize) < self.data.len() => {
+                Some(FuncOrDataId::Data(DataId::from_u32(index)))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn function_name(&self, id: FuncId) -> Cow<'_, str> {
+        self.declarations.get_function_decl(id).linkage_name(id)
+    }
+
+    pub fn data_name(&self, id: DataId) -> Cow<'_, str> {
+        self.declarations.get_data_decl(id).linkage_name(id)
+    }
+
+    pub fn name(&self, id: FuncOrDataId) -> Cow<'_, str> {
+        match id {
+            FuncOrDataId::Func(id) => self.function_name(id),
+            FuncOrDataId::Data(id) => self.data_name(id),
+        }
+    }
+
+    pub fn function_linkage(&self, id: FuncId) -> Linkage {
+        self.declarations.get_function_decl(id).linkage
+    }
+
+    pub fn data_linkage(&self, id: DataId) -> Linkage {
+        self.declarations.get_data_decl(id).linkage
+    }
+
+    /// The entry for an id from the user, who may have got it from another module.
+    pub fn function_mut(&mut self, id: FuncId) -> Result<&mut Function> {
+        (self.functions.get_mut(id)).ok_or_else(|| Error::undefined(id))
+    }
+
+    /// The entry for an id from the user, who may have got it from another module.
+    pub fn data_mut(&mut self, id: DataId) -> Result<&mut Data> {
+        self.data.get_mut(id).ok_or_else(|| Error::undefined(id))
+    }
+
+    pub fn variable_mut(&mut self, id: DataId) -> Result<&mut Variable> {
+        match self.data.get_mut(id) {
+            Some(Data::Variable(variable)) => Ok(variable),
+            Some(_) => Err(Error::invalid(
+                self.declarations.get_data_decl(id).linkage_name(id),
+                "it is a map, an extern or a CO-RE value, and not data of this module",
+            )),
+            None => Err(Error::undefined(id)),
+        }
+    }
+}

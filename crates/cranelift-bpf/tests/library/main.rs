@@ -1,0 +1,9 @@
+//! The library through its public API, with no kernel.
+
+mod data;
+mod elf;
+mod functions;
+mod helpers;
+mod image;
+mod maps;
+mod support;
