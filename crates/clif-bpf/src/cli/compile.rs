@@ -1,0 +1,170 @@
+//! `clif-bpf compile`
+
+use std::collections::BTreeSet;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use cranelift_bpf::asm::{self, CallTarget, Inst, WideImm};
+use cranelift_bpf::{CompiledModule, Endianness, RelocationKind, RelocationTarget};
+
+use super::{TargetArgs, WrongCall, output};
+use crate::Options;
+
+#[derive(Args)]
+pub struct Compile {
+    /// The .clif file
+    file: PathBuf,
+    /// Where to write [default: standard output]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// What to write
+    #[arg(long, value_enum, default_value = "obj")]
+    emit: Emit,
+    /// Compile only this function and what it refers to
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// Print the output of each pass to standard error
+    #[arg(long)]
+    show_passes: bool,
+    /// The file name in the object's line information
+    #[arg(long, value_name = "NAME", default_value = "<clif>")]
+    source_name: String,
+    /// Leave line information out of the object
+    #[arg(long, conflicts_with = "source_name")]
+    no_line_info: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Emit {
+    /// An ELF object
+    Obj,
+    /// Assembly text
+    Asm,
+    /// The bare instructions
+    Raw,
+}
+
+impl Compile {
+    pub fn run(self) -> Result<()> {
+        let destination = self
+            .output
+            .as_deref()
+            .filter(|path| path.as_os_str() != "-");
+        match destination {
+            Some(path) if output::is_same_file(path, &self.file) => {
+                bail!(WrongCall(format!(
+                    "the output {} is the input file",
+                    path.display()
+                )));
+            }
+            None if self.emit != Emit::Asm && std::io::stdout().is_terminal() => {
+                bail!(WrongCall(
+                    "the output is binary: name a file with -o, or use --emit asm".into()
+                ));
+            }
+            _ => {}
+        }
+
+        let file = self.target.read(&self.file)?;
+        let mut options = Options::from(self.target.config());
+        options.keep_passes = self.show_passes;
+        options.source_name = Some(self.source_name).filter(|_| !self.no_line_info);
+        let function = self
+            .function
+            .as_deref()
+            .map(|name| name.trim_start_matches('%'));
+        let module = match function {
+            Some(name) => file.compile_function(name, &options)?,
+            None => file.compile(&options)?,
+        };
+        for function in module.functions() {
+            for (pass, text) in &function.passes {
+                output::report(format_args!(
+                    ";; {} after {pass}\n{}\n",
+                    function.name,
+                    text.trim_end()
+                ));
+            }
+        }
+
+        let bytes = match self.emit {
+            Emit::Obj => module.emit().map_err(|error| file.locate(&error))?,
+            Emit::Asm => assembly(&module).into_bytes(),
+            Emit::Raw => {
+                let entry = function.or(file.programs().next().map(|(name, _)| name));
+                raw(&module, entry, options.config.endianness)
+            }
+        };
+        match destination {
+            Some(path) => output::to_file(path, &bytes),
+            None => output::to_stdout(&bytes),
+        }
+    }
+}
+
+fn assembly(module: &CompiledModule) -> String {
+    let mut blocks = Vec::new();
+    for function in module.functions() {
+        let mut block = format!(
+            "{}:  ; slots {}, frame {}\n",
+            function.name,
+            function.slots(),
+            function.frame_size
+        );
+        block.extend(
+            module
+                .listing(function)
+                .lines()
+                .map(|line| format!("    {}\n", line.trim())),
+        );
+        blocks.push(block);
+    }
+    blocks.join("\n")
+}
+
+/// Every function, `entry` first, with the calls between them resolved.
+fn raw(module: &CompiledModule, entry: Option<&str>, endianness: Endianness) -> Vec<u8> {
+    let functions = module.functions();
+    let mut order: Vec<usize> = (0..functions.len()).collect();
+    order.sort_by_key(|&index| Some(functions[index].name.as_str()) != entry);
+    let mut starts = vec![0; functions.len()];
+    let mut end = 0;
+    for &index in &order {
+        starts[index] = end;
+        end += functions[index].slots() as i32;
+    }
+
+    let mut insts = Vec::new();
+    let mut unresolved = BTreeSet::new();
+    for index in order {
+        let mut relocations = functions[index].relocations.iter().peekable();
+        let mut slot = 0;
+        for mut inst in functions[index].insts.iter().copied() {
+            while let Some(relocation) = relocations.next_if(|relocation| relocation.slot == slot) {
+                let distance = |callee: usize| starts[callee] - starts[index] - slot as i32 - 1;
+                match (&relocation.target, relocation.kind, &mut inst) {
+                    (&RelocationTarget::Function(callee), RelocationKind::Call, inst) => {
+                        *inst = Inst::Call(CallTarget::Local(distance(callee)));
+                    }
+                    (&RelocationTarget::Function(callee), _, Inst::LoadImm64 { imm, .. }) => {
+                        *imm = WideImm::Code(distance(callee));
+                    }
+                    (target, ..) => drop(unresolved.insert(module.symbol_name(target))),
+                }
+            }
+            slot += inst.slots() as u32;
+            insts.push(inst);
+        }
+    }
+    if !unresolved.is_empty() {
+        let names = Vec::from_iter(unresolved).join(", ");
+        output::report(format_args!(
+            "warning: raw output has no relocations, so these are left unresolved: {names}"
+        ));
+    }
+    asm::encode(&insts, endianness)
+}

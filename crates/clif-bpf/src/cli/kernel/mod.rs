@@ -1,0 +1,223 @@
+//! `clif-bpf verify` and `run --in-kernel`: loading into the running kernel with aya.
+
+mod log;
+mod map_access;
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use aya::programs::{Program, ProgramError, TestRun, TestRunOptions};
+use aya::{Btf, Ebpf, EbpfLoader};
+use cranelift_bpf::{CompiledModule, Endianness, Map};
+
+use super::Verify;
+use super::maps::Entry;
+use super::output::{print, report};
+use super::run::Engine;
+use crate::error::Fault;
+use crate::test::PacketKind;
+use crate::{ClifFile, Options};
+use log::Refusal;
+
+/// The kernel's test run may grow a packet to a page.
+const PAGE_BYTES: usize = 4096;
+const ETHERNET_HEADER_BYTES: usize = 14;
+
+/// Whether every program was accepted.
+pub fn verify(command: &Verify) -> Result<bool> {
+    let mut file = command.target.read(&command.file)?;
+    let mut options = Options::from(command.target.config());
+    prepare(&mut file, &mut options)?;
+    ensure!(
+        file.programs().next().is_some(),
+        "{}: the header has no `programs`",
+        file.name
+    );
+    let module = file.compile(&options)?;
+    let mut object = open(&file, &module)?;
+    let mut all_accepted = true;
+    for (name, section) in module.programs() {
+        match load_program(&file, &mut object, name, section) {
+            Ok(()) => print(format_args!("{name}: accepted"))?,
+            Err(error) => {
+                all_accepted = false;
+                if let Some(refusal) = error.downcast_ref::<Refusal>().filter(|_| command.log) {
+                    report(&refusal.log);
+                }
+                report(format_args!("error: {error:#}"));
+            }
+        }
+    }
+    Ok(all_accepted)
+}
+
+/// Fits a file to aya, and to a load that leaves nothing behind.
+pub fn prepare(file: &mut ClifFile, options: &mut Options) -> Result<()> {
+    let is_little = options.config.endianness == Endianness::Little;
+    ensure!(
+        is_little == cfg!(target_endian = "little"),
+        "this kernel has the other byte order: change --target"
+    );
+    let header = &file.header;
+    let kfuncs = header
+        .externs
+        .iter()
+        .filter(|(_, external)| external.kernel)
+        .map(|(name, _)| name);
+    if let Some(name) = kfuncs
+        .chain(header.ksyms.keys())
+        .chain(header.kconfig.keys())
+        .next()
+    {
+        let cause = format!(
+            "`{name}` comes from the kernel, and this tool's loader (aya) resolves no kernel \
+             functions, ksyms or kconfig. Compile the file, and load the object with \
+             `bpftool prog loadall` or libbpf"
+        );
+        bail!(file.error(Fault::at(header.line(name), cause)));
+    }
+    options.numbers_lines = true;
+    for map in file.header.maps.values_mut() {
+        map.pinned = false;
+    }
+    for program in file.header.programs.values_mut() {
+        if PacketKind::of_section(&program.section) == Some(PacketKind::Tc) {
+            program.section = "classifier".into();
+        }
+    }
+    Ok(())
+}
+
+pub fn load(file: &ClifFile, module: &CompiledModule) -> Result<Box<dyn Engine>> {
+    let mut object = open(file, module)?;
+    for (name, section) in module.programs() {
+        load_program(file, &mut object, name, section)?;
+    }
+    // aya leaves a map's initial entries out.
+    for map in module.maps() {
+        for (index, name) in &map.entries {
+            let entry = match object.program(name) {
+                Some(program) => program.fd()?.as_fd(),
+                None => map_access::descriptor(&object, name)?,
+            };
+            map_access::set_entry(
+                map_access::descriptor(&object, &map.name)?,
+                *index,
+                entry.as_raw_fd(),
+            )
+            .with_context(|| format!("cannot put `{name}` in the map `{}`", map.name))?;
+        }
+    }
+    Ok(Box::new(object))
+}
+
+fn open(file: &ClifFile, module: &CompiledModule) -> Result<Ebpf> {
+    let elf = module.emit().map_err(|error| file.locate(&error))?;
+    EbpfLoader::new()
+        .allow_unsupported_maps()
+        .load(&elf)
+        .map_err(|error| explained(&error, file.name()))
+}
+
+/// aya's messages repeat their causes, and do not tell of privilege.
+fn explained(error: &(dyn std::error::Error + 'static), subject: &str) -> anyhow::Error {
+    let mut message = format!("{subject}: aya cannot load this");
+    for cause in anyhow::Chain::new(error) {
+        if !message.contains(&cause.to_string()) {
+            message += &format!(": {cause}");
+        }
+        if cause
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.raw_os_error() == Some(libc::EPERM))
+        {
+            message += ". Loading needs root, or CAP_BPF and the program type's own capability";
+        }
+    }
+    anyhow!(message)
+}
+
+fn load_program(file: &ClifFile, object: &mut Ebpf, name: &str, section: &str) -> Result<()> {
+    let hook = section.split_once('/').map_or("", |(_, hook)| hook);
+    let types = || Btf::from_sys_fs().context("cannot read the kernel's BTF");
+    let result = match object.program_mut(name) {
+        Some(Program::CgroupDevice(program)) => program.load(),
+        Some(Program::CgroupSkb(program)) => program.load(),
+        Some(Program::CgroupSock(program)) => program.load(),
+        Some(Program::CgroupSockAddr(program)) => program.load(),
+        Some(Program::CgroupSockopt(program)) => program.load(),
+        Some(Program::CgroupSysctl(program)) => program.load(),
+        Some(Program::FlowDissector(program)) => program.load(),
+        Some(Program::KProbe(program)) => program.load(),
+        Some(Program::LircMode2(program)) => program.load(),
+        Some(Program::PerfEvent(program)) => program.load(),
+        Some(Program::RawTracePoint(program)) => program.load(),
+        Some(Program::ReusePortSocketFilter(program)) => program.load(),
+        Some(Program::SchedClassifier(program)) => program.load(),
+        Some(Program::SkLookup(program)) => program.load(),
+        Some(Program::SkMsg(program)) => program.load(),
+        Some(Program::SkReuseport(program)) => program.load(),
+        Some(Program::SkSkb(program)) => program.load(),
+        Some(Program::SockOps(program)) => program.load(),
+        Some(Program::SocketFilter(program)) => program.load(),
+        Some(Program::TracePoint(program)) => program.load(),
+        Some(Program::UProbe(program)) => program.load(),
+        Some(Program::Xdp(program)) => program.load(),
+        Some(Program::BtfTracePoint(program)) => program.load(hook, &types()?),
+        Some(Program::FEntry(program)) => program.load(hook, &types()?),
+        Some(Program::FExit(program)) => program.load(hook, &types()?),
+        Some(Program::Iter(program)) => program.load(hook, &types()?),
+        Some(Program::Lsm(program)) => program.load(hook, &types()?),
+        Some(Program::LsmCgroup(program)) => program.load(hook, &types()?),
+        Some(Program::Extension(_)) | None => {
+            bail!(
+                "{}: `%{name}`, in the section {section}, cannot be loaded on its own",
+                file.name
+            )
+        }
+    };
+    result.map_err(|error| match error {
+        ProgramError::LoadError {
+            io_error,
+            verifier_log,
+        } => match verifier_log.to_string() {
+            log if log.is_empty() => explained(&io_error, &format!("{}: `%{name}`", file.name)),
+            log => Refusal::new(file, name, log, &io_error).into(),
+        },
+        error => explained(&error, &format!("{}: `%{name}`", file.name)),
+    })
+}
+
+impl Engine for Ebpf {
+    fn run_packet(&mut self, program: &str, _: PacketKind, packet: &mut Vec<u8>) -> Result<u32> {
+        ensure!(
+            packet.len() >= ETHERNET_HEADER_BYTES,
+            "the kernel runs no packet shorter than an Ethernet header"
+        );
+        let mut output = vec![0; packet.len() + PAGE_BYTES];
+        let options = TestRunOptions {
+            data_in: Some(packet),
+            data_out: Some(&mut output),
+            ..Default::default()
+        };
+        let result = match self.program(program) {
+            Some(Program::Xdp(program)) => program.test_run(options),
+            Some(Program::SchedClassifier(program)) => program.test_run(options),
+            _ => bail!("`%{program}` is not an XDP or tc program"),
+        };
+        let result = result
+            .with_context(|| format!("the kernel cannot run these {} bytes", packet.len()))?;
+        output.truncate(result.data_size_out as usize);
+        *packet = output;
+        Ok(result.return_value)
+    }
+
+    fn entries(&mut self, map: &Map) -> Result<Option<Vec<Entry>>> {
+        map_access::entries(self, map)
+            .with_context(|| format!("cannot read the map `{}`", map.name))
+    }
+
+    /// The kernel writes it to its own trace buffer.
+    fn trace(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+}

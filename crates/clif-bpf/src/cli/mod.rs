@@ -1,0 +1,154 @@
+//! The command line.
+
+mod capture;
+mod compile;
+mod disasm;
+#[cfg_attr(not(target_os = "linux"), path = "kernel/absent.rs")]
+mod kernel;
+mod maps;
+mod output;
+mod run;
+mod test;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use cranelift_bpf::{Cpu, Endianness, KernelVersion};
+
+use crate::{ClifFile, Config};
+
+/// Compile, test and run Cranelift IR as BPF.
+#[derive(Parser)]
+#[command(name = "clif-bpf", version)]
+#[command(
+    after_help = "Exit status: 0 for success, 1 for a refused input or a failed test, 2 for a wrong call."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Compile a .clif file
+    Compile(compile::Compile),
+    /// Run the `; run:` lines and other checks of .clif files
+    Test(test::Test),
+    /// Run a function with arguments, or an XDP or tc program over a packet capture
+    Run(run::Run),
+    /// Ask the running kernel's verifier about each program of a .clif file
+    Verify(Verify),
+    /// Print the instructions of a BPF object
+    Disasm(disasm::Disasm),
+}
+
+#[derive(Args)]
+struct Verify {
+    /// The .clif file
+    file: PathBuf,
+    /// Print the verifier's whole log after a refusal
+    #[arg(long)]
+    log: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Target")]
+struct TargetArgs {
+    /// The byte order
+    #[arg(long, value_enum, default_value = "bpfel")]
+    target: Triple,
+    /// The level of the instruction set [default: v3, or all that --kernel has]
+    #[arg(long, value_name = "v1|v2|v3|v4")]
+    cpu: Option<Cpu>,
+    /// Use all that this release of Linux has
+    #[arg(long, value_name = "X.Y")]
+    kernel: Option<KernelVersion>,
+    /// How much to optimise
+    #[arg(long, value_enum, default_value = "speed")]
+    opt_level: OptLevel,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Triple {
+    Bpfel,
+    Bpfeb,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum OptLevel {
+    None,
+    Speed,
+}
+
+impl TargetArgs {
+    fn config(&self) -> Config {
+        let endianness = match self.target {
+            Triple::Bpfel => Endianness::Little,
+            Triple::Bpfeb => Endianness::Big,
+        };
+        Config {
+            cpu: self.cpu,
+            kernel: self.kernel,
+            endianness,
+            optimise: self.opt_level == OptLevel::Speed,
+        }
+    }
+
+    /// Reads a file that is to be compiled for this target.
+    fn read(&self, path: &std::path::Path) -> Result<ClifFile> {
+        let file = ClifFile::read(path)?;
+        anyhow::ensure!(
+            !file.functions.is_empty() || file.header.symbols().next().is_some(),
+            "{}: the file has no function",
+            file.name
+        );
+        let (chosen, other) = match self.target {
+            Triple::Bpfel => ("bpfel", "bpfeb"),
+            Triple::Bpfeb => ("bpfeb", "bpfel"),
+        };
+        let names = |wanted| file.targets.iter().any(|triple| triple.starts_with(wanted));
+        if names(other) && !names(chosen) {
+            let name = &file.name;
+            output::report(format_args!(
+                "warning: {name}: compiling for {chosen}, since `target` lines choose nothing; use --target {other}"
+            ));
+        }
+        Ok(file)
+    }
+}
+
+/// A mistake on the command line that only shows once the files are open.
+#[derive(Debug)]
+struct WrongCall(String);
+
+impl fmt::Display for WrongCall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongCall {}
+
+/// Runs the tool with the process's arguments.
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Compile(command) => command.run().map(|()| true),
+        Command::Test(command) => command.run(),
+        Command::Run(command) => command.run().map(|()| true),
+        Command::Verify(command) => kernel::verify(&command),
+        Command::Disasm(command) => command.run().map(|()| true),
+    };
+    match result {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            output::report(format_args!("error: {error:#}"));
+            ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+        }
+    }
+}

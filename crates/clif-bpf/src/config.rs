@@ -1,0 +1,164 @@
+//! The choice of target and optimisation level.
+
+use std::fmt;
+use std::str::FromStr;
+
+use cranelift_bpf::{Cpu, Endianness, KernelVersion, Target};
+
+/// What to compile for. The default is `v3 bpfel speed`.
+///
+/// As text it is the words that differ from the default, such as `v4 bpfeb` or `6.1 none`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The level of the instruction set. Beside a kernel, it narrows what that kernel has.
+    pub cpu: Option<Cpu>,
+    /// The kernel whose features are used.
+    pub kernel: Option<KernelVersion>,
+    /// The byte order.
+    pub endianness: Endianness,
+    /// Whether the optimisation level is `speed`, not `none`.
+    pub optimise: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            cpu: None,
+            kernel: None,
+            endianness: Endianness::Little,
+            optimise: true,
+        }
+    }
+}
+
+impl Config {
+    /// Each of v1 to v4, in both byte orders and at both optimisation levels.
+    pub fn every_level() -> Vec<Self> {
+        let mut all = Vec::new();
+        for cpu in [Cpu::V1, Cpu::V2, Cpu::V3, Cpu::V4] {
+            for endianness in [Endianness::Little, Endianness::Big] {
+                for optimise in [true, false] {
+                    all.push(Self {
+                        cpu: Some(cpu),
+                        kernel: None,
+                        endianness,
+                        optimise,
+                    });
+                }
+            }
+        }
+        all
+    }
+
+    /// The features and the byte order.
+    pub fn target(&self) -> Target {
+        let target = match (self.kernel, self.cpu) {
+            (Some(kernel), Some(cpu)) => Target::for_kernel(kernel).limited_to(cpu),
+            (Some(kernel), None) => Target::for_kernel(kernel),
+            (None, Some(cpu)) => Target::for_cpu(cpu),
+            (None, None) => Target::default(),
+        };
+        target.with_endianness(self.endianness)
+    }
+
+    /// The named level, or else the highest whose instructions are all there.
+    fn level(&self) -> Cpu {
+        let target = self.target();
+        let is_complete = |&cpu: &Cpu| {
+            let level = Target::for_cpu(cpu);
+            let mut features = cranelift_bpf::Feature::ALL.iter();
+            features.all(|&feature| target.has(feature) || !level.has(feature))
+        };
+        [Cpu::V4, Cpu::V3, Cpu::V2]
+            .into_iter()
+            .find(is_complete)
+            .unwrap_or(Cpu::V1)
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (self.kernel, self.cpu) {
+            (Some(kernel), Some(cpu)) => write!(f, "{kernel} {cpu}")?,
+            (Some(kernel), None) => write!(f, "{kernel}")?,
+            (None, _) => write!(f, "{}", self.level())?,
+        }
+        if self.endianness == Endianness::Big {
+            f.write_str(" bpfeb")?;
+        }
+        if !self.optimise {
+            f.write_str(" none")?;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Config {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let words: Selector = text.parse()?;
+        let counts = [
+            words.cpus.len(),
+            words.kernels.len(),
+            words.orders.len(),
+            words.levels.len(),
+        ];
+        if counts.iter().any(|&count| count > 1) {
+            return Err(format!("`{text}` names more than one target"));
+        }
+        Ok(Self {
+            cpu: words.cpus.first().copied(),
+            kernel: words.kernels.first().copied(),
+            endianness: words.orders.first().copied().unwrap_or(Endianness::Little),
+            optimise: words.levels.first().copied().unwrap_or(true),
+        })
+    }
+}
+
+/// A set of configurations. Words of one sort are alternatives: `v3 v4 bpfel` is v3 or v4,
+/// little-endian, at either optimisation level.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Selector {
+    cpus: Vec<Cpu>,
+    kernels: Vec<KernelVersion>,
+    orders: Vec<Endianness>,
+    levels: Vec<bool>,
+}
+
+impl Selector {
+    pub fn admits(&self, config: &Config) -> bool {
+        fn among<T: PartialEq>(choices: &[T], value: Option<T>) -> bool {
+            choices.is_empty() || value.is_some_and(|value| choices.contains(&value))
+        }
+        among(&self.cpus, Some(config.level()))
+            && among(&self.kernels, config.kernel)
+            && among(&self.orders, Some(config.endianness))
+            && among(&self.levels, Some(config.optimise))
+    }
+}
+
+impl FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut selector = Self::default();
+        for word in text.split_whitespace() {
+            match (word, word.parse(), word.parse()) {
+                ("bpfel", ..) => selector.orders.push(Endianness::Little),
+                ("bpfeb", ..) => selector.orders.push(Endianness::Big),
+                ("none", ..) => selector.levels.push(false),
+                ("speed", ..) => selector.levels.push(true),
+                (_, Ok(cpu), _) => selector.cpus.push(cpu),
+                (_, _, Ok(kernel)) => selector.kernels.push(kernel),
+                _ => {
+                    return Err(format!(
+                        "`{word}` is not v1 to v4, a kernel such as 6.12, bpfel, bpfeb, none or speed"
+                    ));
+                }
+            }
+        }
+        Ok(selector)
+    }
+}

@@ -1,0 +1,92 @@
+//! Splits a file into its code, its header and its comments.
+
+use super::limits::{self, Budget};
+use crate::error::{AtLine, Fault};
+
+/// The commands to Cranelift's own test runner, which come before the first function.
+const COMMANDS: [&str; 4] = ["test", "set", "target", "feature"];
+
+/// The parts of a file. Code and header keep the file's line numbers.
+#[derive(Default)]
+pub struct Parts<'a> {
+    pub code: Vec<&'a str>,
+    pub header: String,
+    /// The line and the text after the semicolons.
+    pub comments: Vec<(usize, &'a str)>,
+    /// The triple of each `target` line.
+    pub targets: Vec<&'a str>,
+}
+
+pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
+    let mut parts = Parts::default();
+    let mut budget = Budget::default();
+    let mut before_functions = true;
+    for (number, line) in (1..).zip(text.lines()) {
+        let line = line.trim_end_matches('\r');
+        if line.contains('\0') {
+            return Err(Fault::at(
+                number,
+                "this is not UTF-8 text: it holds a zero byte",
+            ));
+        }
+        if line.contains('\r') {
+            let cause = "a carriage return stands alone: end lines with LF or CRLF";
+            return Err(Fault::at(number, cause));
+        }
+        let (code, comment) = split_comment(line).at(number)?;
+        let mut code = code.trim();
+        match comment.strip_prefix(";;!") {
+            Some(toml) if code.is_empty() => parts.header.push_str(toml),
+            _ if comment.is_empty() => {}
+            _ => parts
+                .comments
+                .push((number, comment.trim_start_matches(';').trim())),
+        }
+        parts.header.push('\n');
+
+        let mut words = code.split_whitespace();
+        match words.next() {
+            Some(command) if before_functions && COMMANDS.contains(&command) => {
+                parts
+                    .targets
+                    .extend(words.next().filter(|_| command == "target"));
+                code = "";
+            }
+            Some(_) => before_functions = false,
+            None => {}
+        }
+        budget.spend(code).at(number)?;
+        parts.code.push(code);
+    }
+    if parts.header.len() - parts.code.len() > limits::HEADER_BYTES {
+        let limit = limits::HEADER_BYTES >> 20;
+        return Err(Fault::in_file(format!(
+            "the header is larger than the limit of {limit} MiB"
+        )));
+    }
+    Ok(parts)
+}
+
+/// Also refuses the characters that CLIF lacks, for which its parser blames something else.
+fn split_comment(line: &str) -> Result<(&str, &str), String> {
+    let mut in_string = false;
+    for (index, c) in line.char_indices() {
+        match c {
+            '"' => in_string = !in_string,
+            _ if in_string => {}
+            ';' => return Ok(line.split_at(index)),
+            _ if c.is_ascii_alphanumeric() || " \t\x0c(){}[]<>,.:=!+-*%#@_".contains(c) => {}
+            _ if line[..index].trim().is_empty() && c.is_whitespace() => {}
+            _ => {
+                return Err(format!(
+                    "unexpected character {c:?} (U+{:04X})",
+                    u32::from(c)
+                ));
+            }
+        }
+    }
+    if in_string {
+        return Err("a string has no closing quote on its line".into());
+    }
+    Ok((line, ""))
+}

@@ -1,0 +1,78 @@
+//! The comments that ask for a test: `; NAME TARGET-WORDS: TEXT`.
+
+use crate::ClifFile;
+use crate::config::Selector;
+use crate::error::{AtLine, Fault};
+use crate::read::Function;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Run,
+    Print,
+    MaxSlots,
+    MaxFrame,
+    AsmHas,
+    AsmLacks,
+    CompileError,
+}
+
+pub struct Directive<'a> {
+    pub line: usize,
+    pub kind: Kind,
+    pub selector: Selector,
+    /// Empty for Cranelift's bare `; run` and `; print`.
+    pub text: &'a str,
+    /// The function that the comment is in or after.
+    pub function: &'a Function,
+}
+
+pub fn directives(file: &ClifFile) -> impl Iterator<Item = Result<Directive<'_>, Fault>> {
+    file.comments
+        .iter()
+        .filter_map(|(line, comment)| parse(file, *line, comment).transpose())
+}
+
+fn parse<'a>(
+    file: &'a ClifFile,
+    line: usize,
+    comment: &'a str,
+) -> Result<Option<Directive<'a>>, Fault> {
+    let (head, text) = comment.split_once(':').unwrap_or((comment, ""));
+    let (name, words) = head.split_once(char::is_whitespace).unwrap_or((head, ""));
+    let kind = match name {
+        "run" => Kind::Run,
+        "print" => Kind::Print,
+        "max-slots" => Kind::MaxSlots,
+        "max-frame" => Kind::MaxFrame,
+        "asm-has" => Kind::AsmHas,
+        "asm-lacks" => Kind::AsmLacks,
+        "compile-error" => Kind::CompileError,
+        _ => return Ok(None),
+    };
+    let text = text.trim();
+    let is_call = matches!(kind, Kind::Run | Kind::Print);
+    if is_call && words.starts_with('%') && words.contains('(') {
+        return Err(Fault::at(line, format!("`{name}` needs a colon after it")));
+    }
+    // A sentence may begin with "run" or "print".
+    if is_call && !words.trim().is_empty() && !text.starts_with('%') {
+        return Ok(None);
+    }
+    if !is_call && text.is_empty() {
+        return Err(Fault::at(
+            line,
+            format!("`{name}` needs a colon and a value"),
+        ));
+    }
+    let function = file
+        .function_above(line)
+        .ok_or(format!("`{name}` must follow a function"))
+        .at(line)?;
+    Ok(Some(Directive {
+        line,
+        kind,
+        selector: words.parse().at(line)?,
+        text,
+        function,
+    }))
+}
