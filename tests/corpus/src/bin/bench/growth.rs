@@ -1,0 +1,64 @@
+//! Time and memory for generated modules.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use corpus::run;
+use corpus::synthetic::{SIZES, SMALL, Shape};
+use corpus::timing::{best_compile, microseconds};
+
+/// The cost of compiling one module to an object.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub microseconds: f64,
+    pub allocations: u64,
+    pub peak_bytes: u64,
+}
+
+pub struct Growth {
+    pub small: Cost,
+    /// For each shape, the cost at each of the sizes.
+    pub shapes: Vec<(Shape, Vec<Cost>)>,
+}
+
+pub fn measure() -> Result<Growth> {
+    let costs = |shape| {
+        Ok((
+            shape,
+            SIZES
+                .into_iter()
+                .map(|size| cost(shape, size))
+                .collect::<Result<_>>()?,
+        ))
+    };
+    Ok(Growth {
+        small: cost(Shape::ManyBlocks, SMALL)?,
+        shapes: Shape::ALL.into_iter().map(costs).collect::<Result<_>>()?,
+    })
+}
+
+fn cost(shape: Shape, size: usize) -> Result<Cost> {
+    let runs = (100_000 / size).max(5);
+    let time = best_compile(runs, || shape.module(size))
+        .with_context(|| format!("{shape:?} of {size}"))?;
+    let counter = std::env::current_exe()?.with_file_name("bench-memory");
+    let output = String::from_utf8(run(Command::new(counter)
+        .arg(shape.name())
+        .arg(size.to_string()))?)?;
+    let (allocations, peak_bytes) = output.trim().split_once(' ').context("no counts")?;
+    Ok(Cost {
+        microseconds: microseconds(time),
+        allocations: allocations.parse()?,
+        peak_bytes: peak_bytes.parse()?,
+    })
+}
+
+impl Growth {
+    /// The greatest factor by which `measure` grows from one size to the next.
+    pub fn worst_step(&self, measure: impl Fn(&Cost) -> f64) -> f64 {
+        let steps = self.shapes.iter().flat_map(|(_, costs)| costs.windows(2));
+        steps
+            .map(|pair| measure(&pair[1]) / measure(&pair[0]))
+            .fold(0.0, f64::max)
+    }
+}

@@ -1,0 +1,121 @@
+//! `tests/run bench`: see `docs/benchmarks.md`.
+
+mod growth;
+mod modules;
+mod plot;
+mod processes;
+mod report;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use corpus::case::{self, Options};
+use corpus::check::{self, KERNELS, Row};
+use corpus::{cache_directory, selftests, workspace};
+use cranelift_bpf::Cpu;
+
+/// Measures the backend against LLVM.
+#[derive(Parser)]
+struct Arguments {
+    /// A folder of .ll files [default: the kernel's selftests]
+    folder: Option<PathBuf>,
+    /// Only these modules
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    only: Vec<String>,
+    /// Only the compile times of the modules, with no guest
+    #[arg(long)]
+    times: bool,
+    /// Only the generated programs, with no guest
+    #[arg(long, conflicts_with = "times")]
+    generated: bool,
+    /// Put the figures into docs/benchmarks.md and docs/corpus.md
+    #[arg(long, conflicts_with_all = ["folder", "only", "times", "generated"])]
+    write_docs: bool,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    ensure!(
+        !cfg!(debug_assertions),
+        "times mean something only in a release build"
+    );
+    if arguments.generated {
+        println!(
+            "{}\n{:.1?}",
+            report::growth(&growth::measure()?),
+            processes::rule_chain()?
+        );
+        return Ok(());
+    }
+
+    let folder = match arguments.folder {
+        Some(folder) => folder,
+        None => selftests::build(&arguments.only)?,
+    };
+    let cases = case::cases(&folder, &arguments.only)?;
+    let kernels = match (arguments.times, arguments.write_docs) {
+        (true, _) => &[][..],
+        (_, false) => &KERNELS[..1],
+        (_, true) => &KERNELS,
+    };
+    let rows = check::run(&cases, Options::new(Cpu::V3), kernels)?;
+    let modules = modules::measure(&cases, &rows)?;
+    let by_module = report::by_module(&modules);
+    println!("{by_module}");
+    if arguments.times {
+        println!("{}", report::times(&modules)?);
+        return Ok(());
+    }
+
+    let figures = report::Figures {
+        modules: &modules,
+        growth: growth::measure()?,
+        rule_chain: processes::rule_chain()?,
+        embedded_bytes: processes::embedded_size()?,
+    };
+    let summary = figures.markdown()?;
+    println!("{summary}");
+    for failure in rows.iter().flat_map(Row::failures) {
+        println!("left out of the figures: {failure}");
+    }
+
+    let docs = workspace().join("docs");
+    let plot = if arguments.write_docs {
+        docs.clone()
+    } else {
+        cache_directory()
+    }
+    .join("benchmarks.svg");
+    plot::draw(&modules, &plot)?;
+    println!("The plot is {}", plot.display());
+    if arguments.write_docs {
+        let pages = [
+            ("benchmarks.md", summary),
+            ("benchmarks-by-module.md", by_module),
+            ("corpus.md", report::corpus(&rows)?),
+        ];
+        for (name, figures) in pages {
+            let page = fs::read_to_string(docs.join(name))?;
+            fs::write(
+                docs.join(name),
+                with_figures(&page, &figures).context(name)?,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// Replaces what stands between a page's two markers.
+fn with_figures(page: &str, figures: &str) -> Result<String> {
+    const START: &str = "<!-- Written by `tests/run bench --write-docs`. -->\n";
+    const END: &str = "<!-- End of the figures. -->\n";
+    let (before, rest) = page
+        .split_once(START)
+        .context("the page lacks the first marker")?;
+    let (_, after) = rest
+        .split_once(END)
+        .context("the page lacks the second marker")?;
+    Ok(format!("{before}{START}\n{figures}\n{END}{after}"))
+}

@@ -1,0 +1,94 @@
+//! Every measure of each module of the corpus.
+
+use anyhow::{Context, Error, Result, ensure};
+use corpus::case::{Case, Options};
+use corpus::check::{Row, Verdict};
+use corpus::elf::Elf;
+use corpus::size::{self, Sizes};
+use corpus::timing::{self, best_of, microseconds};
+use cranelift_bpf::Cpu;
+use llvm_import::llvm::{self, CodeGenerator, Level};
+
+const RUNS: usize = 5;
+
+/// A pair is ours and then llc's. Times are in microseconds, at v3.
+pub struct Module {
+    pub name: String,
+    pub v3: Sizes,
+    pub v4: Option<Sizes>,
+    pub time: f64,
+    pub unoptimised_time: Option<f64>,
+    pub llvm_time: f64,
+    /// LLVM's fastest level may refuse a module, as it needs more stack.
+    pub llvm_fastest_time: Option<f64>,
+    /// These two are the verifier's, for a module that loads.
+    pub processed: Option<(u64, u64)>,
+    pub stack_depth: Option<(u64, u64)>,
+    pub executed: Option<(u64, u64)>,
+}
+
+/// Measures each module that has a program and that both compile.
+pub fn measure(cases: &[Case], rows: &[Row]) -> Result<Vec<Module>> {
+    let generators = [
+        CodeGenerator::new(Cpu::V3, Level::O2)?,
+        CodeGenerator::new(Cpu::V3, Level::O0)?,
+    ];
+    let mut modules = Vec::new();
+    for (case, row) in cases.iter().zip(rows) {
+        modules.extend(measure_one(case, row, &generators).with_context(|| case.name.clone())?);
+    }
+    ensure!(!modules.is_empty(), "no module can be measured");
+    Ok(modules)
+}
+
+fn measure_one(
+    case: &Case,
+    row: &Row,
+    [optimising, fastest]: &[CodeGenerator; 2],
+) -> Result<Option<Module>> {
+    let (ir, options) = (case.ir()?, Options::new(Cpu::V3));
+    let Some(Ok(v3)) = size::measure(case, &ir, options)? else {
+        return Ok(None);
+    };
+    let object = case.llc(Cpu::V3)?.map_err(Error::msg)?;
+    let slots = Elf::parse(&optimising.emit(&mut case.ir()?)?)?.slots();
+    ensure!(
+        slots == v3.slots.1,
+        "LLVM in this process does not give llc's code"
+    );
+
+    let llvm_time = |generator: &CodeGenerator| {
+        best_of(RUNS, || case.ir(), |ir| generator.emit(ir).map(drop)).map(microseconds)
+    };
+    let our_time = |options| timing::ours(RUNS, &ir, &object, options).map(microseconds);
+    let loaded = match row.verdicts.first() {
+        Some((_, Verdict::Agrees { ours, llc, .. })) => Some((ours, llc)),
+        _ => None,
+    };
+    Ok(Some(Module {
+        name: case.name.clone(),
+        v3,
+        v4: size::measure(case, &ir, Options::new(Cpu::V4))?.and_then(Result::ok),
+        time: our_time(options)?,
+        unoptimised_time: our_time(Options {
+            optimise: false,
+            ..options
+        })
+        .ok(),
+        llvm_time: llvm_time(optimising)?,
+        llvm_fastest_time: case
+            .compiles_unoptimised()?
+            .then(|| llvm_time(fastest))
+            .transpose()?,
+        processed: loaded.map(|(ours, llc)| (ours.processed, llc.processed)),
+        stack_depth: loaded.map(|(ours, llc)| (ours.stack, llc.stack)),
+        executed: *row.executed.as_ref().unwrap_or(&None),
+    }))
+}
+
+/// What LLVM takes for a function that only returns.
+pub fn llvm_fixed_cost() -> Result<f64> {
+    let generator = CodeGenerator::new(Cpu::V3, Level::O2)?;
+    let parse = || llvm::Module::parse(b"target triple = \"bpfel\"\ndefine i32 @f() { ret i32 0 }");
+    best_of(10 * RUNS, parse, |ir| generator.emit(ir).map(drop)).map(microseconds)
+}

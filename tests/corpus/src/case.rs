@@ -1,0 +1,197 @@
+//! One module of LLVM IR, and what each compiler makes of it.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use cranelift_bpf::codegen::settings::{self, Configurable};
+use cranelift_bpf::{BpfIsa, BpfModule, CompiledModule, Cpu, Division, Feature, Target};
+use llvm_import::llvm;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::cache_directory;
+
+/// How the backend is asked to compile.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The level, for llc too.
+    pub cpu: Cpu,
+    /// Whether `opt_level` is `speed`, not `none`.
+    pub optimise: bool,
+    /// Whether Cranelift's verifier and regalloc2's checker run.
+    pub verify: bool,
+}
+
+impl Options {
+    /// Optimised, and with no verifier, as LLVM's code generator runs.
+    pub fn new(cpu: Cpu) -> Self {
+        Self {
+            cpu,
+            optimise: true,
+            verify: false,
+        }
+    }
+
+    /// The code generator.
+    pub fn isa(self) -> Result<BpfIsa> {
+        let mut flags = settings::builder();
+        flags.set("opt_level", if self.optimise { "speed" } else { "none" })?;
+        flags.set("enable_verifier", &self.verify.to_string())?;
+        flags.set("regalloc_checker", &self.verify.to_string())?;
+        // llc takes `may_goto` at any level, and gives division by zero no meaning.
+        let target = Target::for_cpu(self.cpu).with(Feature::MayGoto);
+        Ok(BpfIsa::new(target, settings::Flags::new(flags)).with_division(Division::Total))
+    }
+}
+
+/// A `.ll` file.
+pub struct Case {
+    /// The file's name, less `.ll`.
+    pub name: String,
+    /// The file.
+    pub source: PathBuf,
+    cache: PathBuf,
+}
+
+/// The `.ll` files in `folder`, in order of name. If `names` has any, only those.
+pub fn cases(folder: &Path, names: &[String]) -> Result<Vec<Case>> {
+    let folder = folder
+        .canonicalize()
+        .with_context(|| format!("cannot open {}", folder.display()))?;
+    let cache = cache_directory().join(format!("llc/{:016x}", hash(&folder)));
+    let mut cases = Vec::new();
+    for entry in fs::read_dir(&folder)? {
+        let source = entry?.path();
+        let name = source.file_stem().unwrap_or_default().display().to_string();
+        if source
+            .extension()
+            .is_some_and(|extension| extension == "ll")
+            && (names.is_empty() || names.contains(&name))
+        {
+            let cache = cache.join(&name);
+            cases.push(Case {
+                name,
+                source,
+                cache,
+            });
+        }
+    }
+    for name in names {
+        let is_found = cases.iter().any(|case| case.name == *name);
+        ensure!(is_found, "{} has no {name}.ll", folder.display());
+    }
+    ensure!(!cases.is_empty(), "{} has no .ll files", folder.display());
+    cases.sort_by(|first, second| first.name.cmp(&second.name));
+    Ok(cases)
+}
+
+impl Case {
+    /// The value of `make`, which is kept until the source or `key` changes.
+    pub fn cached<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        key: impl Hash,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let (path, key) = (
+            self.cache.join(name),
+            hash((key, self.source.metadata()?.modified()?)),
+        );
+        if let Ok(bytes) = fs::read(&path)
+            && let Ok((old_key, value)) = postcard::from_bytes::<(u64, T)>(&bytes)
+            && old_key == key
+        {
+            return Ok(value);
+        }
+        fs::create_dir_all(&self.cache)?;
+        let value = make()?;
+        fs::write(path, postcard::to_stdvec(&(key, &value))?)?;
+        Ok(value)
+    }
+
+    /// The IR that both compilers get, as bitcode.
+    fn bitcode(&self) -> Result<PathBuf> {
+        let path = self.cache.join("module.bc");
+        self.cached("module.made", (), || {
+            let text = without_dwarf(&fs::read_to_string(&self.source)?);
+            llvm::Module::parse(text.as_bytes())?.write_bitcode(&path)
+        })?;
+        Ok(path)
+    }
+
+    /// The IR, freshly read.
+    pub fn ir(&self) -> Result<llvm::Module> {
+        llvm::Module::parse(&fs::read(self.bitcode()?)?)
+    }
+
+    /// The object of `llc -O2`, or the first line of its refusal.
+    pub fn llc(&self, cpu: Cpu) -> Result<Result<Vec<u8>, String>> {
+        self.cached(&format!("object.{cpu}"), (), || {
+            let mut llc = Command::new("llc-22");
+            llc.args([
+                "-O2",
+                &format!("-mcpu={cpu}"),
+                "-filetype=obj",
+                "-stack-size-section",
+                "-o",
+                "-",
+            ]);
+            let output = llc
+                .arg(self.bitcode()?)
+                .output()
+                .context("cannot run llc-22")?;
+            let errors = String::from_utf8_lossy(&output.stderr);
+            Ok(match output.status.success() {
+                true => Ok(output.stdout),
+                false => Err(errors.lines().next().unwrap_or_default().into()),
+            })
+        })
+        .with_context(|| self.source.display().to_string())
+    }
+
+    /// Whether `llc -O0` takes the module. Some of its refusals end the process that it runs in.
+    pub fn compiles_unoptimised(&self) -> Result<bool> {
+        self.cached("compiles.O0", (), || {
+            let mut llc = Command::new("llc-22");
+            llc.args(["-O0", "-mcpu=v3", "-filetype=obj", "-o", "-"])
+                .arg(self.bitcode()?);
+            Ok(llc.output().context("cannot run llc-22")?.status.success())
+        })
+    }
+}
+
+/// Leaves the debug information that both compilers write: BTF, with source lines.
+///
+/// The locations of variables serve only DWARF. LLVM writes no DWARF for a module that asks for
+/// CodeView in its place, and writes CodeView only for Windows.
+fn without_dwarf(text: &str) -> String {
+    let lines = text.split_inclusive('\n');
+    let kept: String = lines
+        .filter(|line| !line.trim_start().starts_with("#dbg_"))
+        .collect();
+    kept.replace(r#"!"Dwarf Version""#, r#"!"CodeView""#)
+}
+
+/// Translates `ir` for the backend, with the types in llc's object.
+pub fn import(ir: &llvm::Module, llc_object: &[u8], options: Options) -> Result<BpfModule> {
+    Ok(llvm_import::import(ir, llc_object, options.isa()?, false)?.module)
+}
+
+/// Compiles a module to an object. A panic is an error too, so that one fault does not hide the rest.
+pub fn finish(module: BpfModule) -> Result<(CompiledModule, Vec<u8>)> {
+    let compile = std::panic::AssertUnwindSafe(|| {
+        let compiled = module.finish()?;
+        let object = compiled.emit()?;
+        Ok((compiled, object))
+    });
+    std::panic::catch_unwind(compile).map_err(|_| anyhow!("the backend panicked"))?
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}

@@ -1,0 +1,271 @@
+//! Whether each module that loads from llc loads from the backend, and does the same.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::{Context, Result};
+use guest::{Guest, Kernel};
+
+use crate::case::{self, Case, Options};
+use crate::elf::Elf;
+use crate::inputs::{Round, packets};
+use crate::interpret;
+use crate::observe::{Loaded, observe};
+
+/// The kernels that the corpus is loaded into.
+pub const KERNELS: [Kernel; 2] = [Kernel::V6_12, Kernel::V6_1];
+
+/// How one module fares on one kernel.
+pub enum Verdict {
+    /// llc does not compile it, or its object does not load.
+    NotFromLlc(String),
+    /// The importer does not take it.
+    LeftOut(String),
+    /// The backend is at fault.
+    Failed(String),
+    /// Both objects load, and do the same.
+    Agrees {
+        /// The backend's object.
+        ours: Loaded,
+        /// llc's.
+        llc: Loaded,
+        /// How many results differ between two runs of llc's object, and so are not compared.
+        varying: usize,
+    },
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Verdict::NotFromLlc(reason) => write!(f, "not from llc: {reason:.60}"),
+            Verdict::LeftOut(reason) => write!(f, "left out: {reason}"),
+            Verdict::Failed(reason) => write!(f, "FAILED: {reason:.400}"),
+            Verdict::Agrees { ours, llc, varying } => {
+                write!(f, "loads, {}/{} processed", ours.processed, llc.processed)?;
+                if llc.runs != 0 {
+                    write!(f, ", {} runs agree", llc.runs)?;
+                }
+                if *varying != 0 {
+                    write!(f, " but for {varying} results that vary")?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+/// How one module fares.
+pub struct Row {
+    /// Its name.
+    pub name: String,
+    /// Whether it has any program, and not only types or subprograms.
+    pub has_programs: bool,
+    /// The verdict on each kernel.
+    pub verdicts: Vec<(Kernel, Verdict)>,
+    /// The instructions that ours and llc's execute in the interpreter, or how they differ there.
+    pub executed: Result<Option<(u64, u64)>>,
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:<40}", self.name)?;
+        self.verdicts
+            .iter()
+            .try_for_each(|(kernel, verdict)| write!(f, " | {kernel}: {verdict}"))
+    }
+}
+
+impl Row {
+    /// The backend's faults.
+    pub fn failures(&self) -> Vec<String> {
+        let failed = self
+            .verdicts
+            .iter()
+            .filter(|(_, verdict)| matches!(verdict, Verdict::Failed(_)));
+        let failed =
+            failed.map(|(kernel, verdict)| format!("{} on {kernel}: {verdict}", self.name));
+        let differs = self
+            .executed
+            .as_ref()
+            .err()
+            .map(|error| format!("{}: {:.600}", self.name, format!("{error:#}")));
+        failed.chain(differs).collect()
+    }
+}
+
+/// Checks each module on each kernel, and prints its row.
+pub fn run(cases: &[Case], options: Options, kernels: &[Kernel]) -> Result<Vec<Row>> {
+    let checkers = kernels
+        .iter()
+        .map(|&kernel| Checker::boot(kernel))
+        .collect::<Result<Vec<_>>>()?;
+    let mut rows = Vec::new();
+    for case in cases {
+        let objects = Objects::of(case, options)?;
+        let verdicts = checkers
+            .iter()
+            .map(|checker| Ok((checker.guest.kernel(), checker.check(case, &objects)?)));
+        let verdicts = verdicts.collect::<Result<Vec<_>>>()?;
+        // A program that no verifier accepts may do anything.
+        let is_safe = verdicts
+            .iter()
+            .any(|(_, verdict)| matches!(verdict, Verdict::Agrees { .. }));
+        let row = Row {
+            name: case.name.clone(),
+            has_programs: objects.has_programs(),
+            verdicts,
+            executed: if is_safe {
+                objects.executed()
+            } else {
+                Ok(None)
+            },
+        };
+        if !kernels.is_empty() {
+            println!("{row}");
+        }
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+/// A guest, and the release of its kernel.
+struct Checker {
+    guest: Guest,
+    release: Vec<u8>,
+}
+
+/// Both compilers' objects for one module.
+struct Objects {
+    llc: Result<Vec<u8>, String>,
+    ours: Result<Result<Vec<u8>>>,
+    rounds: Vec<Round>,
+}
+
+impl Objects {
+    /// Compiles a module with both.
+    fn of(case: &Case, options: Options) -> Result<Self> {
+        let llc = case.llc(options.cpu)?;
+        let object = llc.as_deref().unwrap_or_default();
+        let rounds = interpret::rounds(object);
+        let ours =
+            case::import(&case.ir()?, object, options).map(|module| Ok(case::finish(module)?.1));
+        Ok(Self { llc, ours, rounds })
+    }
+
+    /// Whether it has any program, and not only types or subprograms.
+    fn has_programs(&self) -> bool {
+        let elf = Elf::parse(self.llc.as_deref().unwrap_or_default());
+        elf.is_ok_and(|elf| !elf.programs().is_empty())
+    }
+
+    /// The instructions that ours and llc's execute in the interpreter, if it can run them.
+    fn executed(&self) -> Result<Option<(u64, u64)>> {
+        match (&self.ours, &self.llc) {
+            (Ok(Ok(ours)), Ok(llc)) => interpret::executed(ours, llc, &self.rounds),
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Checker {
+    /// Boots a guest.
+    fn boot(kernel: Kernel) -> Result<Self> {
+        let guest = Guest::boot(kernel)?;
+        let release = guest.read_file("/proc/version")?;
+        Ok(Self { guest, release })
+    }
+
+    /// Loads and runs both objects. An error means that the guest or the cache failed.
+    fn check(&self, case: &Case, objects: &Objects) -> Result<Verdict> {
+        self.verdict(case, objects)
+            .with_context(|| format!("{} on {}", case.name, self.guest.kernel()))
+    }
+
+    fn verdict(&self, case: &Case, objects: &Objects) -> Result<Verdict> {
+        let Objects {
+            llc: llc_object,
+            ours,
+            rounds,
+        } = objects;
+        let llc_object = match llc_object {
+            Ok(object) => object,
+            Err(reason) => return Ok(Verdict::NotFromLlc(reason.clone())),
+        };
+        let observe = |object| observe(&self.guest, object, rounds);
+        let name = format!("observed.{}", self.guest.kernel());
+        let key = (
+            &self.release,
+            llc_object,
+            rounds,
+            packets(),
+            include_str!("observe.rs"),
+        );
+        let llc = match case.cached(&name, key, || observe(llc_object))? {
+            Ok(loaded) => loaded,
+            Err(reason) => return Ok(Verdict::NotFromLlc(reason)),
+        };
+        let our_object = match ours {
+            Err(error) => return Ok(Verdict::LeftOut(error.root_cause().to_string())),
+            Ok(Err(error)) => return Ok(Verdict::Failed(format!("not compiled: {error:#}"))),
+            Ok(Ok(object)) => object,
+        };
+        let ours = match observe(our_object)? {
+            Ok(loaded) => loaded,
+            Err(reason) => return Ok(Verdict::Failed(format!("refused: {reason}"))),
+        };
+        if ours.seen == llc.seen {
+            return Ok(Verdict::Agrees {
+                ours,
+                llc,
+                varying: 0,
+            });
+        }
+
+        // Times, ids and kernel addresses change from run to run. Running llc's object both before
+        // and after ours shows which results hold them.
+        let mut again = [llc_object, our_object, llc_object]
+            .into_iter()
+            .map(|object| {
+                let loaded = observe(object)?.map_err(anyhow::Error::msg);
+                loaded.context("an object that loaded once did not load again")
+            });
+        let mut next = || again.next().context("three runs")?;
+        let (before, ours, after) = (next()?, next()?, next()?);
+        let labels: BTreeSet<_> = ours.seen.keys().chain(before.seen.keys()).collect();
+        let mut varying = 0;
+        for label in labels {
+            let (found, expected) = (ours.seen.get(label), before.seen.get(label));
+            if found == expected {
+                continue;
+            }
+            if expected == after.seen.get(label) && expected == llc.seen.get(label) {
+                return Ok(Verdict::Failed(format!(
+                    "{label}: {}",
+                    difference(found, expected)
+                )));
+            }
+            varying += 1;
+        }
+        Ok(Verdict::Agrees { ours, llc, varying })
+    }
+}
+
+fn difference(found: Option<&Vec<u8>>, expected: Option<&Vec<u8>>) -> String {
+    let (Some(found), Some(expected)) = (found, expected) else {
+        return format!(
+            "only {} has it",
+            if found.is_some() { "ours" } else { "llc's" }
+        );
+    };
+    let start = found
+        .iter()
+        .zip(expected)
+        .take_while(|(x, y)| x == y)
+        .count();
+    let excerpt = |bytes: &[u8]| format!("{:02x?}", &bytes[start..bytes.len().min(start + 8)]);
+    format!(
+        "from byte {start}, {} and not {}",
+        excerpt(found),
+        excerpt(expected)
+    )
+}

@@ -1,0 +1,82 @@
+//! Writes all that is known of one module into a folder.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Error, Result};
+use guest::{Guest, Kernel, LoadOptions, Log, Refusal};
+
+use crate::case::{self, Case, Options};
+use crate::run;
+
+/// Writes the IR, the CLIF, each pass's output, both objects with their assembly and, if there is
+/// a kernel, both verifier logs. What was written stays if a later step fails.
+pub fn write(
+    case: &Case,
+    options: Options,
+    kernel: Option<(Kernel, Log)>,
+    folder: &Path,
+) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    fs::create_dir_all(folder)?;
+    let write_object = |name: &str, object: &[u8]| -> Result<()> {
+        let path = folder.join(format!("{name}.o"));
+        fs::write(&path, object)?;
+        let assembly = run(Command::new("llvm-objdump-22")
+            .args(["-dr", "--no-show-raw-insn"])
+            .arg(&path))?;
+        Ok(fs::write(path.with_extension("s"), assembly)?)
+    };
+
+    let text = fs::read_to_string(&case.source)?;
+    let code = text
+        .split_inclusive('\n')
+        .filter(|line| !line.trim_start().starts_with(['!', '#']));
+    fs::write(folder.join("input.ll"), code.collect::<String>())?;
+    let llc = case.llc(options.cpu)?.map_err(Error::msg)?;
+    write_object("llc", &llc)?;
+
+    let imported = llvm_import::import(&case.ir()?, &llc, options.isa()?.with_pass_output(), true)?;
+    fs::write(folder.join("imported.clif"), imported.clif)?;
+    let (compiled, ours) = case::finish(imported.module)?;
+    write_object("ours", &ours)?;
+    let passes = compiled.functions().iter().flat_map(|function| {
+        let heading = |pass| format!("==== {} after {pass}\n", function.name);
+        function
+            .passes
+            .iter()
+            .map(move |(pass, text)| heading(pass) + text + "\n")
+    });
+    fs::write(folder.join("passes.txt"), passes.collect::<String>())?;
+
+    if let Some((kernel, log)) = kernel {
+        let guest = Guest::boot(kernel)?;
+        for (name, object) in [("llc", &llc), ("ours", &ours)] {
+            let log = match guest.load_with(
+                object,
+                &LoadOptions {
+                    log,
+                    ..LoadOptions::default()
+                },
+            ) {
+                Ok(object) => {
+                    println!("{name}: loads on {kernel}");
+                    let programs = object.programs().iter();
+                    programs
+                        .map(|program| format!("==== {}\n{}\n", program.name(), program.log()))
+                        .collect()
+                }
+                Err(error) => {
+                    let refusal = error.downcast::<Refusal>()?;
+                    println!("{name}: refused on {kernel}: {}", refusal.reason());
+                    format!("{}\n{}", refusal.message, refusal.log)
+                }
+            };
+            fs::write(folder.join(format!("{name}.log")), log)?;
+        }
+    }
+    Ok(())
+}

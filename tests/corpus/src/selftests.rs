@@ -1,0 +1,52 @@
+//! The kernel's BPF selftests, as a folder of LLVM IR.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use guest::{Guest, Kernel};
+
+use crate::{cache_directory, run, workspace};
+
+/// The large programs, which must be among those imported.
+pub const LARGE: &[&str] = &[
+    "pyperf50",
+    "strobemeta",
+    "strobemeta_bpf_loop",
+    "strobemeta_nounroll1",
+    "strobemeta_nounroll2",
+    "strobemeta_subprogs",
+    "test_cls_redirect",
+    "test_l4lb",
+    "test_xdp_noinline",
+];
+
+/// How many of the modules that load from llc must be imported.
+pub const LEAST_IMPORTED: usize = 380;
+
+/// Builds the named selftests, or all if none is named, and gives their folder.
+pub fn build(names: &[String]) -> Result<PathBuf> {
+    let directory = cache_directory();
+    let (btf, finished) = (directory.join("vmlinux.btf"), directory.join("finished"));
+    if !finished.exists() {
+        if !btf.exists() {
+            fs::create_dir_all(&directory)?;
+            fs::write(&btf, Guest::boot(Kernel::V6_12)?.vmlinux_btf()?)?;
+        }
+        let jobs = std::thread::available_parallelism()?.to_string();
+        let script = workspace().join("tests/corpus/build-selftests");
+        run(Command::new(script).arg(&directory).arg(jobs).args(names))?;
+        if names.is_empty() {
+            fs::write(finished, "")?;
+        }
+    }
+    Ok(directory.join("ll"))
+}
+
+/// The version of the package that the selftests came from.
+pub fn version() -> Result<String> {
+    Ok(fs::read_to_string(cache_directory().join("version"))?
+        .trim()
+        .into())
+}

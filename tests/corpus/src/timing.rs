@@ -1,0 +1,59 @@
+//! Compile times: the CPU time of this thread, and the best of several runs.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cpu_time::ThreadTime;
+use cranelift_bpf::BpfModule;
+use llvm_import::llvm;
+
+use crate::case::{self, Options};
+
+/// The best time of `work` over `runs` runs, each on a new input that is not timed.
+pub fn best_of<T>(
+    runs: usize,
+    mut input: impl FnMut() -> Result<T>,
+    mut work: impl FnMut(&mut T) -> Result<()>,
+) -> Result<Duration> {
+    let mut best = Duration::MAX;
+    for _ in 0..runs {
+        let mut input = input()?;
+        let start = ThreadTime::now();
+        work(&mut input)?;
+        best = best.min(start.elapsed());
+    }
+    Ok(best)
+}
+
+/// From CLIF in a module to an object's bytes, on this thread.
+///
+/// It is never inlined, so that a profiler can tell it from the importer.
+#[inline(never)]
+pub fn compile(mut module: BpfModule) -> Result<Vec<u8>> {
+    module.set_threads(1);
+    Ok(module.finish()?.emit()?)
+}
+
+/// The backend's best time for the modules that `build` makes.
+pub fn best_compile(runs: usize, mut build: impl FnMut() -> Result<BpfModule>) -> Result<Duration> {
+    best_of(
+        runs,
+        || build().map(Some),
+        |module| module.take().map(compile).transpose().map(drop),
+    )
+}
+
+/// The backend's best time for a module of IR.
+pub fn ours(
+    runs: usize,
+    ir: &llvm::Module,
+    llc_object: &[u8],
+    options: Options,
+) -> Result<Duration> {
+    best_compile(runs, || case::import(ir, llc_object, options))
+}
+
+/// A time in microseconds.
+pub fn microseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e6
+}

@@ -1,0 +1,66 @@
+//! The importer, and the harness's power to tell two objects apart.
+
+use std::path::Path;
+
+use anyhow::{Error, Result};
+use corpus::case::{self, Case, Options};
+use corpus::inputs::Round;
+use corpus::interpret::executed;
+use corpus::observe::observe;
+use cranelift_bpf::Cpu;
+use guest::Kernel;
+use llvm_import::llvm;
+
+fn forms() -> Result<Case> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
+    Ok(case::cases(&folder, &["forms".into()])?.remove(0))
+}
+
+fn compile(text: &str, llc: &[u8]) -> Result<Vec<u8>> {
+    let options = Options {
+        verify: true,
+        ..Options::new(Cpu::V3)
+    };
+    let ir = llvm::Module::parse(text.as_bytes())?;
+    Ok(case::finish(case::import(&ir, llc, options)?)?.1)
+}
+
+#[test]
+fn the_import_agrees_with_llc_and_a_changed_one_does_not() -> Result<()> {
+    let case = forms()?;
+    let llc = case.llc(Cpu::V3)?.map_err(Error::msg)?;
+    let text = std::fs::read_to_string(&case.source)?;
+    let (ours, changed) = (
+        compile(&text, &llc)?,
+        compile(&text.replace("i16 8]", "i16 -8]"), &llc)?,
+    );
+    let rounds = [Round::default()];
+
+    assert!(executed(&ours, &llc, &rounds)?.is_some());
+    assert!(executed(&changed, &llc, &rounds).is_err());
+
+    let seen = |object| {
+        observe(Kernel::V6_12.guest(), object, &rounds)?
+            .map(|loaded| loaded.seen)
+            .map_err(Error::msg)
+    };
+    assert_eq!(seen(&ours)?, seen(&llc)?);
+    assert_ne!(seen(&changed)?, seen(&llc)?);
+    Ok(())
+}
+
+#[test]
+fn what_is_not_imported_is_named() -> Result<()> {
+    let llc = forms()?.llc(Cpu::V3)?.map_err(Error::msg)?;
+    for (body, reason) in [
+        (r#"call void asm "r0 = 1", ""()"#, "inline assembly"),
+        ("%y = add i24 1, 2", "the type `i24`"),
+        ("call void %x()", "an indirect call"),
+    ] {
+        let text =
+            format!("target triple = \"bpfel\"\ndefine void @f(ptr %x) {{\n{body}\nret void\n}}");
+        let error = compile(&text, &llc).unwrap_err();
+        assert_eq!(format!("{error:#}"), format!("in `f`: {reason}"));
+    }
+    Ok(())
+}
