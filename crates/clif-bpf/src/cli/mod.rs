@@ -52,6 +52,9 @@ struct Verify {
     /// Print the verifier's whole log after a refusal
     #[arg(long)]
     log: bool,
+    /// Load with libbpf, not aya. This needs the Cargo feature `libbpf`
+    #[arg(long)]
+    libbpf: bool,
     #[command(flatten)]
     target: TargetArgs,
 }

@@ -13,7 +13,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn new(file: &ClifFile, program: &str, log: String, error: &std::io::Error) -> Self {
+    pub fn new(file: &ClifFile, program: &str, log: String, error: &dyn fmt::Display) -> Self {
         let (line, reason) = read(&log);
         let reason = if reason.is_empty() {
             error.to_string()

@@ -1,5 +1,7 @@
 //! `clif-bpf verify` and `run --in-kernel`: loading into the running kernel with aya.
 
+#[cfg(feature = "libbpf")]
+mod libbpf;
 mod log;
 mod map_access;
 
@@ -10,10 +12,10 @@ use aya::programs::{Program, ProgramError, TestRun, TestRunOptions};
 use aya::{Btf, Ebpf, EbpfLoader};
 use cranelift_bpf::{CompiledModule, Endianness, Map};
 
-use super::Verify;
 use super::maps::Entry;
 use super::output::{print, report};
 use super::run::Engine;
+use super::{Verify, WrongCall};
 use crate::error::Fault;
 use crate::test::PacketKind;
 use crate::{ClifFile, Options};
@@ -27,37 +29,65 @@ const ETHERNET_HEADER_BYTES: usize = 14;
 pub fn verify(command: &Verify) -> Result<bool> {
     let mut file = command.target.read(&command.file)?;
     let mut options = Options::from(command.target.config());
-    prepare(&mut file, &mut options)?;
     ensure!(
         file.programs().next().is_some(),
         "{}: the header has no `programs`",
         file.name
     );
+    let tell = |name: &str, outcome: Result<()>| match outcome {
+        Ok(()) => print(format_args!("{name}: accepted")).map(|()| true),
+        Err(error) => {
+            if let Some(refusal) = error.downcast_ref::<Refusal>().filter(|_| command.log) {
+                report(&refusal.log);
+            }
+            report(format_args!("error: {error:#}"));
+            Ok(false)
+        }
+    };
+
+    #[cfg(feature = "libbpf")]
+    if command.libbpf {
+        prepare_for_any_loader(&mut file, &mut options)?;
+        let elf = file
+            .compile(&options)?
+            .emit()
+            .map_err(|error| file.locate(&error))?;
+        let names = Vec::from_iter(file.programs().map(|(name, _)| name));
+        return tell(&names.join(", "), libbpf::load(&file, &elf));
+    }
+    if command.libbpf {
+        bail!(WrongCall(
+            "this clif-bpf was built without `--features libbpf`".into()
+        ));
+    }
+
+    prepare(&mut file, &mut options)?;
     let module = file.compile(&options)?;
     let mut object = open(&file, &module)?;
     let mut all_accepted = true;
     for (name, section) in module.programs() {
-        match load_program(&file, &mut object, name, section) {
-            Ok(()) => print(format_args!("{name}: accepted"))?,
-            Err(error) => {
-                all_accepted = false;
-                if let Some(refusal) = error.downcast_ref::<Refusal>().filter(|_| command.log) {
-                    report(&refusal.log);
-                }
-                report(format_args!("error: {error:#}"));
-            }
-        }
+        all_accepted &= tell(name, load_program(&file, &mut object, name, section))?;
     }
     Ok(all_accepted)
 }
 
-/// Fits a file to aya, and to a load that leaves nothing behind.
-pub fn prepare(file: &mut ClifFile, options: &mut Options) -> Result<()> {
+/// Fits a file to a load that leaves nothing behind, and whose log has line numbers.
+fn prepare_for_any_loader(file: &mut ClifFile, options: &mut Options) -> Result<()> {
     let is_little = options.config.endianness == Endianness::Little;
     ensure!(
         is_little == cfg!(target_endian = "little"),
         "this kernel has the other byte order: change --target"
     );
+    options.numbers_lines = true;
+    for map in file.header.maps.values_mut() {
+        map.pinned = false;
+    }
+    Ok(())
+}
+
+/// Fits a file to aya.
+pub fn prepare(file: &mut ClifFile, options: &mut Options) -> Result<()> {
+    prepare_for_any_loader(file, options)?;
     let header = &file.header;
     let kfuncs = header
         .externs
@@ -70,15 +100,10 @@ pub fn prepare(file: &mut ClifFile, options: &mut Options) -> Result<()> {
         .next()
     {
         let cause = format!(
-            "`{name}` comes from the kernel, and this tool's loader (aya) resolves no kernel \
-             functions, ksyms or kconfig. Compile the file, and load the object with \
-             `bpftool prog loadall` or libbpf"
+            "`{name}` comes from the kernel, and aya resolves no kernel functions, ksyms or \
+             kconfig: use `verify --libbpf`, or load the object with `bpftool prog loadall`"
         );
         bail!(file.error(Fault::at(header.line(name), cause)));
-    }
-    options.numbers_lines = true;
-    for map in file.header.maps.values_mut() {
-        map.pinned = false;
     }
     for program in file.header.programs.values_mut() {
         if PacketKind::of_section(&program.section) == Some(PacketKind::Tc) {
