@@ -23,15 +23,16 @@ const NO_VERDICT: i64 = 0;
 const CHECKED: bool = true;
 const FREE: bool = false;
 
-/// By the start of the section's name. The first match counts.
+/// By the first words of the section's name. The first match counts.
 const KINDS: &[(&str, i64, bool)] = &[
     ("xdp", XDP_ABORTED, FREE),
     ("tc", TC_ACT_SHOT, FREE),
+    ("tcx", TC_ACT_SHOT, FREE),
     ("classifier", TC_ACT_SHOT, FREE),
     ("action", TC_ACT_SHOT, FREE),
     ("netkit", TC_ACT_SHOT, FREE),
     ("socket", 0, FREE),
-    ("lwt_", BPF_DROP, FREE),
+    ("lwt", BPF_DROP, FREE),
     ("flow_dissector", BPF_DROP, FREE),
     ("netfilter", NF_DROP, CHECKED),
     // A parser's zero asks for more data.
@@ -83,7 +84,9 @@ impl Verdicts {
     pub fn of_section(section: &str) -> Self {
         // libbpf does not load a program whose section begins with `?` unless it is asked to.
         let section = section.strip_prefix('?').unwrap_or(section);
-        let kind = KINDS.iter().find(|(start, ..)| section.starts_with(start));
+        let kind = KINDS.iter().find(|(start, ..)| {
+            (section.strip_prefix(start)).is_some_and(|rest| !rest.starts_with(char::is_alphabetic))
+        });
         let is_boolean = matches!(
             section.split_once('/'),
             Some(("lsm" | "lsm.s", hook)) if BOOLEAN_HOOKS.contains(&hook)

@@ -117,7 +117,7 @@ impl BpfModule {
             if let (FunctionKind::Program { section }, None, Some(index)) =
                 (&function.kind, function.trap_value, function.index)
                 && Verdicts::of_section(section).failure.is_none()
-                && trap_values::may_trap(index, unit, &self.symbols, crate::Division::Trapping)
+                && trap_values::may_trap(index, unit, &self.symbols, self.isa.division())
             {
                 let cause = format!(
                     "it can trap, and its section `{section}` does not tell which result is a \
