@@ -1,1 +1,91 @@
-fn main() {}
+//! Compiles the ISLE rules, with Cranelift's extractors for CLIF, into Rust.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{env, fs};
+
+use cranelift_isle::ast::Def;
+use cranelift_isle::codegen::CodegenOptions;
+use cranelift_isle::error::Errors;
+use cranelift_isle::files::Files;
+use cranelift_isle::lexer::Lexer;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    cranelift_codegen_meta::generate_isle(&out)?;
+
+    let clif = fs::read_to_string(out.join("clif_lower.isle"))?;
+    let ours = cranelift_bpf_isle::SOURCES
+        .iter()
+        .map(|&(name, text)| (name.to_owned(), text.to_owned()));
+    let files = Arc::new(Files::from_names_and_contents(
+        ours.chain([("clif_lower.isle".to_owned(), clif)]),
+    ));
+
+    let mut defs = Vec::new();
+    for (index, text) in files.file_texts.iter().enumerate() {
+        let parsed = Lexer::new(index, text).and_then(cranelift_isle::parser::parse);
+        defs.extend(parsed.map_err(|error| report(Errors::new(vec![error], files.clone())))?);
+    }
+    let names = rule_names(&defs, &files)?;
+    let options = CodegenOptions {
+        exclude_global_allow_pragmas: true,
+        emit_logging: true,
+        ..CodegenOptions::default()
+    };
+    let code = cranelift_isle::compile::compile(files, &defs, &options).map_err(report)?;
+
+    fs::write(out.join("rules.rs"), record_firings(&code, &names))?;
+    fs::write(
+        out.join("rule_names.rs"),
+        format!("&{:?}", names.values().collect::<Vec<_>>()),
+    )?;
+    Ok(())
+}
+
+fn report(errors: Errors) -> &'static str {
+    eprintln!("{errors}");
+    "the ISLE rules do not compile"
+}
+
+/// The name of each rule, by its place.
+fn rule_names(defs: &[Def], files: &Files) -> Result<BTreeMap<String, String>> {
+    let mut names = BTreeMap::new();
+    for def in defs {
+        if let Def::Rule(rule) = def {
+            let place = rule.pos.pretty_print_line(files);
+            let name = rule
+                .name
+                .as_ref()
+                .ok_or_else(|| format!("the rule at {place} has no name"))?;
+            names.insert(place, name.0.clone());
+        }
+    }
+    Ok(names)
+}
+
+/// Turns ISLE's log lines, which give a rule's place, into calls that record its name.
+fn record_firings(code: &str, names: &BTreeMap<String, String>) -> String {
+    let mut recorded = String::new();
+    for line in code.lines() {
+        let place = line
+            .trim_start()
+            .starts_with("log::debug!")
+            .then(|| line.rsplit('"').nth(1))
+            .flatten();
+        match place {
+            Some(place) => recorded += &format!("ctx.fired({:?});", names[place]),
+            None => recorded += line,
+        }
+        recorded.push('\n');
+    }
+    recorded.replace(
+        "pub trait Context {",
+        "pub trait Context {\n    fn fired(&mut self, rule: &'static str);",
+    )
+}

@@ -91,7 +91,7 @@ pub enum RelocationKind {
 }
 
 /// What a relocation refers to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RelocationTarget {
     /// The function at this index among those that were compiled together.

@@ -36,6 +36,35 @@ pub enum ErrorKind {
     Internal,
 }
 
+impl CompileError {
+    pub(crate) fn in_function(function: &str, kind: ErrorKind, cause: impl Into<String>) -> Self {
+        Self {
+            function: function.to_owned(),
+            instruction: None,
+            location: ir::SourceLoc::default(),
+            kind,
+            cause: cause.into(),
+        }
+    }
+
+    pub(crate) fn at(
+        function: &str,
+        body: &ir::Function,
+        inst: ir::Inst,
+        kind: ErrorKind,
+        cause: impl Into<String>,
+    ) -> Self {
+        // Cranelift prints the constants among the operands in a comment.
+        let text = body.dfg.display_inst(inst).to_string();
+        let instruction = text.split("  ;").next().map(str::to_owned);
+        Self {
+            instruction,
+            location: body.srcloc(inst),
+            ..Self::in_function(function, kind, cause)
+        }
+    }
+}
+
 impl fmt::Display for CompileError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "in function `{}`", self.function)?;

@@ -5,8 +5,9 @@ use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
 use cranelift_codegen::{Context, settings};
 use target_lexicon::{Architecture, PointerWidth, Triple};
 
-use crate::unit::{Environment, UnitFunction};
-use crate::{CompileError, CompiledFunction, ErrorKind, Target};
+use crate::unit::{CallResult, Callee, Environment, Role, Symbol, UnitFunction};
+use crate::{CompileError, CompiledFunction, Name, Target};
+use cranelift_codegen::ir::{self, UserFuncName};
 
 /// What division does when CLIF says that it traps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -93,17 +94,36 @@ impl BpfIsa {
         }
     }
 
-    /// Compiles one function on its own. Every name in it becomes a relocation.
+    /// What division by zero does.
+    pub fn division(&self) -> Division {
+        self.division
+    }
+
+    /// Compiles one function on its own. Every name in it becomes a relocation, and a trap
+    /// returns -1.
     ///
     /// The function comes first in the result. Any routines that it needs follow it.
     pub fn compile(&self, context: &mut Context) -> Result<Vec<CompiledFunction>, CompileError> {
-        Err(CompileError {
-            function: context.func.name.to_string(),
-            instruction: None,
-            location: Default::default(),
-            kind: ErrorKind::Internal,
-            cause: "not written yet".into(),
-        })
+        let body = context.func.clone();
+        let own_name = match &body.name {
+            UserFuncName::User(name) => Name::User(name.clone()),
+            UserFuncName::Testcase(name) => {
+                Name::Text(String::from_utf8_lossy(name.raw()).into_owned())
+            }
+        };
+        let name = own_name.to_string().trim_start_matches('%').to_owned();
+        let function = UnitFunction {
+            name,
+            body,
+            role: Role::Static,
+            trap_value: -1,
+            inline: false,
+        };
+        self.compile_unit(
+            vec![function],
+            &Alone(context.func.name != UserFuncName::default(), own_name),
+            1,
+        )
     }
 
     /// Compiles a module's functions together, on up to `threads` threads.
@@ -117,13 +137,25 @@ impl BpfIsa {
         environment: &dyn Environment,
         threads: usize,
     ) -> Result<Vec<CompiledFunction>, CompileError> {
-        let _ = (environment, threads, self.division, self.keep_passes);
-        Err(CompileError {
-            function: functions[0].name.clone(),
-            instruction: None,
-            location: Default::default(),
-            kind: ErrorKind::Internal,
-            cause: "not written yet".into(),
+        crate::program::compile(self, functions, environment, threads)
+    }
+}
+
+/// The surroundings of a function that has no module: whether it has a name, and the name.
+struct Alone(bool, Name);
+
+impl Environment for Alone {
+    fn callee(&self, name: &Name, _: &ir::Signature) -> Result<Callee, String> {
+        Ok(if self.0 && *name == self.1 {
+            Callee::Local(0)
+        } else {
+            Callee::External {
+                result: CallResult::Unknown,
+            }
         })
+    }
+
+    fn symbol(&self, _: &Name) -> Result<Symbol<'_>, String> {
+        Ok(Symbol::Opaque)
     }
 }

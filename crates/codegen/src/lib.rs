@@ -1,8 +1,17 @@
 //! The code generator of `cranelift-bpf`. Depend on that crate, which re-exports what is stable.
 
+mod check;
 mod compiled;
 mod error;
 mod isa;
+mod known;
+mod lower;
+mod mir;
+mod pipeline;
+mod post;
+mod program;
+mod regalloc;
+mod ssa;
 mod target;
 #[doc(hidden)]
 pub mod unit;
@@ -14,3 +23,11 @@ pub use error::{CompileError, ErrorKind};
 pub use isa::{BpfIsa, Division, LookupError};
 pub use target::{Cpu, Feature, KernelVersion, ParseTargetError, Target};
 pub use unit::Intrinsic;
+
+/// The analyses and the list of rules, for the proofs. This is not a stable interface.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::known::{Bits, immediate};
+    pub use crate::lower::RULES;
+    pub use crate::lower::numbers::{alu_immediate, outcome};
+}

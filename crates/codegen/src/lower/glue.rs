@@ -1,0 +1,361 @@
+//! The external terms of the rules. Each is described where `isle/` declares it.
+
+use cranelift_codegen::ir::{self, types::INVALID};
+
+use self::types::*;
+use super::builder::Pure;
+use super::{Lower, Lowered, numbers, rules};
+use crate::known::{Known, immediate, low_mask};
+use crate::mir::{self, Op, Region, Unary};
+use crate::program::Routine;
+use crate::{Division, ErrorKind};
+use cranelift_bpf_asm::{AtomicOp, SwapSize};
+
+/// The Rust types behind those that the rules name.
+pub(super) mod types {
+    pub(crate) use cranelift_bpf_asm::{AluOp, AtomicAluOp, JumpCond, Width};
+    pub(crate) use cranelift_codegen::ir::condcodes::IntCC;
+    pub(crate) use cranelift_codegen::ir::immediates::*;
+    pub(crate) use cranelift_codegen::ir::types::{I8, I16, I32, I64, I128};
+    pub(crate) use cranelift_codegen::ir::{
+        AtomicRmwOp, BlockCall, FuncRef, GlobalValue, Inst, InstructionData, JumpTable, MemFlags,
+        Opcode, StackSlot, Type, Value, ValueList,
+    };
+
+    pub(crate) use crate::Feature;
+    pub(crate) use crate::known::Certainty;
+    pub(crate) use crate::lower::cond::Cond;
+    pub(crate) use crate::lower::memory::Access;
+    pub(crate) use crate::mir::{FieldOffset, VReg as Reg};
+
+    pub(crate) type Unit = ();
+    pub(crate) type Pair = [Reg; 2];
+    pub(crate) type Output = [crate::lower::Lowered; 2];
+    pub(crate) type Src = crate::mir::Src<Reg>;
+    pub(crate) type Addr = crate::mir::Addr<Reg>;
+    pub(crate) type ValueArray2 = [Value; 2];
+    pub(crate) type ValueArray3 = [Value; 3];
+    pub(crate) type BlockArray2 = [BlockCall; 2];
+    /// A list, from an index on.
+    pub(crate) type ValueSlice = (ValueList, usize);
+
+    #[derive(Clone, Copy)]
+    pub(crate) enum Refusal {
+        SharedAtomic,
+        MissingAtomics,
+    }
+}
+
+impl<'a> Lower<'a> {
+    fn slice(&self, (list, from): ValueSlice) -> &'a [Value] {
+        &list.as_slice(&self.func.dfg.value_lists)[from..]
+    }
+
+    fn result(&self) -> Option<Value> {
+        self.func
+            .dfg
+            .inst_results(self.source_inst?)
+            .first()
+            .copied()
+    }
+
+    pub(super) fn as_displaced(&self, reg: Reg) -> Option<(Reg, i64)> {
+        match self.ssa.defining(reg)?.op {
+            Op::Alu {
+                op: AluOp::Add,
+                width: Width::W64,
+                lhs,
+                rhs: mir::Src::Imm(by),
+                ..
+            } => Some((lhs, by.into())),
+            _ => None,
+        }
+    }
+
+    fn fetch(
+        &mut self,
+        op: AtomicOp,
+        width: Width,
+        addr: Addr,
+        src: Reg,
+        expected: Option<Reg>,
+    ) -> Reg {
+        let dst = self.new_result(
+            Known::visible(crate::known::Bits::unsigned(width.bits())),
+            Region::Unknown,
+        );
+        self.push(Op::Atomic {
+            op,
+            width,
+            dst: Some(dst),
+            addr,
+            src,
+            expected,
+        });
+        dst
+    }
+
+    fn divide128(&mut self, x: Pair, y: Pair, result: usize) -> Pair {
+        let words = self.call_routine(Routine::Divide128, &[x[0], x[1], y[0], y[1]]);
+        [words[2 * result], words[2 * result + 1]]
+    }
+}
+
+/// Writes each term as `fn name(arguments) -> result = expression;`.
+macro_rules! terms {
+    ($this:ident; $(fn $name:ident($($arg:tt: $ty:ty),*) -> $result:ty = $body:expr;)*) => {
+        $(#[inline]
+        fn $name(&mut $this, $($arg: $ty),*) -> $result {
+            $body
+        })*
+    };
+}
+
+impl rules::Context for Lower<'_> {
+    #[inline]
+    fn fired(&mut self, rule: &'static str) {
+        if let Some(fired) = &mut self.fired {
+            fired.push(rule);
+        }
+    }
+
+    fn refuse(&mut self, refusal: &Refusal) -> Output {
+        let cause = match refusal {
+            Refusal::SharedAtomic => {
+                "outside the stack this cannot be both atomic and verifiable: BPF has add, sub, and, or, xor, \
+                 xchg and cas on i32 and i64 only, and add and sub only in the target's byte order"
+            }
+            Refusal::MissingAtomics => {
+                "the target lacks the feature FetchAtomics, which came with v3 and Linux 5.12; it has only an atomic add whose result is unused"
+            }
+        };
+        self.fail(ErrorKind::Unsupported, cause);
+        Output::default()
+    }
+
+    fn boolean(&mut self, value: Value) -> Option<Cond> {
+        match self.values[value] {
+            Lowered::Cond(cond) => Some(cond),
+            Lowered::Word(reg) if self.is_boolean(reg) => Some(self.boolean_cond(reg)),
+            _ => None,
+        }
+    }
+
+    fn masked(&mut self, reg: Reg) -> Option<(Reg, u64)> {
+        let Op::Alu {
+            op: AluOp::And,
+            width,
+            lhs,
+            rhs,
+            ..
+        } = self.origin(reg)?
+        else {
+            return None;
+        };
+        let mask = match rhs {
+            mir::Src::Imm(imm) => imm as u64,
+            mir::Src::Reg(reg) => self.int_value(reg)?,
+        };
+        Some((lhs, mask & low_mask(width.bits())))
+    }
+
+    fn swapped(&mut self, reg: Reg) -> Option<(Type, Reg)> {
+        match self.origin(reg)? {
+            Op::Unary {
+                op: Unary::Swap(SwapSize::H),
+                src,
+                ..
+            } => Some((I16, src)),
+            Op::Unary {
+                op: Unary::Swap(SwapSize::W),
+                src,
+                ..
+            } => Some((I32, src)),
+            Op::Unary {
+                op: Unary::Swap(SwapSize::DW),
+                src,
+                ..
+            } => Some((I64, src)),
+            _ => None,
+        }
+    }
+
+    fn emit_swap(&mut self, ty: Type, x: Reg) -> Reg {
+        let size = match ty {
+            I16 => SwapSize::H,
+            I32 => SwapSize::W,
+            _ => SwapSize::DW,
+        };
+        self.compute(Pure::Unary(Unary::Swap(size), x))
+    }
+
+    fn swap_folds(&mut self, ty: Type, part: Type, value: u64) -> bool {
+        let fits = |value| immediate(numbers::width(part), value).is_some();
+        part.bits() <= ty.bits()
+            && value <= low_mask(part.bits())
+            && (fits(numbers::bytes_swapped(part, value)) || !fits(value))
+    }
+
+    fn outcome(&mut self, cond: &JumpCond, ty: Type, x: Reg, y: Reg) -> Option<bool> {
+        if x == y {
+            return Some(cond.holds(Width::W64, 0, 0));
+        }
+        numbers::outcome(*cond, ty, self.known(x).seen, self.known(y).seen)
+    }
+
+    // CLIF.
+    terms! { self;
+        fn inst_data_value(inst: Inst) -> (Type, InstructionData) = {
+            let dfg = &self.func.dfg;
+            (dfg.inst_results(inst).first().map_or(INVALID, |&result| dfg.value_type(result)), dfg.insts[inst])
+        };
+        fn unpack_value_array_2(array: &ValueArray2) -> (Value, Value) = (*array).into();
+        fn pack_value_array_2(a: Value, b: Value) -> ValueArray2 = [a, b];
+        fn unpack_value_array_3(array: &ValueArray3) -> (Value, Value, Value) = (*array).into();
+        fn pack_value_array_3(a: Value, b: Value, c: Value) -> ValueArray3 = [a, b, c];
+        fn unpack_block_array_2(array: &BlockArray2) -> (BlockCall, BlockCall) = (*array).into();
+        fn pack_block_array_2(a: BlockCall, b: BlockCall) -> BlockArray2 = [a, b];
+        fn value_list_slice(list: ValueList) -> ValueSlice = (list, 0);
+        fn unwrap_head_value_list_1(list: ValueList) -> Option<(Value, ValueSlice)> = Some((*self.slice((list, 0)).first()?, (list, 1)));
+        fn def_inst(value: Value) -> Option<Inst> = self.func.dfg.value_def(value).inst();
+        fn value_type(value: Value) -> Type = self.func.dfg.value_type(value);
+        fn imm64(imm: Imm64) -> u64 = imm.bits() as u64;
+        fn offset32(offset: Offset32) -> i64 = offset.into();
+        fn word(ty: Type) -> Option<Type> = matches!(ty, I8 | I16 | I32 | I64).then_some(ty);
+        fn narrow(ty: Type) -> Option<Type> = matches!(ty, I8 | I16).then_some(ty);
+        fn atomic_type(ty: Type) -> Option<Type> = matches!(ty, I32 | I64).then_some(ty);
+        fn jump_cond(cond: &IntCC) -> JumpCond = numbers::jump_cond(*cond);
+    }
+
+    // Values and results.
+    terms! { self;
+        fn from_reg(reg: Reg) -> Output = [Lowered::Word(reg), Lowered::None];
+        fn from_pair(pair: Pair) -> Output = [Lowered::Pair(pair), Lowered::None];
+        fn from_cond(cond: Cond) -> Output = [Lowered::Cond(cond), Lowered::None];
+        fn from_unit(_: Unit) -> Output = Output::default();
+        fn two_results(first: Output, second: Output) -> Output = [first[0], second[0]];
+        fn nothing() -> Unit = ();
+        fn reg(value: Value) -> Reg = self.reg_of(value);
+        fn low_reg(value: Value) -> Reg = self.reg_of(value);
+        fn pair(value: Value) -> Pair = self.pair_of(value);
+        fn same(value: Value) -> Output = [self.values[value], Lowered::None];
+        fn halves(low: Reg, high: Reg) -> Pair = [low, high];
+        fn lo(pair: Pair) -> Reg = pair[0];
+        fn hi(pair: Pair) -> Reg = pair[1];
+        fn const_value(value: Value) -> Option<u64> = Some(numbers::truncated(self.func.dfg.value_type(value), self.int_value(self.values[value].word()?)?));
+        fn condition(value: Value) -> Option<Cond> = if let Lowered::Cond(cond) = self.values[value] { Some(cond) } else { None };
+        fn private(value: Value) -> Option<Reg> = self.values[value].word().filter(|&reg| self.region(reg) == Region::Stack);
+        fn only_tested(value: Value) -> Option<Value> = self.demand.is_only_tested(value).then_some(value);
+        fn used_once(value: Value) -> Option<Value> = (self.demand.count(value) == 1).then_some(value);
+        fn result_is_unused() -> bool = self.result().is_none_or(|result| self.demand.count(result) == 0);
+        fn result_wants_sign() -> bool = self.result().is_some_and(|result| self.demand.wants_sign(result, self.func.dfg.value_type(result)));
+    }
+
+    // The target, and numbers.
+    terms! { self;
+        fn has(feature: &Feature) -> bool = self.job.isa.target.has(*feature);
+        fn big_endian() -> bool = self.is_big_endian();
+        fn division_traps() -> bool = self.job.isa.division == Division::Trapping;
+        fn bits(ty: Type) -> u64 = ty.bits().into();
+        fn top_bit(ty: Type) -> u64 = u64::from(ty.bits()) - 1;
+        fn all_ones(ty: Type) -> u64 = low_mask(ty.bits());
+        fn signed_min(ty: Type) -> u64 = 1 << (ty.bits() - 1);
+        fn signed_max(ty: Type) -> u64 = low_mask(ty.bits() - 1);
+        fn half_type(ty: Type) -> Type = ty.half_width().unwrap_or(ty);
+        fn size_of(ty: Type) -> i64 = ty.bytes().into();
+        fn width(ty: Type) -> Width = numbers::width(ty);
+        fn truncated(ty: Type, value: u64) -> u64 = numbers::truncated(ty, value);
+        fn sign_extended(ty: Type, value: u64) -> u64 = numbers::sign_extended(ty, value);
+        fn bytes_swapped(ty: Type, value: u64) -> u64 = numbers::bytes_swapped(ty, value);
+        fn exact_log2(value: u64) -> Option<u64> = value.is_power_of_two().then(|| value.ilog2().into());
+        fn equal(a: u64, b: u64) -> bool = a == b;
+        fn at_most(a: u64, b: u64) -> bool = a <= b;
+        fn offset_plus(a: i64, b: i64) -> i64 = a + b;
+        fn offset_bits(offset: i64) -> u64 = offset as u64;
+        fn fold(op: &AluOp, ty: Type, a: u64, b: u64) -> u64 = numbers::truncated(ty, op.apply(numbers::width(ty), a, b));
+        fn immediate(width: &Width, value: u64) -> Option<Src> = immediate(*width, value).map(Src::Imm);
+        fn alu_immediate(op: &AluOp, ty: Type, value: u64) -> Option<Src> = numbers::alu_immediate(*op, ty, value).map(Src::Imm);
+        fn commutes(op: &AluOp) -> bool = mir::commutes(*op);
+        fn is_identity(op: &AluOp, ty: Type, value: u64) -> bool = numbers::is_identity(*op, ty, value);
+        fn is_absorbing(op: &AluOp, ty: Type, value: u64) -> bool = numbers::is_absorbing(*op, ty, value);
+    }
+
+    // Instructions, and what is known of registers.
+    terms! { self;
+        fn src_reg(reg: Reg) -> Src = Src::Reg(reg);
+        fn imm(ty: Type, value: u64) -> Reg = self.int(ty, value);
+        fn emit_alu(op: &AluOp, width: &Width, x: Reg, y: Src) -> Reg = self.compute(Pure::Alu(*op, *width, x, y));
+        fn emit_neg(width: &Width, x: Reg) -> Reg = self.compute(Pure::Unary(Unary::Neg(*width), x));
+        fn emit_mov32(x: Reg) -> Reg = self.compute(Pure::Unary(Unary::ZeroExtend, x));
+        fn emit_movsx(ty: Type, x: Reg) -> Reg = self.compute(Pure::Unary(Unary::SignExtend(numbers::narrow_size(ty)), x));
+        fn emit_shift_pair(ty: Type, x: Reg) -> Reg = self.compute(Pure::Unary(Unary::ShiftPair(numbers::narrow_size(ty)), x));
+        fn emit_add_field(x: Reg, field: FieldOffset) -> Reg = self.compute(Pure::Unary(Unary::AddField(field), x));
+        fn const_reg(reg: Reg) -> Option<u64> = self.int_value(reg);
+        fn boolean_reg(reg: Reg) -> Option<Reg> = self.is_boolean(reg).then_some(reg);
+        fn displaced(reg: Reg) -> Option<(Reg, i64)> = self.as_displaced(reg);
+        fn zero_extension(ty: Type, x: Reg) -> Certainty = self.known(x).certainty(|bits| bits.is_unsigned(ty.bits()));
+        fn sign_extension(ty: Type, x: Reg) -> Certainty = self.known(x).certainty(|bits| bits.is_signed(ty.bits()));
+        fn mask_is_idle(ty: Type, x: Reg, mask: u64) -> Certainty = self.known(x).certainty(|bits| numbers::truncated(ty, bits.max() & !mask) == 0);
+        fn sext_is_free(ty: Type, x: Reg) -> bool = self.int_value(x).is_some() || self.known(x).actual.is_signed(ty.bits());
+    }
+
+    // Memory.
+    terms! { self;
+        fn slot_address(slot: StackSlot, offset: i64) -> Reg = self.address_of_slot(slot, offset);
+        fn symbol_address(symbol: ir::GlobalValue) -> Reg = self.address_of_symbol(symbol);
+        fn moved_address(reg: Reg, by: u64) -> Option<Reg> = self.moved(reg, by as i64);
+        fn field_offset(reg: Reg) -> Option<FieldOffset> = self.as_field_offset(reg);
+        fn field_of(reg: Reg) -> Option<(Reg, FieldOffset)> = self.as_field_address(reg);
+        fn field_at(base: Reg, field: FieldOffset) -> Option<Addr> = i16::try_from(field.offset).ok().map(|_| Addr::Field(base, field));
+        fn base_plus(base: Reg, offset: i64) -> Option<Addr> = self.near_address(base, offset);
+        fn base_only(base: Reg) -> Addr = Addr::Reg(base, 0);
+        fn scratch_word() -> Addr = Addr::Slot(self.temporary_slot(8), 0);
+        fn access(flags: MemFlags) -> Access = self.access_of(flags);
+        fn foreign(access: Access) -> Option<Access> = access.foreign.then_some(access);
+        fn is_native(access: Access) -> bool = !access.foreign;
+        fn misaligned(ty: Type, access: Access, base: Reg, offset: i64) -> bool = self.is_misaligned(ty, access, base, offset);
+        fn constant_at(ty: Type, base: Reg, offset: i64) -> Option<u64> = self.constant_data(ty, base, offset);
+        fn takes_immediate(base: Reg) -> bool = self.region(base) != Region::Unknown || self.job.isa.target.has(Feature::TrackedStoreImmediate);
+        fn takes_signed_load(ty: Type, access: Access, base: Reg, offset: i64) -> bool = self.may_load_signed(ty, access, base, offset);
+        fn pin() -> Unit = self.pinned = true;
+        fn emit_load(ty: Type, addr: Addr) -> Reg = self.load(ty, false, addr);
+        fn emit_signed_load(ty: Type, addr: Addr) -> Reg = self.load(ty, true, addr);
+        fn emit_store(ty: Type, addr: Addr, src: Src) -> Unit = _ = self.push(Op::Store { size: numbers::size(ty), addr, src });
+        fn emit_atomic(op: &AtomicAluOp, width: &Width, addr: Addr, src: Reg) -> Unit =
+            _ = self.push(Op::Atomic { op: AtomicOp::Modify(*op), width: *width, dst: None, addr, src, expected: None });
+        fn emit_fetch(op: &AtomicAluOp, width: &Width, addr: Addr, src: Reg) -> Reg = self.fetch(AtomicOp::Fetch(*op), *width, addr, src, None);
+        fn emit_exchange(width: &Width, addr: Addr, src: Reg) -> Reg = self.fetch(AtomicOp::Exchange, *width, addr, src, None);
+        fn emit_compare_exchange(width: &Width, addr: Addr, expected: Reg, src: Reg) -> Reg =
+            self.fetch(AtomicOp::CompareExchange, *width, addr, src, Some(expected));
+    }
+
+    // Conditions and control.
+    terms! { self;
+        fn equality(cond: &JumpCond) -> Option<JumpCond> = matches!(cond, JumpCond::Eq | JumpCond::Ne).then_some(*cond);
+        fn signed(cond: &JumpCond) -> Option<JumpCond> = (*cond != numbers::as_unsigned(*cond)).then_some(*cond);
+        fn is_eq(cond: &JumpCond) -> bool = *cond == JumpCond::Eq;
+        fn mirrored(cond: &JumpCond) -> JumpCond = mir::mirrored(*cond);
+        fn as_unsigned(cond: &JumpCond) -> JumpCond = numbers::as_unsigned(*cond);
+        fn as_strict(cond: &JumpCond) -> JumpCond = numbers::as_strict(*cond);
+        fn sign_test(cond: &JumpCond, ty: Type, rhs: u64) -> Option<bool> = numbers::sign_test(*cond, ty, rhs);
+        fn certain(holds: bool) -> Cond = if holds { Cond::TRUE } else { Cond::FALSE };
+        fn jump_if(cond: &JumpCond, width: &Width, x: Reg, y: Src) -> Cond = self.conds.compare(*cond, *width, x, y);
+        fn not(cond: Cond) -> Cond = !cond;
+        fn both(a: Cond, b: Cond) -> Cond = self.conds.both(a, b);
+        fn either(a: Cond, b: Cond) -> Cond = !self.conds.both(!a, !b);
+        fn cond_reg(cond: Cond) -> Reg = self.materialise(cond);
+        fn choose(cond: Cond, x: Reg, y: Reg) -> Reg = self.select(cond, [x], [y])[0];
+        fn choose_pair(cond: Cond, x: Pair, y: Pair) -> Pair = self.select(cond, x, y);
+        fn trap_if(cond: Cond) -> Unit = self.trap_when(cond);
+        fn always_trap() -> Unit = self.trap_when(Cond::TRUE);
+        fn goto(target: BlockCall) -> Unit = self.follow(target);
+        fn branch_to(cond: Cond, taken: BlockCall, otherwise: BlockCall) -> Unit = self.branch(cond, taken, otherwise);
+        fn switch(index: Reg, table: JumpTable) -> Unit = self.jump_table(index, table);
+        fn call_and_continue(callee: FuncRef, args: ValueSlice) -> Unit = self.call(callee, self.slice(args));
+        fn call_and_return(callee: FuncRef, args: ValueSlice) -> Unit = self.tail_call(callee, self.slice(args));
+        fn return_values(values: ValueSlice) -> Unit = self.return_from_function(self.slice(values));
+        fn function_address(callee: FuncRef) -> Reg = self.address_of_function(callee);
+        fn call_quotient128(x: Pair, y: Pair) -> Pair = self.divide128(x, y, 0);
+        fn call_remainder128(x: Pair, y: Pair) -> Pair = self.divide128(x, y, 1);
+    }
+}

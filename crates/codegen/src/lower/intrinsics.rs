@@ -1,0 +1,162 @@
+//! The operations that CLIF lacks, which are written as calls.
+
+use cranelift_codegen::ir::types::{I8, I32, I64};
+use cranelift_codegen::ir::{self, LibCall, Opcode, Type, Value};
+use smallvec::smallvec;
+
+use super::abi::Words;
+use super::cond::Cond;
+use super::memory::Access;
+use super::{Lower, rules};
+use crate::known::{Bits, Known};
+use crate::mir::{CallKind, Constant, Op, Region, Test, Unary, narrow_bits};
+use crate::unit::{CallResult, Callee, Intrinsic};
+use crate::{ErrorKind, Feature};
+
+impl Lower<'_> {
+    pub(super) fn is_boolean_call(&self, inst: ir::Inst) -> bool {
+        let ir::InstructionData::Call { func_ref, .. } = self.func.dfg.insts[inst] else {
+            return false;
+        };
+        matches!(
+            self.job.callees[func_ref],
+            Some(
+                Callee::Helper {
+                    result: CallResult::Bool,
+                    ..
+                } | Callee::External {
+                    result: CallResult::Bool
+                }
+            )
+        )
+    }
+
+    /// `may_goto` counts each time that it runs, so it may wait for its branch only if nothing
+    /// else uses it and the branch comes next.
+    pub(super) fn fused_loop_budget(
+        &mut self,
+        callee: ir::FuncRef,
+        inst: ir::Inst,
+    ) -> Option<Cond> {
+        let dfg = &self.func.dfg;
+        if self.job.callees[callee] != Some(Callee::Intrinsic(Intrinsic::CanLoop))
+            || !self.job.isa.target.has(Feature::MayGoto)
+        {
+            return None;
+        }
+        let next = self.func.layout.next_inst(inst)?;
+        let results = dfg.inst_results(inst);
+        let fuses = dfg.insts[next].opcode() == Opcode::Brif
+            && dfg.inst_args(next) == results
+            && self.demand.count(results[0]) == 1;
+        fuses.then(|| !self.conds.test(Test::BudgetSpent))
+    }
+
+    pub(super) fn intrinsic(
+        &mut self,
+        intrinsic: Intrinsic,
+        signature: &ir::Signature,
+        args: &[Value],
+    ) -> Words {
+        let types = |params: &[ir::AbiParam]| {
+            params
+                .iter()
+                .map(|param| param.value_type)
+                .collect::<smallvec::SmallVec<[Type; 3]>>()
+        };
+        let is_word = |ty: Type| ty.bits() <= 64;
+        match (
+            intrinsic,
+            &types(&signature.params)[..],
+            &types(&signature.returns)[..],
+        ) {
+            (Intrinsic::Opaque, &[ty], &[result]) if is_word(ty) && ty == result => {
+                let src = self.reg_of(args[0]);
+                // The register's extension is no fact about the value, and a packet pointer needs it kept.
+                let forget = |bits: Bits| {
+                    if bits.is_unsigned(ty.bits()) {
+                        Bits::unsigned(ty.bits())
+                    } else {
+                        Bits::ANY
+                    }
+                };
+                let dst = self.new_result(
+                    Known {
+                        exact: false,
+                        ..self.known(src).map(forget)
+                    },
+                    self.region(src),
+                );
+                self.push(Op::Unary {
+                    op: Unary::Opaque,
+                    dst,
+                    src,
+                })
+                .pinned = true;
+                smallvec![dst]
+            }
+            (Intrinsic::VolatileLoad, &[I64], &[ty]) if is_word(ty) => {
+                let base = self.reg_of(args[0]);
+                self.pinned = true;
+                smallvec![rules::constructor_read(self, ty, Access::WHOLE, base, 0)]
+            }
+            (Intrinsic::VolatileStore, &[ty, I64], &[]) if is_word(ty) => {
+                let (value, base) = (self.reg_of(args[0]), self.reg_of(args[1]));
+                self.pinned = true;
+                rules::constructor_write(self, ty, Access::WHOLE, base, 0, value);
+                Words::new()
+            }
+            (Intrinsic::CanLoop, &[], &[I8]) => {
+                if !self.job.isa.target.has(Feature::MayGoto) {
+                    self.fail(
+                        ErrorKind::Unsupported,
+                        "the target lacks `may_goto`, which came with v4 and Linux 6.9",
+                    );
+                }
+                let spent = self.conds.test(Test::BudgetSpent);
+                smallvec![self.materialise(!spent)]
+            }
+            (Intrinsic::LoadPacket(size), &[I64, index], &[result])
+                if is_word(index) && is_word(result) =>
+            {
+                let (context, offset) = (self.reg_of(args[0]), self.reg_of(args[1]));
+                let offset = if index.bits() < 32 {
+                    rules::constructor_zext(self, index, offset)
+                } else {
+                    offset
+                };
+                let (kind, regs): (_, Words) = match self.int_value(offset) {
+                    Some(offset) => (CallKind::Packet(size, offset as i32), smallvec![context]),
+                    None => (CallKind::Packet(size, 0), smallvec![context, offset]),
+                };
+                let loaded = Known::hidden(Bits::unsigned(narrow_bits(size)));
+                self.emit_call(kind, &regs, Some((loaded, Region::Unknown)))
+                    .into_iter()
+                    .collect()
+            }
+            (Intrinsic::AlignedCopy(align), ..) => {
+                self.library_call(LibCall::Memcpy, align, signature, args)
+            }
+            (Intrinsic::AlignedMove(align), ..) => {
+                self.library_call(LibCall::Memmove, align, signature, args)
+            }
+            (Intrinsic::AlignedFill(align), ..) => {
+                self.library_call(LibCall::Memset, align, signature, args)
+            }
+            (Intrinsic::DiscardSlot, &[I64], &[]) => {
+                let address = self.reg_of(args[0]);
+                if let Some(Constant::Stack(slot, _)) = self.ssa.constant(address) {
+                    self.push(Op::Discard(slot));
+                }
+                Words::new()
+            }
+            _ => {
+                self.fail(
+                    ErrorKind::Invalid,
+                    format!("the intrinsic {intrinsic:?} cannot have the signature `{signature}`"),
+                );
+                smallvec![self.int(I32, 0)]
+            }
+        }
+    }
+}

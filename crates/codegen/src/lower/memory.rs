@@ -1,0 +1,267 @@
+//! What the rules ask about addresses: slots, symbols, alignment and constant data.
+
+use cranelift_bpf_asm::Endianness;
+use cranelift_codegen::ir::{self, GlobalValueData, Type, types::I64};
+
+use super::{Lower, rules};
+use crate::mir::{Addr, Constant, FieldOffset, Op, Region, Slot, SlotKind, Unary, VReg};
+use crate::program::name_of;
+use crate::unit::{CoreForm, Symbol};
+use crate::{ErrorKind, Feature, RelocationTarget};
+
+/// An offset from a slot is kept within this, so that the slot's own place can be added.
+const MOST_SLOT_OFFSET: i64 = 1 << 14;
+
+/// How an access is made.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Access {
+    /// The byte order is not the target's.
+    pub foreign: bool,
+    /// The address is said to be a multiple of the size.
+    pub aligned: bool,
+}
+
+impl Access {
+    pub(super) const WHOLE: Access = Access {
+        foreign: false,
+        aligned: true,
+    };
+}
+
+impl Lower<'_> {
+    pub(super) fn is_big_endian(&self) -> bool {
+        self.job.isa.target.endianness() == Endianness::Big
+    }
+
+    pub(super) fn access_of(&self, flags: ir::MemFlags) -> Access {
+        let flags = self.func.dfg.mem_flags[flags];
+        Access {
+            foreign: flags
+                .explicit_endianness()
+                .is_some_and(|order| (order == ir::Endianness::Big) != self.is_big_endian()),
+            aligned: flags.aligned()
+                || self
+                    .source_inst
+                    .is_some_and(|inst| is_atomic(self.func.dfg.insts[inst].opcode())),
+        }
+    }
+
+    pub(super) fn address_of_slot(&mut self, slot: ir::StackSlot, offset: i64) -> VReg {
+        let data = &self.func.sized_stack_slots[slot];
+        let id = *self.slots[slot].get_or_insert_with(|| {
+            // Front ends often leave the alignment out, so a slot gets that of the widest access that fits.
+            let natural = data.size.max(1).ilog2();
+            let align = 1 << natural.max(data.align_shift.into()).min(3);
+            self.ssa.tables.slots.push(Slot {
+                kind: SlotKind::Explicit(slot),
+                size: data.size,
+                align,
+                live: None,
+            })
+        });
+        let start = self.constant(Constant::Stack(id, 0));
+        self.displace(start, offset)
+    }
+
+    pub(super) fn address_of_symbol(&mut self, global: ir::GlobalValue) -> VReg {
+        let resolved = match &self.func.global_values[global] {
+            GlobalValueData::Symbol {
+                name,
+                offset,
+                tls: false,
+                ..
+            } => name_of(self.func, name).map(|name| (name, offset.bits())),
+            _ => None,
+        };
+        let Some((name, offset)) = resolved else {
+            self.fail(
+                ErrorKind::Unsupported,
+                "only a named symbol that is not thread-local has an address",
+            );
+            return self.int(I64, 0);
+        };
+        let symbol = self.job.environment.symbol(&name);
+        let reference = self.reference(RelocationTarget::Symbol(name));
+        let start = match symbol {
+            Ok(Symbol::Data | Symbol::Constant { .. }) => Constant::Data(reference, 0),
+            Ok(Symbol::Opaque) => Constant::Address(reference),
+            Ok(Symbol::Core { local_value, form }) => Constant::Core {
+                reference,
+                value: local_value,
+                wide: form == CoreForm::Wide,
+            },
+            Err(cause) => {
+                self.fail(ErrorKind::Invalid, cause);
+                return self.int(I64, 0);
+            }
+        };
+        let start = self.constant(start);
+        self.displace(start, offset)
+    }
+
+    fn displace(&mut self, base: VReg, offset: i64) -> VReg {
+        if offset == 0 {
+            base
+        } else {
+            rules::constructor_alu_imm(
+                self,
+                &cranelift_bpf_asm::AluOp::Add,
+                I64,
+                base,
+                offset as u64,
+            )
+        }
+    }
+
+    fn symbol_of(&self, reference: crate::mir::RefId) -> Option<Symbol<'_>> {
+        match &self.ssa.tables.references[reference] {
+            RelocationTarget::Symbol(name) => self.job.environment.symbol(name).ok(),
+            RelocationTarget::Function(_) => None,
+        }
+    }
+
+    pub(super) fn as_field_offset(&self, reg: VReg) -> Option<FieldOffset> {
+        let Constant::Core {
+            reference, value, ..
+        } = self.ssa.constant(reg)?
+        else {
+            return None;
+        };
+        let is_offset = matches!(
+            self.symbol_of(reference)?,
+            Symbol::Core {
+                form: CoreForm::Offset,
+                ..
+            }
+        );
+        Some(FieldOffset {
+            reference,
+            offset: i32::try_from(value).ok().filter(|_| is_offset)?,
+        })
+    }
+
+    pub(super) fn as_field_address(&self, reg: VReg) -> Option<(VReg, FieldOffset)> {
+        match self.ssa.defining(reg)?.op {
+            Op::Unary {
+                op: Unary::AddField(field),
+                src,
+                ..
+            } => Some((src, field)),
+            _ => None,
+        }
+    }
+
+    /// The address of a slot or of data, moved by a constant.
+    pub(super) fn moved(&mut self, reg: VReg, by: i64) -> Option<VReg> {
+        let moved = match self.ssa.constant(reg)? {
+            Constant::Stack(slot, offset) => Constant::Stack(
+                slot,
+                by.checked_add(offset.into())
+                    .filter(|offset| offset.unsigned_abs() < MOST_SLOT_OFFSET as u64)?
+                    as i32,
+            ),
+            // The kernel refuses a relocated address that lies outside its data, such as its end.
+            Constant::Data(reference, offset) => {
+                let offset = i32::try_from(by.checked_add(offset.into())?).ok()?;
+                let size = match self.symbol_of(reference)? {
+                    Symbol::Constant { bytes, .. } => bytes.len(),
+                    _ => 0,
+                };
+                usize::try_from(offset)
+                    .ok()
+                    .filter(|&offset| offset < size.max(1))?;
+                Constant::Data(reference, offset)
+            }
+            _ => return None,
+        };
+        Some(self.constant(moved))
+    }
+
+    pub(super) fn near_address(&self, base: VReg, offset: i64) -> Option<Addr<VReg>> {
+        match self.ssa.constant(base) {
+            Some(Constant::Stack(slot, start)) => {
+                let offset = offset + i64::from(start);
+                (offset.abs() < MOST_SLOT_OFFSET).then_some(Addr::Slot(slot, offset as i16))
+            }
+            _ => Some(Addr::Reg(base, offset.try_into().ok()?)),
+        }
+    }
+
+    /// The greatest power of two, up to 8, that is known to divide `base + offset`.
+    pub(super) fn alignment(&self, base: VReg, offset: i64) -> u32 {
+        let bits = self.known(base).actual;
+        let unknown = !(bits.zeros | bits.ones);
+        1 << (bits.ones.wrapping_add(offset as u64) | unknown | 8).trailing_zeros()
+    }
+
+    pub(super) fn is_misaligned(&self, ty: Type, access: Access, base: VReg, offset: i64) -> bool {
+        let align = self.alignment(base, offset);
+        let bits = self.known(base).actual;
+        let certainly = (bits.zeros | bits.ones) & u64::from(align) != 0;
+        self.region(base) == Region::Stack && align < ty.bytes() && (certainly || !access.aligned)
+    }
+
+    pub(super) fn constant_data(&self, ty: Type, base: VReg, offset: i64) -> Option<u64> {
+        let Constant::Data(reference, start) = self.ssa.constant(base).filter(|_| !self.pinned)?
+        else {
+            return None;
+        };
+        let Symbol::Constant { bytes, relocated } = self.symbol_of(reference)? else {
+            return None;
+        };
+        let first = usize::try_from(offset + i64::from(start)).ok()?;
+        let end = first + ty.bytes() as usize;
+        if relocated
+            .iter()
+            .any(|patch| patch.start < end && first < patch.end)
+        {
+            return None;
+        }
+        let bytes = bytes.get(first..end)?.iter();
+        let append = |value: u64, &byte: &u8| (value << 8) | u64::from(byte);
+        Some(if self.is_big_endian() {
+            bytes.fold(0, append)
+        } else {
+            bytes.rev().fold(0, append)
+        })
+    }
+
+    pub(super) fn may_load_signed(
+        &self,
+        ty: Type,
+        access: Access,
+        base: VReg,
+        offset: i64,
+    ) -> bool {
+        // A lookup can also give a socket, but no field of one lies behind a variable offset.
+        let is_plain = match self.region(base) {
+            Region::Packet => true,
+            Region::Memory => {
+                self.ssa.constant(base).is_some()
+                    || matches!(
+                        self.origin(base),
+                        Some(Op::Alu {
+                            rhs: crate::mir::Src::Reg(_),
+                            ..
+                        })
+                    )
+            }
+            _ => false,
+        };
+        self.job.isa.target.has(Feature::SignExtension)
+            && ty != I64
+            && !access.foreign
+            && is_plain
+            && self.constant_data(ty, base, offset).is_none()
+    }
+}
+
+fn is_atomic(opcode: ir::Opcode) -> bool {
+    matches!(
+        opcode,
+        ir::Opcode::AtomicRmw
+            | ir::Opcode::AtomicCas
+            | ir::Opcode::AtomicLoad
+            | ir::Opcode::AtomicStore
+    )
+}

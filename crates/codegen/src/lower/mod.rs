@@ -1,0 +1,320 @@
+//! CLIF to machine IR, in one pass from the entry block onwards.
+//!
+//! The rules in `isle/` choose the instructions. As they do, constants are folded, known bits
+//! are tracked, repeated computations are shared and decided branches are cut. Nothing is ever
+//! hoisted or reassociated, so a check and its uses keep the order in which they were written.
+
+mod abi;
+mod builder;
+mod bulk;
+mod cond;
+mod demand;
+mod edges;
+mod glue;
+mod intrinsics;
+mod loops;
+mod memory;
+pub(crate) mod numbers;
+
+/// The code that ISLE generates.
+#[allow(
+    clippy::all,
+    dead_code,
+    irrefutable_let_patterns,
+    non_camel_case_types,
+    non_snake_case,
+    unreachable_code,
+    unreachable_patterns,
+    unused_imports,
+    unused_mut,
+    unused_variables
+)]
+mod rules {
+    extern crate alloc;
+
+    use super::glue::types::*;
+    include!(concat!(env!("OUT_DIR"), "/rules.rs"));
+}
+
+use cranelift_codegen::Context;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{self, SourceLoc, Type, Value, types};
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::abi::Convention;
+use self::builder::{Available, Pure};
+use self::cond::{Cond, Conds};
+pub(crate) use self::demand::constant;
+use self::demand::{Demand, Form};
+use self::edges::Entrance;
+use crate::mir::{BlockId, Constant, ENTRY, RefId, SlotId, Ssa, VReg};
+use crate::program::Job;
+use crate::{CompileError, ErrorKind, Feature, RelocationTarget};
+
+/// The name of every rule.
+pub const RULES: &[&str] = include!(concat!(env!("OUT_DIR"), "/rule_names.rs"));
+
+/// A condition that is used twice and takes more jumps than this gets a register.
+const MOST_REPEATED_JUMPS: u32 = 2;
+
+/// What stands for a CLIF value.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Lowered {
+    #[default]
+    None,
+    Word(VReg),
+    /// The low half and the high half.
+    Pair([VReg; 2]),
+    Cond(Cond),
+}
+
+impl Lowered {
+    fn word(self) -> Option<VReg> {
+        if let Lowered::Word(reg) = self {
+            Some(reg)
+        } else {
+            None
+        }
+    }
+
+    fn from_words(ty: Type, mut next: impl FnMut() -> VReg) -> Self {
+        if ty == types::I128 {
+            Lowered::Pair([next(), next()])
+        } else {
+            Lowered::Word(next())
+        }
+    }
+}
+
+struct Lower<'a> {
+    job: &'a Job<'a>,
+    context: &'a Context,
+    func: &'a ir::Function,
+    demand: Demand,
+    ssa: Ssa,
+
+    values: SecondaryMap<Value, Lowered>,
+    entrances: SecondaryMap<ir::Block, Entrance>,
+    slots: SecondaryMap<ir::StackSlot, Option<SlotId>>,
+    loop_booleans: FxHashMap<Value, bool>,
+    constants: FxHashMap<Constant, VReg>,
+    references: FxHashMap<RelocationTarget, RefId>,
+    computed: FxHashMap<Pure, Available>,
+    conds: Conds,
+    /// When a jump last tested each register.
+    checked_at: SecondaryMap<VReg, u32>,
+    time: u32,
+
+    /// The pointer into the caller's frame.
+    caller_area: Option<VReg>,
+    trap_block: Option<BlockId>,
+
+    source_block: ir::Block,
+    source_inst: Option<ir::Inst>,
+    location: SourceLoc,
+    rank: u32,
+    current: BlockId,
+    /// The current block does not dominate what follows, so nothing in it is reused.
+    on_side_path: bool,
+    /// The accesses of the current instruction are volatile.
+    pinned: bool,
+
+    error: Option<CompileError>,
+    fired: Option<Vec<&'static str>>,
+}
+
+/// Lowers a function whose CFG and dominator tree are computed. Also gives the rules that
+/// fired, if the output of each pass is kept.
+pub(crate) fn lower(
+    job: &Job,
+    context: &Context,
+) -> Result<(Ssa, Vec<&'static str>), CompileError> {
+    let func = &context.func;
+    let mut order = context.domtree.cfg_rpo().copied();
+    let entry = order
+        .next()
+        .expect("the function was checked to have a body");
+    let mut lower = Lower::new(job, context, entry);
+    lower.survey_blocks();
+
+    lower.receive_arguments(entry);
+    lower.lower_block(entry)?;
+    for block in order {
+        lower.source_block = block;
+        lower.rank = lower.entrances[block].rank;
+        lower.location = func
+            .layout
+            .first_inst(block)
+            .map_or_else(SourceLoc::default, |inst| func.srcloc(inst));
+        if lower.enter(block) {
+            lower.lower_block(block)?;
+        }
+    }
+
+    let mut fired = lower.fired.unwrap_or_default();
+    fired.sort_unstable();
+    fired.dedup();
+    Ok((lower.ssa, fired))
+}
+
+impl<'a> Lower<'a> {
+    fn new(job: &'a Job<'a>, context: &'a Context, entry: ir::Block) -> Self {
+        let func = &context.func;
+        let mut ssa = Ssa::default();
+        let size = func.dfg.num_insts();
+        ssa.insts.reserve(size);
+        ssa.vregs.reserve(size);
+        ssa.blocks.reserve(3 * func.dfg.num_blocks());
+        ssa.new_block(0);
+        let mut values = SecondaryMap::new();
+        values.resize(func.dfg.num_values());
+        Self {
+            job,
+            context,
+            func,
+            demand: Demand::new(context, job.callees, job.isa.target.has(Feature::Jump32)),
+            ssa,
+            values,
+            entrances: SecondaryMap::with_capacity(func.dfg.num_blocks()),
+            slots: SecondaryMap::new(),
+            loop_booleans: FxHashMap::default(),
+            constants: FxHashMap::with_capacity_and_hasher((size / 4).min(256), Default::default()),
+            references: FxHashMap::default(),
+            computed: FxHashMap::with_capacity_and_hasher(size / 4, Default::default()),
+            conds: Conds::new(),
+            checked_at: SecondaryMap::with_capacity(size),
+            time: 0,
+            caller_area: None,
+            trap_block: None,
+            source_block: entry,
+            source_inst: None,
+            location: func
+                .layout
+                .first_inst(entry)
+                .map_or_else(SourceLoc::default, |inst| func.srcloc(inst)),
+            rank: 0,
+            current: ENTRY,
+            on_side_path: false,
+            pinned: false,
+            error: None,
+            fired: job.isa.keep_passes.then(Vec::new),
+        }
+    }
+
+    /// Ranks the blocks, and finds those that an edge goes back to.
+    fn survey_blocks(&mut self) {
+        let Context {
+            func, cfg, domtree, ..
+        } = self.context;
+        for (rank, block) in func.layout.blocks().enumerate() {
+            let coldness = if func.layout.is_cold(block) {
+                1 << 30
+            } else {
+                0
+            };
+            self.entrances[block].rank = rank as u32 + coldness;
+        }
+        let mut passed = SecondaryMap::<ir::Block, bool>::with_capacity(func.dfg.num_blocks());
+        for &block in domtree.cfg_rpo() {
+            passed[block] = true;
+            for successor in cfg.succ_iter(block).filter(|&successor| passed[successor]) {
+                self.entrances[successor].is_header = true;
+                self.entrances[successor].is_irreducible |=
+                    !domtree.block_dominates(successor, block);
+            }
+        }
+        self.entrances[self.source_block].start_at(ENTRY);
+    }
+
+    fn lower_block(&mut self, block: ir::Block) -> Result<(), CompileError> {
+        let func = self.func;
+        for inst in func.layout.block_insts(block) {
+            if !self.demand.is_needed(func, inst) {
+                continue;
+            }
+            self.source_inst = Some(inst);
+            self.location = func.srcloc(inst);
+            self.pinned = false;
+            let Some(output) = rules::constructor_lower(self, inst) else {
+                return Err(CompileError::at(
+                    self.job.name,
+                    func,
+                    inst,
+                    ErrorKind::Unsupported,
+                    crate::check::why_unsupported(func, inst),
+                ));
+            };
+            if let Some(error) = self.error.take() {
+                return Err(error);
+            }
+            for (&result, lowered) in func.dfg.inst_results(inst).iter().zip(output) {
+                if !matches!(lowered, Lowered::None) {
+                    self.define(result, lowered);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses the current instruction. Lowering stops once its rule has finished.
+    fn fail(&mut self, kind: ErrorKind, cause: impl Into<String>) {
+        if let (None, Some(inst)) = (&self.error, self.source_inst) {
+            self.error = Some(CompileError::at(
+                self.job.name,
+                self.func,
+                inst,
+                kind,
+                cause,
+            ));
+        }
+    }
+
+    fn define(&mut self, value: Value, lowered: Lowered) {
+        let ty = self.func.dfg.value_type(value);
+        self.values[value] = match (lowered, self.demand.home(value, ty)) {
+            (Lowered::Cond(cond), _) => {
+                let jumps = self.conds.jumps(cond);
+                if jumps == 0 || (jumps > MOST_REPEATED_JUMPS && self.demand.count(value) > 1) {
+                    Lowered::Word(self.materialise(cond))
+                } else {
+                    lowered
+                }
+            }
+            (Lowered::Word(reg), Some(form)) if self.int_value(reg).is_none() => {
+                Lowered::Word(self.extend(form, ty, reg))
+            }
+            _ => lowered,
+        };
+    }
+
+    fn extend(&mut self, form: Form, ty: Type, reg: VReg) -> VReg {
+        match form {
+            Form::Zero => rules::constructor_zext(self, ty, reg),
+            Form::Sign => rules::constructor_sext(self, ty, reg),
+        }
+    }
+
+    /// The value's register, or the low half of an i128.
+    fn reg_of(&mut self, value: Value) -> VReg {
+        match self.values[value] {
+            Lowered::Word(reg) | Lowered::Pair([reg, _]) => reg,
+            Lowered::Cond(cond) => self.materialise(cond),
+            Lowered::None => self.missing(value),
+        }
+    }
+
+    fn pair_of(&mut self, value: Value) -> [VReg; 2] {
+        match self.values[value] {
+            Lowered::Pair(pair) => pair,
+            _ => [self.missing(value); 2],
+        }
+    }
+
+    fn missing(&mut self, value: Value) -> VReg {
+        self.fail(
+            ErrorKind::Invalid,
+            format!("{value} is not defined on every path to this instruction"),
+        );
+        self.int(types::I64, 0)
+    }
+}

@@ -1,0 +1,217 @@
+//! The machine IR: BPF's instructions over virtual registers, and then over real ones.
+
+mod op;
+mod print;
+
+use cranelift_bpf_asm::Reg;
+use cranelift_codegen::entity::{PrimaryMap, entity_impl};
+use cranelift_codegen::ir::{self, SourceLoc};
+use smallvec::SmallVec;
+
+use crate::RelocationTarget;
+use crate::known::Known;
+pub(crate) use op::*;
+
+/// A virtual register. Each is written once.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct VReg(u32);
+entity_impl!(VReg, "v");
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct BlockId(u32);
+entity_impl!(BlockId, "b");
+
+/// A piece of the frame.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct SlotId(u32);
+entity_impl!(SlotId, "slot");
+
+/// Something outside the function that an instruction refers to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct RefId(u32);
+entity_impl!(RefId, "ref");
+
+pub(crate) const ENTRY: BlockId = BlockId(0);
+
+/// Where a virtual register gets its value.
+#[derive(Clone, Copy)]
+pub(crate) enum Def {
+    /// It has no place of its own, and is made afresh near each use.
+    Const(Constant),
+    /// The instruction at this index.
+    Inst(u32),
+    /// The parameter at this index of a block.
+    Param(BlockId, u32),
+}
+
+/// What a register points to, if it is a pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Region {
+    /// This function's frame.
+    Stack,
+    /// A map value or data, which takes any width and alignment.
+    Memory,
+    /// It was loaded as 32 bits, so it can only point into a packet.
+    Packet,
+    /// Anything but the context.
+    NotContext,
+    Unknown,
+}
+
+impl Region {
+    pub(crate) fn meet(self, other: Self) -> Self {
+        match (self, other) {
+            _ if self == other => self,
+            (Region::Unknown, _) | (_, Region::Unknown) => Region::Unknown,
+            _ => Region::NotContext,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct VRegData {
+    pub def: Def,
+    pub known: Known,
+    pub region: Region,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SlotKind {
+    Explicit(ir::StackSlot),
+    /// Used within the expansion of one instruction, such as the arguments of a call.
+    Temporary,
+    Spill,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Slot {
+    pub kind: SlotKind,
+    pub size: u32,
+    pub align: u32,
+    /// The first and last position at which the contents matter.
+    pub live: Option<(u32, u32)>,
+}
+
+impl Slot {
+    pub(crate) fn touch(&mut self, position: u32) {
+        let (first, last) = self.live.unwrap_or((position, position));
+        self.live = Some((first.min(position), last.max(position)));
+    }
+}
+
+/// What a function's instructions name by number.
+#[derive(Default)]
+pub(crate) struct Tables {
+    pub slots: PrimaryMap<SlotId, Slot>,
+    pub references: PrimaryMap<RefId, RelocationTarget>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SsaInst {
+    pub op: Op<VReg>,
+    pub block: BlockId,
+    pub location: SourceLoc,
+    /// It is neither dropped nor moved.
+    pub pinned: bool,
+    /// It changes no bit, and only shows the verifier what is true already.
+    pub is_hint: bool,
+}
+
+pub(crate) struct SsaBlock {
+    pub params: SmallVec<[VReg; 2]>,
+    pub exit: Exit<VReg>,
+    /// What a jump passes to its target's parameters.
+    pub args: SmallVec<[VReg; 2]>,
+    pub location: SourceLoc,
+    /// Its place in the source, which the layout follows where it can.
+    pub rank: u32,
+}
+
+/// A function in SSA form. Instructions stand in the order in which they were
+/// emitted, which puts each before its uses. The entry block's parameters are r1 and up.
+#[derive(Default)]
+pub(crate) struct Ssa {
+    pub blocks: PrimaryMap<BlockId, SsaBlock>,
+    pub insts: Vec<SsaInst>,
+    pub vregs: PrimaryMap<VReg, VRegData>,
+    pub tables: Tables,
+}
+
+impl Ssa {
+    pub(crate) fn new_block(&mut self, rank: u32) -> BlockId {
+        self.blocks.push(SsaBlock {
+            params: SmallVec::new(),
+            exit: Exit::Return(None),
+            args: SmallVec::new(),
+            location: SourceLoc::default(),
+            rank,
+        })
+    }
+
+    pub(crate) fn constant(&self, reg: VReg) -> Option<Constant> {
+        match self.vregs[reg].def {
+            Def::Const(constant) => Some(constant),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn defining(&self, reg: VReg) -> Option<&SsaInst> {
+        match self.vregs[reg].def {
+            Def::Inst(index) => Some(&self.insts[index as usize]),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn new_constant(&mut self, constant: Constant) -> VReg {
+        let (known, region) = match constant {
+            Constant::Int(_, value) => (Known::constant(value), Region::Unknown),
+            Constant::Stack(slot, offset) => (
+                Known::aligned(self.tables.slots[slot].align, offset as u64),
+                Region::Stack,
+            ),
+            Constant::Data(..) => (Known::NOTHING, Region::Memory),
+            Constant::Address(_) => (Known::NOTHING, Region::NotContext),
+            Constant::Core { .. } => (Known::NOTHING, Region::Unknown),
+        };
+        self.vregs.push(VRegData {
+            def: Def::Const(constant),
+            known,
+            region,
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Inst {
+    pub op: Op<Reg>,
+    pub location: SourceLoc,
+    /// Equal instructions on two paths may become one only if these are equal too.
+    pub identity: Identity,
+}
+
+/// What the verifier attaches to an instruction, and so requires to be the same on every path.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Identity {
+    Anonymous,
+    /// An access through this pointer, whose type the kernel may rewrite it for.
+    Pointer(VReg),
+    /// A call on this map.
+    Map(RefId),
+    Unique,
+}
+
+pub(crate) struct Block {
+    pub insts: Vec<Inst>,
+    pub exit: Exit<Reg>,
+    pub location: SourceLoc,
+    /// Every edge goes to a block with a greater place, unless it closes a loop.
+    pub place: u32,
+}
+
+/// A function over real registers.
+pub(crate) struct Allocated {
+    pub blocks: PrimaryMap<BlockId, Block>,
+    pub tables: Tables,
+    /// The spill slots are this one and all after it.
+    pub first_spill: SlotId,
+}

@@ -1,0 +1,472 @@
+//! Instructions, generic in their kind of register.
+
+use cranelift_bpf_asm::{AluOp, AtomicOp, JumpCond, NarrowSize, Reg, Size, SwapSize, Width};
+
+use super::{BlockId, RefId, SlotId};
+
+/// A value that takes no operand to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Constant {
+    /// The width only chooses between moves that give the same register.
+    Int(Width, u64),
+    Stack(SlotId, i32),
+    Data(RefId, i32),
+    /// A map, a function, or an address that the loader supplies.
+    Address(RefId),
+    Core {
+        reference: RefId,
+        value: u64,
+        wide: bool,
+    },
+}
+
+/// A field's offset, which CO-RE will patch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FieldOffset {
+    pub reference: RefId,
+    pub offset: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Src<R> {
+    Reg(R),
+    Imm(i32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Addr<R> {
+    Reg(R, i16),
+    Slot(SlotId, i16),
+    Field(R, FieldOffset),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Unary {
+    Copy,
+    /// A copy of which nothing is assumed.
+    Opaque,
+    Neg(Width),
+    Swap(SwapSize),
+    /// `w = w`
+    ZeroExtend,
+    /// To 64 bits, in one instruction.
+    SignExtend(NarrowSize),
+    /// The same, by two shifts.
+    ShiftPair(NarrowSize),
+    AddField(FieldOffset),
+}
+
+impl Unary {
+    /// Whether the result overwrites the operand.
+    pub(crate) fn is_in_place(self) -> bool {
+        !matches!(self, Unary::Copy | Unary::ZeroExtend | Unary::SignExtend(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum CallKind {
+    Helper {
+        number: i32,
+        bounded_args: u8,
+    },
+    /// A subprogram or a kernel function.
+    Linked(RefId),
+    /// The legacy packet read, which clobbers what a call does. It takes the context, and
+    /// an index if it has two arguments.
+    Packet(NarrowSize, i32),
+}
+
+impl CallKind {
+    pub(crate) fn argument_register(self, index: usize) -> Reg {
+        match (self, index) {
+            (CallKind::Packet(..), 0) => Reg::R6,
+            _ => Reg::ALL[index + 1],
+        }
+    }
+}
+
+/// The register arguments of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Args<R>([Option<R>; 5]);
+
+impl<R: Copy> Args<R> {
+    pub(crate) fn new(regs: &[R]) -> Self {
+        Self(std::array::from_fn(|index| regs.get(index).copied()))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = R> + '_ {
+        self.0.iter().map_while(|&reg| reg)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Op<R> {
+    Const {
+        dst: R,
+        value: Constant,
+    },
+    Unary {
+        op: Unary,
+        dst: R,
+        src: R,
+    },
+    Alu {
+        op: AluOp,
+        width: Width,
+        dst: R,
+        lhs: R,
+        rhs: Src<R>,
+    },
+    Load {
+        size: Size,
+        signed: bool,
+        dst: R,
+        addr: Addr<R>,
+    },
+    Store {
+        size: Size,
+        addr: Addr<R>,
+        src: Src<R>,
+    },
+    /// The old value overwrites `expected` if there is one, and otherwise `src`.
+    Atomic {
+        op: AtomicOp,
+        width: Width,
+        dst: Option<R>,
+        addr: Addr<R>,
+        src: R,
+        expected: Option<R>,
+    },
+    Call {
+        kind: CallKind,
+        dst: Option<R>,
+        args: Args<R>,
+    },
+    Spill {
+        slot: SlotId,
+        src: R,
+    },
+    Fill {
+        dst: R,
+        slot: SlotId,
+    },
+    /// The slot's contents are of no more use. This emits nothing.
+    Discard(SlotId),
+}
+
+/// How an instruction uses a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Use,
+    /// It is read, and then overwritten by the result.
+    TiedUse,
+    FixedUse(Reg),
+    Def,
+    TiedDef,
+    FixedDef(Reg),
+}
+
+impl Role {
+    pub(crate) fn is_def(self) -> bool {
+        matches!(self, Role::Def | Role::TiedDef | Role::FixedDef(_))
+    }
+}
+
+impl<R: Copy> Src<R> {
+    #[inline]
+    fn map<S>(self, f: &mut impl FnMut(R, Role) -> S) -> Src<S> {
+        match self {
+            Src::Reg(reg) => Src::Reg(f(reg, Role::Use)),
+            Src::Imm(imm) => Src::Imm(imm),
+        }
+    }
+}
+
+impl<R: Copy> Addr<R> {
+    #[inline]
+    fn map<S>(self, f: &mut impl FnMut(R, Role) -> S) -> Addr<S> {
+        match self {
+            Addr::Reg(base, offset) => Addr::Reg(f(base, Role::Use), offset),
+            Addr::Slot(slot, offset) => Addr::Slot(slot, offset),
+            Addr::Field(base, field) => Addr::Field(f(base, Role::Use), field),
+        }
+    }
+
+    pub(crate) fn base(self) -> Option<R> {
+        match self {
+            Addr::Reg(base, _) | Addr::Field(base, _) => Some(base),
+            Addr::Slot(..) => None,
+        }
+    }
+}
+
+impl<R: Copy> Op<R> {
+    /// Replaces each register. A tied use comes first, then the other uses, then the result.
+    #[inline]
+    pub(crate) fn map<S>(&self, mut f: impl FnMut(R, Role) -> S) -> Op<S> {
+        let f = &mut f;
+        match *self {
+            Op::Const { dst, value } => Op::Const {
+                dst: f(dst, Role::Def),
+                value,
+            },
+            Op::Unary { op, dst, src } if op.is_in_place() => Op::Unary {
+                op,
+                src: f(src, Role::TiedUse),
+                dst: f(dst, Role::TiedDef),
+            },
+            Op::Unary { op, dst, src } => Op::Unary {
+                op,
+                src: f(src, Role::Use),
+                dst: f(dst, Role::Def),
+            },
+            Op::Alu {
+                op,
+                width,
+                dst,
+                lhs,
+                rhs,
+            } => Op::Alu {
+                op,
+                width,
+                lhs: f(lhs, Role::TiedUse),
+                rhs: rhs.map(f),
+                dst: f(dst, Role::TiedDef),
+            },
+            Op::Load {
+                size,
+                signed,
+                dst,
+                addr,
+            } => Op::Load {
+                size,
+                signed,
+                addr: addr.map(f),
+                dst: f(dst, Role::Def),
+            },
+            Op::Store { size, addr, src } => Op::Store {
+                size,
+                addr: addr.map(f),
+                src: src.map(f),
+            },
+            Op::Atomic {
+                op,
+                width,
+                dst,
+                addr,
+                src,
+                expected,
+            } => {
+                let (src_role, dst_role) = match (dst, expected) {
+                    (Some(_), None) => (Role::TiedUse, Role::TiedDef),
+                    _ => (Role::Use, Role::FixedDef(Reg::R0)),
+                };
+                Op::Atomic {
+                    op,
+                    width,
+                    src: f(src, src_role),
+                    addr: addr.map(f),
+                    expected: expected.map(|reg| f(reg, Role::FixedUse(Reg::R0))),
+                    dst: dst.map(|reg| f(reg, dst_role)),
+                }
+            }
+            Op::Call { kind, dst, args } => Op::Call {
+                kind,
+                args: Args(std::array::from_fn(|index| {
+                    args.0[index].map(|reg| f(reg, Role::FixedUse(kind.argument_register(index))))
+                })),
+                dst: dst.map(|reg| f(reg, Role::FixedDef(Reg::R0))),
+            },
+            Op::Spill { slot, src } => Op::Spill {
+                slot,
+                src: f(src, Role::Use),
+            },
+            Op::Fill { dst, slot } => Op::Fill {
+                dst: f(dst, Role::Def),
+                slot,
+            },
+            Op::Discard(slot) => Op::Discard(slot),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn each_use(&self, mut f: impl FnMut(R)) {
+        self.map(|reg, role| {
+            if !role.is_def() {
+                f(reg);
+            }
+        });
+    }
+
+    #[inline]
+    pub(crate) fn dst(&self) -> Option<R> {
+        match *self {
+            Op::Const { dst, .. }
+            | Op::Unary { dst, .. }
+            | Op::Alu { dst, .. }
+            | Op::Load { dst, .. }
+            | Op::Fill { dst, .. } => Some(dst),
+            Op::Atomic { dst, .. } | Op::Call { dst, .. } => dst,
+            Op::Store { .. } | Op::Spill { .. } | Op::Discard(_) => None,
+        }
+    }
+
+    pub(crate) fn addr(&self) -> Option<Addr<R>> {
+        match *self {
+            Op::Load { addr, .. } | Op::Store { addr, .. } | Op::Atomic { addr, .. } => Some(addr),
+            _ => None,
+        }
+    }
+
+    /// The slot that the instruction names.
+    pub(crate) fn slot(&self) -> Option<SlotId> {
+        match (*self, self.addr()) {
+            (
+                Op::Spill { slot, .. }
+                | Op::Fill { slot, .. }
+                | Op::Const {
+                    value: Constant::Stack(slot, _),
+                    ..
+                },
+                _,
+            )
+            | (_, Some(Addr::Slot(slot, _))) => Some(slot),
+            _ => None,
+        }
+    }
+
+    /// Whether memory may hold something else afterwards.
+    pub(crate) fn writes_memory(&self) -> bool {
+        matches!(
+            self,
+            Op::Store { .. } | Op::Atomic { .. } | Op::Call { .. } | Op::Discard(_)
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Test<R> {
+    Compare {
+        cond: JumpCond,
+        width: Width,
+        lhs: R,
+        rhs: Src<R>,
+        /// Something later needs what the verifier learns here of the registers compared.
+        guards: bool,
+        /// Where it equals an immediate, the verifier knows the whole of `lhs` to be that number.
+        settles: bool,
+    },
+    /// `may_goto`
+    BudgetSpent,
+}
+
+/// How a block ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Exit<R> {
+    Jump(BlockId),
+    /// To the first block if the test holds, and otherwise to the second.
+    Branch(Test<R>, [BlockId; 2]),
+    Return(Option<R>),
+}
+
+impl<R: Copy> Exit<R> {
+    pub(crate) fn successors(&self) -> &[BlockId] {
+        match self {
+            Exit::Jump(target) => std::slice::from_ref(target),
+            Exit::Branch(_, targets) => targets,
+            Exit::Return(_) => &[],
+        }
+    }
+
+    pub(crate) fn successors_mut(&mut self) -> &mut [BlockId] {
+        match self {
+            Exit::Jump(target) => std::slice::from_mut(target),
+            Exit::Branch(_, targets) => targets,
+            Exit::Return(_) => &mut [],
+        }
+    }
+
+    #[inline]
+    pub(crate) fn map<S>(&self, mut f: impl FnMut(R, Role) -> S) -> Exit<S> {
+        match *self {
+            Exit::Jump(target) => Exit::Jump(target),
+            Exit::Branch(Test::BudgetSpent, targets) => Exit::Branch(Test::BudgetSpent, targets),
+            Exit::Branch(
+                Test::Compare {
+                    cond,
+                    width,
+                    lhs,
+                    rhs,
+                    guards,
+                    settles,
+                },
+                targets,
+            ) => Exit::Branch(
+                Test::Compare {
+                    cond,
+                    width,
+                    lhs: f(lhs, Role::Use),
+                    rhs: rhs.map(&mut f),
+                    guards,
+                    settles,
+                },
+                targets,
+            ),
+            Exit::Return(result) => Exit::Return(result.map(|reg| f(reg, Role::FixedUse(Reg::R0)))),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn each_use(&self, mut f: impl FnMut(R)) {
+        self.map(|reg, _| f(reg));
+    }
+}
+
+pub(crate) fn commutes(op: AluOp) -> bool {
+    matches!(
+        op,
+        AluOp::Add | AluOp::Mul | AluOp::And | AluOp::Or | AluOp::Xor
+    )
+}
+
+/// The same test with its operands exchanged.
+pub(crate) fn mirrored(cond: JumpCond) -> JumpCond {
+    use JumpCond::*;
+    match cond {
+        Eq | Ne | Set => cond,
+        Gt => Lt,
+        Ge => Le,
+        Lt => Gt,
+        Le => Ge,
+        SGt => SLt,
+        SGe => SLe,
+        SLt => SGt,
+        SLe => SGe,
+    }
+}
+
+/// The opposite test, if BPF has it.
+pub(crate) fn inverse(cond: JumpCond) -> Option<JumpCond> {
+    use JumpCond::*;
+    Some(match cond {
+        Set => return None,
+        Eq => Ne,
+        Ne => Eq,
+        Gt => Le,
+        Ge => Lt,
+        Lt => Ge,
+        Le => Gt,
+        SGt => SLe,
+        SGe => SLt,
+        SLt => SGe,
+        SLe => SGt,
+    })
+}
+
+pub(crate) fn narrow_bits(size: NarrowSize) -> u32 {
+    match size {
+        NarrowSize::B => 8,
+        NarrowSize::H => 16,
+        NarrowSize::W => 32,
+    }
+}

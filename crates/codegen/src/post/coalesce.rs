@@ -1,0 +1,297 @@
+//! Renames registers so that the two sides of a move become one.
+//!
+//! regalloc2 splits a live range wherever it meets a conflict, and seldom gives the pieces the
+//! same register again. Here each web (the writes and reads of one register that reach each
+//! other) may take another register, if no web that is live beside it has that one.
+
+use cranelift_bpf_asm::Reg;
+use cranelift_codegen::entity::EntityRef;
+use smallvec::SmallVec;
+
+use super::liveness::{CALLER_SAVED, Liveness, bit};
+use crate::mir::{Allocated, Op, Role, Unary};
+
+type WebId = u32;
+
+const NONE: u32 = u32::MAX;
+const EVERY_REGISTER: u16 = (1 << 10) - 1;
+
+/// A web with more neighbours than this keeps its register, which keeps the pass linear.
+const MOST_NEIGHBOURS: u32 = 160;
+
+#[derive(Clone, Copy)]
+struct Web {
+    /// The web that this one has become part of, or itself.
+    parent: WebId,
+    reg: Reg,
+    allowed: u16,
+    /// The ends of its list in `Webs::neighbours`.
+    first: u32,
+    last: u32,
+    degree: u32,
+}
+
+#[derive(Default)]
+struct Webs {
+    webs: Vec<Web>,
+    /// Linked lists: a neighbour, and the next entry.
+    neighbours: Vec<(WebId, u32)>,
+    /// The web of every register operand, in order.
+    operands: Vec<WebId>,
+    moves: Vec<(WebId, WebId)>,
+}
+
+fn registers(mut set: u16) -> impl Iterator<Item = Reg> {
+    std::iter::from_fn(move || {
+        let reg = Reg::ALL[..10].get(set.trailing_zeros() as usize).copied();
+        set &= set.wrapping_sub(1);
+        reg
+    })
+}
+
+/// Tells whether anything was renamed.
+pub(crate) fn coalesce(function: &mut Allocated, liveness: &Liveness) -> bool {
+    let mut webs = Webs::new(function, liveness);
+    let mut changed = false;
+    for (a, b) in std::mem::take(&mut webs.moves) {
+        changed |= webs.unite_if_possible(a, b);
+    }
+    if changed {
+        let mut operands = std::mem::take(&mut webs.operands).into_iter();
+        let mut rename = |reg, _| operands.next().map_or(reg, |web| webs.get(web).reg);
+        for block in function.blocks.values_mut() {
+            for inst in &mut block.insts {
+                inst.op = inst.op.map(&mut rename);
+            }
+            block.exit = block.exit.map(&mut rename);
+        }
+    }
+    changed
+}
+
+impl Webs {
+    fn new(function: &Allocated, liveness: &Liveness) -> Self {
+        let size = function
+            .blocks
+            .values()
+            .map(|block| block.insts.len())
+            .sum::<usize>();
+        let mut this = Self {
+            webs: Vec::with_capacity(size + 8),
+            neighbours: Vec::with_capacity(6 * size),
+            operands: Vec::with_capacity(3 * size),
+            moves: Vec::new(),
+        };
+        let mut entries = vec![[NONE; 10]; function.blocks.len()];
+        let mut live_after: Vec<u16> = Vec::new();
+        for (id, block) in &function.blocks {
+            for reg in registers(liveness.at_start[id.index()] as u16) {
+                if entries[id.index()][reg as usize] == NONE {
+                    entries[id.index()][reg as usize] = this.add(
+                        reg,
+                        if id.index() == 0 {
+                            bit(reg)
+                        } else {
+                            EVERY_REGISTER
+                        },
+                    );
+                }
+            }
+            let mut live = liveness.at_end(block);
+            for inst in block.insts.iter().rev() {
+                live_after.push(live as u16);
+                liveness.step_back(&mut live, &inst.op);
+            }
+
+            let mut current = entries[id.index()];
+            for inst in &block.insts {
+                inst.op
+                    .map(|reg, role| this.add_operand(&mut current, reg, role));
+                this.add_conflicts(&inst.op, &current, live_after.pop().unwrap_or(0));
+            }
+            block
+                .exit
+                .map(|reg, role| this.add_operand(&mut current, reg, role));
+            for successor in block.exit.successors() {
+                for reg in registers(liveness.at_start[successor.index()] as u16) {
+                    match &mut entries[successor.index()][reg as usize] {
+                        entry @ &mut NONE => *entry = current[reg as usize],
+                        entry => this.unite(*entry, current[reg as usize]),
+                    }
+                }
+            }
+        }
+        this
+    }
+
+    fn add(&mut self, reg: Reg, allowed: u16) -> WebId {
+        let id = self.webs.len() as WebId;
+        self.webs.push(Web {
+            parent: id,
+            reg,
+            allowed,
+            first: NONE,
+            last: NONE,
+            degree: 0,
+        });
+        id
+    }
+
+    fn add_operand(&mut self, current: &mut [WebId; 10], reg: Reg, role: Role) {
+        if matches!(role, Role::Def | Role::FixedDef(_)) {
+            current[reg as usize] = self.add(reg, EVERY_REGISTER);
+        }
+        if matches!(role, Role::FixedUse(_) | Role::FixedDef(_)) {
+            self.get(current[reg as usize]).allowed = bit(reg);
+        }
+        self.operands.push(current[reg as usize]);
+    }
+
+    fn add_conflicts(&mut self, op: &Op<Reg>, current: &[WebId; 10], mut live: u16) {
+        live &= !op.dst().map_or(0, bit);
+        if let Op::Call { .. } = op {
+            return registers(live)
+                .for_each(|reg| self.get(current[reg as usize]).allowed &= !CALLER_SAVED);
+        }
+        let Some(dst) = op.dst() else { return };
+        if let Op::Unary {
+            op: Unary::Copy,
+            src,
+            ..
+        } = *op
+        {
+            live &= !bit(src);
+            self.moves
+                .push((current[dst as usize], current[src as usize]));
+        }
+        for reg in registers(live) {
+            let (a, b) = (
+                self.find(current[dst as usize]),
+                self.find(current[reg as usize]),
+            );
+            self.add_neighbour(a, b);
+            self.add_neighbour(b, a);
+        }
+    }
+
+    fn add_neighbour(&mut self, web: WebId, neighbour: WebId) {
+        let web = &mut self.webs[web as usize];
+        web.degree += 1;
+        if web.degree <= MOST_NEIGHBOURS {
+            let entry = self.neighbours.len() as u32;
+            self.neighbours
+                .push((neighbour, std::mem::replace(&mut web.first, entry)));
+            web.last = web.last.min(entry);
+        }
+    }
+
+    fn find(&mut self, mut web: WebId) -> WebId {
+        while self.webs[web as usize].parent != web {
+            let above = self.webs[self.webs[web as usize].parent as usize].parent;
+            self.webs[web as usize].parent = above;
+            web = above;
+        }
+        web
+    }
+
+    fn get(&mut self, web: WebId) -> &mut Web {
+        let root = self.find(web);
+        &mut self.webs[root as usize]
+    }
+
+    fn unite(&mut self, a: WebId, b: WebId) {
+        let (a, b) = (self.find(a), self.find(b));
+        if a == b {
+            return;
+        }
+        let other = self.webs[b as usize];
+        self.webs[b as usize].parent = a;
+        let web = &mut self.webs[a as usize];
+        web.allowed &= other.allowed;
+        web.degree += other.degree;
+        if web.first == NONE {
+            (web.first, web.last) = (other.first, other.last);
+        } else if other.first != NONE {
+            self.neighbours[web.last as usize].1 = other.first;
+            web.last = other.last;
+        }
+    }
+
+    fn choices(&self, web: WebId) -> u16 {
+        let web = self.webs[web as usize];
+        if web.degree > MOST_NEIGHBOURS {
+            bit(web.reg)
+        } else {
+            web.allowed
+        }
+    }
+
+    /// The neighbours of a web that may move. Those of a crowded one are not all recorded.
+    fn neighbours_of(&mut self, web: WebId) -> SmallVec<[WebId; 32]> {
+        let mut found = SmallVec::new();
+        let mut entry = if self.webs[web as usize].degree > MOST_NEIGHBOURS {
+            NONE
+        } else {
+            self.webs[web as usize].first
+        };
+        while let Some(&(neighbour, next)) = self.neighbours.get(entry as usize) {
+            found.push(self.find(neighbour));
+            entry = next;
+        }
+        found
+    }
+
+    fn taken(&self, webs: &[WebId]) -> u16 {
+        webs.iter()
+            .fold(0, |taken, &web| taken | bit(self.webs[web as usize].reg))
+    }
+
+    fn unite_if_possible(&mut self, a: WebId, b: WebId) -> bool {
+        let (a, b) = (self.find(a), self.find(b));
+        let choices = self.choices(a) & self.choices(b);
+        if a == b || choices == 0 {
+            return false;
+        }
+        let mut around = self.neighbours_of(a);
+        around.extend(self.neighbours_of(b));
+        if around.contains(&a) || around.contains(&b) {
+            return false;
+        }
+        let present = self.taken(&[a, b]);
+        let free = choices & !self.taken(&around);
+        let chosen = registers(free & present)
+            .chain(registers(free))
+            .next()
+            .or_else(|| registers(choices & present).find(|&reg| self.clear_way(&around, reg)));
+        if let Some(reg) = chosen {
+            self.unite(a, b);
+            self.get(a).reg = reg;
+        }
+        chosen.is_some()
+    }
+
+    /// Moves those of some webs that have `reg` to other registers, or leaves all where they are.
+    fn clear_way(&mut self, webs: &[WebId], reg: Reg) -> bool {
+        let mut moved: SmallVec<[WebId; 4]> = SmallVec::new();
+        for &web in webs {
+            if self.webs[web as usize].reg != reg {
+                continue;
+            }
+            let choices = self.choices(web) & !bit(reg);
+            let around = if choices == 0 {
+                SmallVec::new()
+            } else {
+                self.neighbours_of(web)
+            };
+            let Some(other) = registers(choices & !self.taken(&around)).next() else {
+                moved
+                    .into_iter()
+                    .for_each(|web| self.webs[web as usize].reg = reg);
+                return false;
+            };
+            self.webs[web as usize].reg = other;
+            moved.push(web);
+        }
+        true
+    }
+}

@@ -1,0 +1,360 @@
+//! Machine IR to instructions.
+
+use cranelift_bpf_asm::{
+    self as asm, AluOp, CallTarget, Endianness, NarrowSize, Operand, Reg, SignExtension, Size,
+    SwapKind, WideImm, Width,
+};
+use cranelift_codegen::ir::SourceLoc;
+
+use super::frame::Frame;
+use super::layout::encodable;
+use super::relax::{Code, Item, Label};
+use super::values::is_short;
+use crate::mir::{
+    Addr, Allocated, BlockId, CallKind, Constant, Exit, Op, RefId, Src, Test, Unary, narrow_bits,
+};
+use crate::{Feature, RelocationKind, Target};
+
+struct Emitter<'a> {
+    function: &'a Allocated,
+    frame: &'a Frame,
+    target: Target,
+    items: Vec<Item>,
+    location: SourceLoc,
+}
+
+pub(crate) fn emit(function: &Allocated, order: &[BlockId], frame: &Frame, target: Target) -> Code {
+    let size = order
+        .iter()
+        .map(|&block| function.blocks[block].insts.len() + 3)
+        .sum();
+    let mut emitter = Emitter {
+        function,
+        frame,
+        target,
+        items: Vec::with_capacity(size),
+        location: SourceLoc::default(),
+    };
+    for (index, &id) in order.iter().enumerate() {
+        let block = &function.blocks[id];
+        emitter.items.push(Item::Label(label(id)));
+        for inst in &block.insts {
+            emitter.location = inst.location;
+            emitter.op(inst.op);
+        }
+        emitter.location = block.location;
+        emitter.exit(block.exit, order.get(index + 1).copied());
+    }
+    Code::new(emitter.items, function.blocks.len())
+}
+
+fn label(block: BlockId) -> Label {
+    block.as_u32()
+}
+
+/// A jump to such a block is an `exit` itself. The layout lets one block fall into it.
+fn is_bare_exit(block: &crate::mir::Block) -> bool {
+    block.insts.is_empty() && matches!(block.exit, Exit::Return(_))
+}
+
+fn operand(src: Src<Reg>) -> Operand {
+    match src {
+        Src::Reg(reg) => Operand::Reg(reg),
+        Src::Imm(imm) => Operand::Imm(imm),
+    }
+}
+
+impl Emitter<'_> {
+    fn push(&mut self, inst: asm::Inst) {
+        self.items.push(Item::Inst(inst, self.location));
+    }
+
+    /// Applies to the instruction that is pushed next.
+    fn relocate(&mut self, kind: RelocationKind, reference: RefId) {
+        self.items.push(Item::Relocation(kind, reference));
+    }
+
+    fn alu(&mut self, op: AluOp, dst: Reg, imm: i32) {
+        self.push(asm::Inst::Alu {
+            op,
+            width: Width::W64,
+            dst,
+            src: Operand::Imm(imm),
+        });
+    }
+
+    fn mov(&mut self, width: Width, dst: Reg, src: Operand) {
+        self.push(asm::Inst::Mov { width, dst, src });
+    }
+
+    fn wide(&mut self, dst: Reg, value: u64) {
+        self.push(asm::Inst::LoadImm64 {
+            dst,
+            imm: WideImm::Value(value),
+        });
+    }
+
+    fn address(&mut self, addr: Addr<Reg>) -> (Reg, i16) {
+        match addr {
+            Addr::Reg(base, offset) => (base, offset),
+            Addr::Slot(slot, offset) => (Reg::R10, self.frame.offset(slot) as i16 + offset),
+            Addr::Field(base, field) => {
+                self.relocate(RelocationKind::Core, field.reference);
+                (base, field.offset as i16)
+            }
+        }
+    }
+
+    fn constant(&mut self, dst: Reg, constant: Constant) {
+        match constant {
+            Constant::Int(_, value) if !is_short(value) => self.wide(dst, value),
+            Constant::Int(width, value) => {
+                let width = if (value as i32) >= 0 {
+                    width
+                } else if value >> 32 == 0 {
+                    Width::W32
+                } else {
+                    Width::W64
+                };
+                self.mov(width, dst, Operand::Imm(value as i32));
+            }
+            Constant::Stack(slot, offset) => {
+                self.mov(Width::W64, dst, Operand::Reg(Reg::R10));
+                self.alu(AluOp::Add, dst, self.frame.offset(slot) + offset);
+            }
+            Constant::Data(reference, addend) => {
+                self.relocate(RelocationKind::Address, reference);
+                self.wide(dst, addend as u64);
+            }
+            Constant::Address(reference) => {
+                self.relocate(RelocationKind::Address, reference);
+                self.wide(dst, 0);
+            }
+            Constant::Core {
+                reference,
+                value,
+                wide,
+            } => {
+                self.relocate(RelocationKind::Core, reference);
+                if wide {
+                    self.wide(dst, value)
+                } else {
+                    self.mov(Width::W64, dst, Operand::Imm(value as i32))
+                }
+            }
+        }
+    }
+
+    fn unary(&mut self, op: Unary, dst: Reg, src: Reg) {
+        match op {
+            Unary::Opaque => {}
+            Unary::Copy => self.mov(Width::W64, dst, Operand::Reg(src)),
+            Unary::ZeroExtend => self.mov(Width::W32, dst, Operand::Reg(src)),
+            Unary::Neg(width) => self.push(asm::Inst::Neg { width, dst }),
+            Unary::Swap(size) => {
+                let kind = match self.target.endianness() {
+                    _ if self.target.has(Feature::ByteSwap) => SwapKind::Always,
+                    Endianness::Little => SwapKind::ToBig,
+                    Endianness::Big => SwapKind::ToLittle,
+                };
+                self.push(asm::Inst::Swap { kind, size, dst });
+            }
+            Unary::SignExtend(size) => {
+                let extension = match size {
+                    NarrowSize::B => SignExtension::From8To64,
+                    NarrowSize::H => SignExtension::From16To64,
+                    NarrowSize::W => SignExtension::From32To64,
+                };
+                self.push(asm::Inst::MovSx {
+                    extension,
+                    dst,
+                    src,
+                });
+            }
+            Unary::ShiftPair(size) => {
+                for op in [AluOp::Lsh, AluOp::Arsh] {
+                    self.alu(op, dst, 64 - narrow_bits(size) as i32);
+                }
+            }
+            Unary::AddField(field) => {
+                self.relocate(RelocationKind::Core, field.reference);
+                self.alu(AluOp::Add, dst, field.offset);
+            }
+        }
+    }
+
+    fn op(&mut self, op: Op<Reg>) {
+        let inst = match op {
+            Op::Discard(_) => return,
+            Op::Const { dst, value } => return self.constant(dst, value),
+            Op::Unary { op, dst, src } => return self.unary(op, dst, src),
+            Op::Spill { slot, src } => {
+                return self.op(Op::Store {
+                    size: Size::DW,
+                    addr: Addr::Slot(slot, 0),
+                    src: Src::Reg(src),
+                });
+            }
+            Op::Fill { dst, slot } => {
+                return self.op(Op::Load {
+                    size: Size::DW,
+                    signed: false,
+                    dst,
+                    addr: Addr::Slot(slot, 0),
+                });
+            }
+            Op::Alu {
+                op,
+                width,
+                dst,
+                rhs,
+                ..
+            } => asm::Inst::Alu {
+                op,
+                width,
+                dst,
+                src: operand(rhs),
+            },
+            Op::Load {
+                size,
+                signed,
+                dst,
+                addr,
+            } => {
+                let (base, offset) = self.address(addr);
+                match (signed, size) {
+                    (true, Size::B) => asm::Inst::LoadSx {
+                        size: NarrowSize::B,
+                        dst,
+                        base,
+                        offset,
+                    },
+                    (true, Size::H) => asm::Inst::LoadSx {
+                        size: NarrowSize::H,
+                        dst,
+                        base,
+                        offset,
+                    },
+                    (true, Size::W) => asm::Inst::LoadSx {
+                        size: NarrowSize::W,
+                        dst,
+                        base,
+                        offset,
+                    },
+                    _ => asm::Inst::Load {
+                        size,
+                        dst,
+                        base,
+                        offset,
+                    },
+                }
+            }
+            Op::Store { size, addr, src } => {
+                let (base, offset) = self.address(addr);
+                asm::Inst::Store {
+                    size,
+                    base,
+                    offset,
+                    src: operand(src),
+                }
+            }
+            Op::Atomic {
+                op,
+                width,
+                addr,
+                src,
+                ..
+            } => {
+                let (base, offset) = self.address(addr);
+                asm::Inst::Atomic {
+                    op,
+                    width,
+                    base,
+                    offset,
+                    src,
+                }
+            }
+            Op::Call {
+                kind: CallKind::Helper { number, .. },
+                ..
+            } => asm::Inst::Call(CallTarget::Helper(number)),
+            Op::Call {
+                kind: CallKind::Packet(size, offset),
+                args,
+                ..
+            } => asm::Inst::LoadPacket {
+                size,
+                index: args.iter().nth(1),
+                offset,
+            },
+            Op::Call {
+                kind: CallKind::Linked(reference),
+                ..
+            } => {
+                self.relocate(RelocationKind::Call, reference);
+                asm::Inst::Call(CallTarget::Local(-1))
+            }
+        };
+        self.push(inst);
+    }
+
+    fn goto(&mut self, target: BlockId, next: Option<BlockId>) {
+        if Some(target) == next {
+            return;
+        }
+        if is_bare_exit(&self.function.blocks[target]) {
+            self.push(asm::Inst::Exit);
+        } else {
+            self.items.push(Item::Jump(
+                asm::Inst::Jump { offset: 0 },
+                label(target),
+                self.location,
+            ));
+        }
+    }
+
+    fn exit(&mut self, exit: Exit<Reg>, next: Option<BlockId>) {
+        match exit {
+            Exit::Return(_) => self.push(asm::Inst::Exit),
+            Exit::Jump(target) => self.goto(target, next),
+            Exit::Branch(test, [taken, otherwise]) => {
+                let as_written =
+                    encodable(test, false, self.target).map(|test| (test, taken, otherwise));
+                let opposite =
+                    encodable(test, true, self.target).map(|test| (test, otherwise, taken));
+                let choice = if Some(taken) == next {
+                    opposite.or(as_written)
+                } else {
+                    as_written.or(opposite)
+                };
+                let (test, taken, otherwise) =
+                    choice.expect("every level has a test or its opposite");
+                let jump = match test {
+                    Test::Compare {
+                        cond,
+                        width,
+                        lhs,
+                        rhs,
+                        ..
+                    } => asm::Inst::JumpIf {
+                        cond,
+                        width,
+                        lhs,
+                        rhs: operand(rhs),
+                        offset: 0,
+                    },
+                    Test::BudgetSpent => asm::Inst::MayGoto { offset: 0 },
+                };
+                self.items
+                    .push(Item::Jump(jump, label(taken), self.location));
+                if Some(otherwise) != next {
+                    self.items.push(Item::Jump(
+                        asm::Inst::Jump { offset: 0 },
+                        label(otherwise),
+                        self.location,
+                    ));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Takes jumps out: one shared exit, no empty blocks, common tails merged, and short arms
+//! moved above their branch.
+
+use cranelift_bpf_asm::{Reg, Width};
+use cranelift_codegen::entity::EntityRef;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::liveness::{Live, Liveness, bit};
+use crate::mir::{Allocated, Block, BlockId, Constant, ENTRY, Exit, Identity, Inst, Op, Unary};
+
+/// An arm with more moves than this is left in its place, since every path would run them.
+const MOST_HOISTED: usize = 2;
+
+/// Makes every return a jump to one last block.
+pub(crate) fn share_exit(function: &mut Allocated, liveness: &mut Liveness) {
+    let exit = function.blocks.next_key();
+    // The verifier refuses a subprogram that leaves a stack pointer in r0, even as no result.
+    let may_leave_pointer = function
+        .blocks
+        .values()
+        .flat_map(|block| &block.insts)
+        .any(|inst| {
+            inst.op.dst() == Some(Reg::R0)
+                && !matches!(
+                    inst.op,
+                    Op::Call { .. }
+                        | Op::Const {
+                            value: Constant::Int(..),
+                            ..
+                        }
+                        | Op::Alu {
+                            width: Width::W32,
+                            ..
+                        }
+                )
+        });
+    let mut last = Block {
+        insts: Vec::new(),
+        exit: Exit::Return(None),
+        location: function.blocks[ENTRY].location,
+        place: u32::MAX,
+    };
+    for block in function.blocks.values_mut() {
+        if let Exit::Return(result) = block.exit {
+            if result.is_some() {
+                (last.exit, last.location) = (block.exit, block.location);
+            }
+            block.exit = Exit::Jump(exit);
+        }
+    }
+    if last.exit == Exit::Return(None) && may_leave_pointer {
+        let op = Op::Const {
+            dst: Reg::R0,
+            value: Constant::Int(Width::W32, 0),
+        };
+        last.insts.push(Inst {
+            op,
+            location: last.location,
+            identity: Identity::Anonymous,
+        });
+    }
+    liveness.at_start.push(liveness.at_end(&last));
+    function.blocks.push(last);
+}
+
+/// Sends every edge past empty blocks. Gives each block's number of edges in, or 0 if it is unreachable.
+pub(crate) fn thread_jumps(function: &mut Allocated) -> Vec<u32> {
+    let blocks = &mut function.blocks;
+    let mut entrances = vec![0; blocks.len()];
+    entrances[ENTRY.index()] = 1;
+    let mut work = vec![ENTRY];
+    while let Some(id) = work.pop() {
+        let mut exit = blocks[id].exit;
+        for target in exit.successors_mut() {
+            let start = *target;
+            // The count of steps ends an empty loop.
+            for _ in 0..blocks.len().min(64) {
+                match blocks[*target] {
+                    Block {
+                        exit: Exit::Jump(next),
+                        ref insts,
+                        ..
+                    } if insts.is_empty() => *target = next,
+                    _ => break,
+                }
+            }
+            if start != *target {
+                blocks[start].exit = Exit::Jump(*target);
+            }
+        }
+        if let Exit::Branch(_, [a, b]) = exit
+            && a == b
+        {
+            exit = Exit::Jump(a);
+        }
+        blocks[id].exit = exit;
+        for &successor in exit.successors() {
+            entrances[successor.index()] += 1;
+            if entrances[successor.index()] == 1 {
+                work.push(successor);
+            }
+        }
+    }
+    entrances
+}
+
+/// Where blocks end with the same instructions and the same exit, keeps one copy of those.
+pub(crate) fn merge_tails(function: &mut Allocated, liveness: &mut Liveness) {
+    let entrances = thread_jumps(function);
+    let goes_forward = |block: &Block| {
+        block
+            .exit
+            .successors()
+            .iter()
+            .all(|&target| function.blocks[target].place > block.place)
+    };
+    let is_shared = |block: &Block| {
+        block
+            .exit
+            .successors()
+            .iter()
+            .all(|target| entrances[target.index()] > 1)
+    };
+    let candidates = function
+        .blocks
+        .iter()
+        .filter(|(id, block)| entrances[id.index()] > 0 && is_shared(block) && goes_forward(block));
+    let mut work: Vec<Vec<BlockId>> = vec![candidates.map(|(id, _)| id).collect()];
+    while let Some(candidates) = work.pop() {
+        if candidates.len() < 2 {
+            continue;
+        }
+        let mut by_ending = FxHashMap::default();
+        let mut groups: Vec<SmallVec<[BlockId; 2]>> = Vec::new();
+        for id in candidates {
+            let block = &function.blocks[id];
+            if let Some(last) = block
+                .insts
+                .last()
+                .filter(|last| last.identity != Identity::Unique)
+            {
+                let group = *by_ending
+                    .entry((block.exit, comparable(last)))
+                    .or_insert(groups.len());
+                groups.resize_with(groups.len().max(group + 1), SmallVec::new);
+                groups[group].push(id);
+            }
+        }
+        for group in groups.into_iter().filter(|group| group.len() > 1) {
+            merge_group(function, liveness, &group);
+            work.push(group.into_vec());
+        }
+    }
+}
+
+/// All that decides what an instruction does and how the verifier takes it.
+fn comparable(inst: &Inst) -> (Op<Reg>, Identity) {
+    match inst.op {
+        Op::Const {
+            dst,
+            value: Constant::Int(_, value),
+        } => (
+            Op::Const {
+                dst,
+                value: Constant::Int(Width::W64, value),
+            },
+            inst.identity,
+        ),
+        op => (op, inst.identity),
+    }
+}
+
+fn merge_group(function: &mut Allocated, liveness: &mut Liveness, group: &[BlockId]) {
+    let first = &function.blocks[group[0]];
+    let common_with = |other: &Block| {
+        let pairs = first.insts.iter().rev().zip(other.insts.iter().rev());
+        pairs
+            .take_while(|(a, b)| comparable(a) == comparable(b) && a.identity != Identity::Unique)
+            .count()
+    };
+    let length = group[1..]
+        .iter()
+        .map(|&id| common_with(&function.blocks[id]))
+        .min()
+        .unwrap_or(0);
+    let place = group
+        .iter()
+        .map(|&id| function.blocks[id].place)
+        .max()
+        .unwrap_or(0);
+    let tail = Block {
+        insts: first.insts[first.insts.len() - length..].to_vec(),
+        place,
+        ..*first
+    };
+
+    let mut live = liveness.at_end(&tail);
+    for inst in tail.insts.iter().rev() {
+        liveness.step_back(&mut live, &inst.op);
+    }
+    liveness.at_start.push(live);
+    let tail = function.blocks.push(tail);
+    for &id in group {
+        let block = &mut function.blocks[id];
+        block.insts.truncate(block.insts.len() - length);
+        block.exit = Exit::Jump(tail);
+    }
+}
+
+/// Runs an arm's moves before the branch, where the other arm does not mind. That saves the
+/// arm's jump. A 64-bit move keeps the verifier's link between the copy and what is checked.
+pub(crate) fn hoist_arms(function: &mut Allocated, liveness: &Liveness) {
+    let entrances = thread_jumps(function);
+    for id in function
+        .blocks
+        .keys()
+        .filter(|id| entrances[id.index()] > 0)
+    {
+        let exit @ Exit::Branch(_, targets) = function.blocks[id].exit else {
+            continue;
+        };
+        let mut tested = 0;
+        exit.each_use(|reg| tested |= bit(reg));
+        let hoistable = |&(arm, other): &(BlockId, BlockId)| {
+            let kept = liveness.at_start[other.index()] | Live::from(tested);
+            let block = &function.blocks[arm];
+            let is_harmless = |inst: &Inst| match inst.op {
+                Op::Unary {
+                    op: Unary::Copy,
+                    dst,
+                    ..
+                }
+                | Op::Const {
+                    dst,
+                    value: Constant::Int(..),
+                } => kept & Live::from(bit(dst)) == 0,
+                _ => false,
+            };
+            let joins = matches!(block.exit, Exit::Jump(join) if join != other && entrances[join.index()] > 1);
+            entrances[arm.index()] == 1
+                && joins
+                && block.insts.len() <= MOST_HOISTED
+                && block.insts.iter().all(is_harmless)
+        };
+        let arms = [(targets[0], targets[1]), (targets[1], targets[0])];
+        if let Some((arm, _)) = arms
+            .into_iter()
+            .filter(hoistable)
+            .min_by_key(|&(arm, _)| function.blocks[arm].insts.len())
+        {
+            let mut moves = std::mem::take(&mut function.blocks[arm].insts);
+            function.blocks[id].insts.append(&mut moves);
+        }
+    }
+}

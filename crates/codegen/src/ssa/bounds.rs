@@ -1,0 +1,363 @@
+//! Finds the registers whose bounds the verifier needs, and spends instructions on those alone.
+//!
+//! A bound is needed where a number becomes part of an address, a helper's size, a checked
+//! result or the test that ends a loop, and so on back through all that it is computed from.
+
+use cranelift_bpf_asm::{AluOp, NarrowSize, Size, Width};
+use cranelift_codegen::entity::EntityRef;
+
+use super::cfg::Cfg;
+use super::pointees::Pointees;
+use crate::Feature;
+use crate::mir::{CallKind, Constant, Def, Exit, Op, Region, SlotId, Src, Ssa, Test, Unary, VReg};
+use crate::program::Job;
+
+/// In rising order of what is asked.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Nothing,
+    /// It is a pointer, and what was added to it must be bounded.
+    Pointer,
+    Bounds,
+}
+
+struct Needs<'a> {
+    ssa: &'a Ssa,
+    cfg: &'a Cfg,
+    pointees: &'a Pointees,
+    of_reg: Vec<Need>,
+    /// What is asked of the values that are stored in each group of slots.
+    of_slot: Vec<Need>,
+    work: Vec<VReg>,
+}
+
+pub(crate) struct Bounded(Vec<Need>);
+
+impl Bounded {
+    pub(crate) fn matters(&self, reg: VReg) -> bool {
+        self.0
+            .get(reg.index())
+            .is_some_and(|&need| need != Need::Nothing)
+    }
+}
+
+pub(crate) fn keep_needed_bounds(
+    job: &Job,
+    ssa: &mut Ssa,
+    cfg: &Cfg,
+    pointees: &Pointees,
+) -> Bounded {
+    let mut needs = Needs {
+        ssa,
+        cfg,
+        pointees,
+        of_reg: vec![Need::Nothing; ssa.vregs.len()],
+        of_slot: vec![Need::Nothing; ssa.tables.slots.len()],
+        work: Vec::new(),
+    };
+    needs.start(job);
+    while !needs.work.is_empty() {
+        needs.follow_definitions();
+        needs.follow_stores_and_comparisons();
+    }
+    let Needs {
+        of_reg, of_slot, ..
+    } = needs;
+    let is_bounded = |reg: VReg| of_reg.get(reg.index()) == Some(&Need::Bounds);
+
+    mark_guards(ssa, is_bounded);
+    drop_hints(ssa, is_bounded);
+    keep_signed_ranges(ssa, is_bounded);
+    if !job.isa.target.has(Feature::TrackedStoreImmediate) {
+        store_through_registers(ssa, pointees, |group| {
+            of_slot[group.index()] != Need::Nothing
+        });
+    }
+    Bounded(of_reg)
+}
+
+impl Needs<'_> {
+    fn ask(&mut self, reg: VReg, need: Need) {
+        let is_pointer = matches!(self.ssa.vregs[reg].region, Region::Stack | Region::Memory);
+        let need = if is_pointer {
+            need.min(Need::Pointer)
+        } else {
+            need
+        };
+        if need > self.of_reg[reg.index()] {
+            self.of_reg[reg.index()] = need;
+            self.work.push(reg);
+        }
+    }
+
+    fn start(&mut self, job: &Job) {
+        let ssa = self.ssa;
+        for inst in ssa.insts.iter().filter(|inst| inst.is_reachable()) {
+            if let Some(base) = inst.op.addr().and_then(|addr| addr.base()) {
+                self.ask(base, Need::Pointer);
+            }
+            match inst.op {
+                Op::Call {
+                    kind: CallKind::Helper { bounded_args, .. },
+                    args,
+                    ..
+                } => {
+                    for (index, arg) in args.iter().enumerate() {
+                        self.ask(
+                            arg,
+                            if bounded_args >> index & 1 == 1 {
+                                Need::Bounds
+                            } else {
+                                Need::Pointer
+                            },
+                        );
+                    }
+                }
+                Op::Call {
+                    kind: CallKind::Linked(_),
+                    args,
+                    ..
+                } => args.iter().for_each(|arg| self.ask(arg, Need::Bounds)),
+                // This may be a result, on its way to a caller's frame.
+                Op::Store {
+                    addr,
+                    src: Src::Reg(src),
+                    ..
+                } if job.interface().has_callers
+                    && addr
+                        .base()
+                        .is_some_and(|base| ssa.vregs[base].region == Region::Unknown) =>
+                {
+                    self.ask(src, Need::Bounds);
+                }
+                _ => {}
+            }
+        }
+        for slot in ssa.tables.slots.keys() {
+            let is_read_elsewhere = self.pointees.escapes(slot)
+                || ssa.tables.slots[slot].kind == crate::mir::SlotKind::Temporary;
+            self.of_slot[slot.index()] = if is_read_elsewhere {
+                Need::Bounds
+            } else {
+                Need::Nothing
+            };
+        }
+        for (id, block) in &ssa.blocks {
+            let matters = match block.exit {
+                Exit::Return(_) => job.interface().result_is_bounded,
+                _ => self.cfg.cycle_around(id).is_some(),
+            };
+            if matters {
+                block.exit.each_use(|reg| self.ask(reg, Need::Bounds));
+            }
+        }
+        self.follow_stores_and_comparisons();
+    }
+
+    fn follow_definitions(&mut self) {
+        let ssa = self.ssa;
+        while let Some(reg) = self.work.pop() {
+            let need = self.of_reg[reg.index()];
+            match ssa.vregs[reg].def {
+                Def::Const(_) => {}
+                Def::Param(block, index) => {
+                    for &pred in self.cfg.preds(block) {
+                        self.ask(ssa.blocks[pred].args[index as usize], need);
+                    }
+                }
+                Def::Inst(index) => match ssa.insts[index as usize].op {
+                    Op::Alu {
+                        op: AluOp::Add | AluOp::Sub,
+                        width: Width::W64,
+                        lhs,
+                        rhs,
+                        ..
+                    } => match rhs {
+                        Src::Imm(_) => self.ask(lhs, need),
+                        Src::Reg(rhs) => [lhs, rhs]
+                            .into_iter()
+                            .for_each(|term| self.ask(term, Need::Bounds)),
+                    },
+                    Op::Unary {
+                        op: Unary::Copy | Unary::Opaque | Unary::AddField(_),
+                        src,
+                        ..
+                    } => self.ask(src, need),
+                    // The verifier knows nothing of these, whatever it knew of their operands.
+                    Op::Unary {
+                        op: Unary::Swap(_), ..
+                    }
+                    | Op::Alu {
+                        op: AluOp::Div | AluOp::SDiv | AluOp::Mod | AluOp::SMod,
+                        ..
+                    } => {}
+                    op @ (Op::Unary { .. } | Op::Alu { .. }) if need == Need::Bounds => {
+                        op.each_use(|operand| self.ask(operand, need))
+                    }
+                    Op::Load { addr, .. } => {
+                        if let Some(group) = self.pointees.of_address(addr) {
+                            self.of_slot[group.index()] = need.max(self.of_slot[group.index()]);
+                        }
+                    }
+                    _ => {}
+                },
+            }
+        }
+    }
+
+    fn follow_stores_and_comparisons(&mut self) {
+        let ssa = self.ssa;
+        if self.of_slot.iter().any(|&need| need != Need::Nothing) {
+            for inst in ssa.insts.iter().rev().filter(|inst| inst.is_reachable()) {
+                if let Op::Store {
+                    addr,
+                    src: Src::Reg(src),
+                    ..
+                } = inst.op
+                    && let Some(group) = self.pointees.of_address(addr)
+                {
+                    self.ask(src, self.of_slot[group.index()]);
+                    self.follow_definitions_in_turn();
+                }
+            }
+        }
+        for block in ssa.blocks.values().rev() {
+            if let Exit::Branch(
+                Test::Compare {
+                    lhs,
+                    rhs: Src::Reg(rhs),
+                    ..
+                },
+                _,
+            ) = block.exit
+            {
+                let need = self.of_reg[lhs.index()].max(self.of_reg[rhs.index()]);
+                // A packet check bounds the pointer from which its operand was computed.
+                let need = if [lhs, rhs]
+                    .iter()
+                    .any(|&reg| ssa.vregs[reg].region == Region::Packet)
+                {
+                    need.max(Need::Pointer)
+                } else {
+                    need
+                };
+                self.ask(lhs, need);
+                self.ask(rhs, need);
+            }
+        }
+    }
+
+    /// Follows what was just asked at once, so that a chain through many slots takes one
+    /// round. Another round is still made, for loops.
+    fn follow_definitions_in_turn(&mut self) {
+        if let Some(&asked) = self.work.last() {
+            self.follow_definitions();
+            self.work.push(asked);
+        }
+    }
+}
+
+fn mark_guards(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
+    for block in ssa.blocks.values_mut() {
+        if let Exit::Branch(
+            Test::Compare {
+                lhs,
+                rhs,
+                guards,
+                settles,
+                ..
+            },
+            _,
+        ) = &mut block.exit
+        {
+            *guards = is_bounded(*lhs) || matches!(*rhs, Src::Reg(rhs) if is_bounded(rhs));
+            let data = ssa.vregs[*lhs];
+            *settles = data.known.seen.is_unsigned(32)
+                && !ssa
+                    .insts
+                    .get(def_index(data.def))
+                    .is_some_and(|inst| inst.is_hint)
+                || data.region == Region::Memory;
+        }
+    }
+}
+
+fn def_index(def: Def) -> usize {
+    if let Def::Inst(index) = def {
+        index as usize
+    } else {
+        usize::MAX
+    }
+}
+
+fn drop_hints(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
+    let mut same_as: Vec<VReg> = Vec::new();
+    for inst in ssa.insts.iter_mut().filter(|inst| inst.is_reachable()) {
+        if !same_as.is_empty() {
+            inst.op = inst.op.map(|reg, _| same_as[reg.index()]);
+        }
+        if let Op::Unary { dst, src, .. } | Op::Alu { dst, lhs: src, .. } = inst.op
+            && inst.is_hint
+            && !is_bounded(dst)
+        {
+            if same_as.is_empty() {
+                same_as = ssa.vregs.keys().collect();
+            }
+            same_as[dst.index()] = src;
+            inst.remove();
+        }
+    }
+    if !same_as.is_empty() {
+        for block in ssa.blocks.values_mut() {
+            block.exit = block.exit.map(|reg, _| same_as[reg.index()]);
+            block
+                .args
+                .iter_mut()
+                .for_each(|arg| *arg = same_as[arg.index()]);
+        }
+    }
+}
+
+/// The verifier follows a 32-bit range through two shifts, and loses it in a `movsx`.
+fn keep_signed_ranges(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
+    for inst in &mut ssa.insts {
+        if let Op::Unary {
+            op: op @ Unary::SignExtend(NarrowSize::W),
+            dst,
+            ..
+        } = &mut inst.op
+            && is_bounded(*dst)
+        {
+            *op = Unary::ShiftPair(NarrowSize::W);
+        }
+    }
+}
+
+/// Older verifiers forget an immediate that is stored in the stack.
+fn store_through_registers(ssa: &mut Ssa, pointees: &Pointees, is_read: impl Fn(SlotId) -> bool) {
+    let mut made: Option<(Constant, VReg)> = None;
+    for index in 0..ssa.insts.len() {
+        if let Op::Store {
+            size,
+            addr,
+            src: Src::Imm(imm),
+        } = ssa.insts[index].op
+            && pointees.of_address(addr).is_some_and(&is_read)
+        {
+            let value = if size == Size::DW || imm == 0 {
+                Constant::Int(Width::W64, imm as u64)
+            } else {
+                Constant::Int(Width::W32, (imm as u32).into())
+            };
+            let (_, reg) = *made.insert(
+                made.filter(|&(last, _)| last == value)
+                    .unwrap_or_else(|| (value, ssa.new_constant(value))),
+            );
+            ssa.insts[index].op = Op::Store {
+                size,
+                addr,
+                src: Src::Reg(reg),
+            };
+        }
+    }
+}
