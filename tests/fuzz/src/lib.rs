@@ -1,0 +1,19 @@
+//! Compares the backend with Cranelift's interpreter on random functions.
+//!
+//! A seed gives a [`Case`]. [`check`] compiles it and runs it both ways, [`shrink`] makes a failing
+//! one small, and [`filetest`] prints it. docs/fuzzing.md has the method.
+
+mod case;
+mod check;
+mod clif;
+mod filetest;
+mod generate;
+mod legal;
+mod oracle;
+mod shrink;
+
+pub use case::Case;
+pub use check::{Failure, Verdict, check};
+pub use filetest::filetest;
+pub use generate::generate;
+pub use shrink::{shrink, shrink_while};
