@@ -163,15 +163,18 @@ impl Btf {
         self.by_content.take();
     }
 
-    /// The unsigned integer of `bytes` bytes, named as in the kernel: `u32`.
+    /// The unsigned integer of `bytes` bytes, named as in C: `unsigned int`.
     pub fn unsigned(&mut self, bytes: u32) -> TypeId {
-        let name = format!("u{}", u64::from(bytes) * 8);
+        let name = format!("unsigned {}", c_name(bytes));
         self.add(Type::Int(Int::new(name, bytes, IntEncoding::Unsigned)))
     }
 
-    /// The signed integer of `bytes` bytes, named as in the kernel: `s32`.
+    /// The signed integer of `bytes` bytes, named as in C: `int`.
     pub fn signed(&mut self, bytes: u32) -> TypeId {
-        let name = format!("s{}", u64::from(bytes) * 8);
+        let name = match bytes {
+            1 => "signed char",
+            _ => c_name(bytes),
+        };
         self.add(Type::Int(Int::new(name, bytes, IntEncoding::Signed)))
     }
 
@@ -231,6 +234,17 @@ impl Btf {
             description: self.describe(id),
             cause: cause.into(),
         }
+    }
+}
+
+/// `bpftool` puts an integer's name into the C that it writes, as it is.
+fn c_name(bytes: u32) -> &'static str {
+    match bytes {
+        1 => "char",
+        2 => "short",
+        8 => "long long",
+        16 => "__int128",
+        _ => "int",
     }
 }
 

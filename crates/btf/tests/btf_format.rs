@@ -127,7 +127,7 @@ fn the_bytes_are_those_of_the_format() {
         (Little, b"\x9f\xeb\x01\0", little),
         (Big, b"\xeb\x9f\x01\0", big),
     ] {
-        let expected = [magic, body.as_flattened(), b"\0s32\0"].concat();
+        let expected = [magic, body.as_flattened(), b"\0int\0"].concat();
         assert_eq!(btf.write(endianness).unwrap(), expected);
     }
 }
