@@ -82,6 +82,11 @@ impl Compiler<'_, '_> {
             }
             Condition::Comm { name, is_equal } => {
                 let comm = self.b.stack_buffer(COMM_BYTES as u32);
+                // Some kernels leave the bytes after the name as they were.
+                let zero = self.b.ins().iconst(I64, 0);
+                for offset in [0, 8] {
+                    self.b.ins().store(TRUSTED, zero, comm, offset);
+                }
                 self.read_comm(comm);
                 let mut padded = [0; COMM_BYTES];
                 padded[..name.len()].copy_from_slice(name.as_bytes());

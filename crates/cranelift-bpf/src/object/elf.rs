@@ -12,6 +12,9 @@ use super::{Item, Section, SectionKind};
 use crate::asm::{Endianness, SLOT_BYTES};
 use crate::{CompiledModule, Error, Result};
 
+/// The symbol of the section `.text`, if there is one.
+const TEXT_SYMBOL: u32 = 1;
+
 impl CompiledModule {
     /// The ELF object, with `.BTF` and `.BTF.ext`, for libbpf, aya or bpftool.
     pub fn emit(&self) -> Result<Vec<u8>> {
@@ -28,7 +31,10 @@ impl CompiledModule {
                 }));
             }
         }
-        let (symbol_table, symbol_numbers) = file.add_symbols(&layout.symbols, &section_numbers);
+        let text = layout.sections.iter().position(|s| s.name == ".text");
+        let text = text.and_then(|index| section_numbers[index]);
+        let (symbol_table, symbol_numbers) =
+            file.add_symbols(&layout.symbols, &section_numbers, text);
         let string_table = file.add(".strtab", file.encoder.strtab_section_header(), |_| {});
 
         for (section, number) in layout.sections.iter().zip(section_numbers) {
@@ -44,10 +50,12 @@ impl CompiledModule {
             };
             file.add(&[".rel", &section.name].concat(), header, |out| {
                 for reference in references {
-                    let symbol = layout.find(reference.target);
+                    let number_of = |item| {
+                        symbol_numbers[layout.find(item).expect("what is referred to is kept")]
+                    };
                     let relocation = Rel {
                         r_offset: reference.offset as u64,
-                        r_sym: symbol_numbers[symbol.expect("what is referred to is kept")],
+                        r_sym: reference.target.map_or(TEXT_SYMBOL, number_of),
                         r_type: reference.kind,
                         r_addend: 0,
                     };
@@ -172,15 +180,24 @@ impl File {
     }
 
     /// Gives the table's number, and each symbol's. The strings must be the next section.
-    fn add_symbols(&mut self, symbols: &[Symbol], sections: &[Option<u32>]) -> (u32, Vec<u32>) {
+    fn add_symbols(
+        &mut self,
+        symbols: &[Symbol],
+        sections: &[Option<u32>],
+        text: Option<u32>,
+    ) -> (u32, Vec<u32>) {
         let is_local = |symbol: &Symbol| symbol.linkage == Linkage::Local;
         let encoder = self.encoder;
         let mut table = Vec::with_capacity((symbols.len() + 1) * encoder.sym_size() as usize);
         encoder.null_symbol(&mut table);
+        if text.is_some() {
+            encoder.symbol(&mut table, &section_entry(text));
+        }
+        let first = 1 + u32::from(text.is_some());
         let mut numbers = vec![0; symbols.len()];
         let locals = (0..symbols.len()).filter(|&index| is_local(&symbols[index]));
         let others = (0..symbols.len()).filter(|&index| !is_local(&symbols[index]));
-        for (index, number) in locals.clone().chain(others).zip(1..) {
+        for (index, number) in locals.clone().chain(others).zip(first..) {
             let symbol = &symbols[index];
             let section = symbol.section.and_then(|section| sections[section]);
             encoder.symbol(
@@ -190,7 +207,7 @@ impl File {
             numbers[index] = number;
         }
         let strings = self.headers.len() as u32 + 2;
-        let header = encoder.symtab_section_header(strings, locals.count() as u32 + 1);
+        let header = encoder.symtab_section_header(strings, first + locals.count() as u32);
         (
             self.add(".symtab", header, |out| out.extend(table)),
             numbers,
@@ -223,6 +240,18 @@ impl File {
             .map_err(|error| Error::invalid("ELF header", error))?;
         self.bytes[..start.len()].copy_from_slice(&start);
         Ok(self.bytes)
+    }
+}
+
+fn section_entry(section: Option<u32>) -> Sym {
+    Sym {
+        section,
+        st_name: 0,
+        st_info: elf::SymbolInfo::new(elf::STB_LOCAL, elf::STT_SECTION),
+        st_other: elf::SymbolOther(0),
+        st_shndx: elf::SHN_UNDEF,
+        st_value: 0,
+        st_size: 0,
     }
 }
 

@@ -24,6 +24,7 @@ pub fn relocations(elf: &[u8], section: &str) -> Vec<(u64, u32, String)> {
 fn symbol_names(elf: &[u8]) -> Vec<String> {
     let file = object::File::parse(elf).unwrap();
     file.symbols()
+        .filter(|symbol| symbol.kind() != object::SymbolKind::Section)
         .map(|symbol| symbol.name().unwrap().to_owned())
         .collect()
 }
