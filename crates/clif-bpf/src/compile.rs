@@ -26,6 +26,8 @@ pub struct Options {
     pub source_name: Option<String>,
     /// Whether the text of each source line begins with its number.
     pub(crate) numbers_lines: bool,
+    /// Whether maps get their initial entries.
+    pub(crate) fills_maps: bool,
 }
 
 impl From<Config> for Options {
@@ -36,6 +38,7 @@ impl From<Config> for Options {
             keep_passes: false,
             source_name: Some("<clif>".into()),
             numbers_lines: false,
+            fills_maps: true,
         }
     }
 }
@@ -155,7 +158,9 @@ impl ClifFile {
                     return error;
                 }
             }
-            self.locate(&error)
+            let mut fault = self.fault(&error);
+            fault.line = fault.line.or(wrapped.map(|function| function.line));
+            self.error(fault)
         })
     }
 
@@ -195,7 +200,10 @@ impl ClifFile {
                 declarations.external(name, signature, external)?;
             }
         }
-        declarations.define_contents()?;
+        declarations.define_data()?;
+        if options.fills_maps {
+            declarations.fill_maps()?;
+        }
 
         let mut module = declarations.module;
         for (function, id) in functions.iter().zip(ids) {

@@ -20,7 +20,7 @@ fn looping(wide: u64, plain: u64) -> ClifFile {
     let mut steps = Vec::new();
     for step in 0..wide + plain {
         let constant = if step < wide {
-            WIDE.wrapping_mul(step + 1) | 1 << 62
+            WIDE + 2 * step
         } else {
             2 * step + 3
         };
@@ -83,9 +83,17 @@ fn check(file: &ClifFile, target: &str) -> (usize, bool) {
 #[test]
 fn every_distance_around_the_limit_works() {
     let mut has_long_jump = Vec::new();
-    // The body takes from 32,762 to 32,769 slots, less the few that close the loop.
-    for plain in 32_462..32_470 {
-        let file = looping(100, plain);
+    let wide = 10_000;
+    let short = looping(wide, 0)
+        .compile(&Options::from(Config::default()))
+        .unwrap();
+    let distances = short.functions()[0].insts.iter().map(|inst| match *inst {
+        Inst::Jump { offset } | Inst::JumpIf { offset, .. } => u64::from(offset.unsigned_abs()),
+        _ => 0,
+    });
+    let longest = distances.max().unwrap();
+    for distance in 32_766..=32_771 {
+        let file = looping(wide, distance - longest);
         assert!(!check(&file, "v3").1);
         has_long_jump.push(check(&file, "v4").1);
     }

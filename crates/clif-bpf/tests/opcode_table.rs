@@ -34,9 +34,44 @@ fn choices(set: ValueTypeSet) -> Vec<Type> {
     }
 }
 
+/// For the opcodes that are valid only among others.
+fn whole_probe(opcode: Opcode) -> Option<&'static str> {
+    match opcode {
+        Opcode::ExtractVector => Some(
+            "function %probe(i32) -> i32x4 {
+                gv0 = dyn_scale_target_const.i32x4
+                dt0 = i32x4*gv0
+            block0(v0: i32):
+                v1 = splat.dt0 v0
+                v2 = extract_vector v1, 0
+                return v2
+            }",
+        ),
+        Opcode::GetExceptionHandlerAddress => Some(
+            "function %probe(i64) -> i64 tail {
+                sig0 = () tail
+            block0(v0: i64):
+                jump block1
+            block1:
+                v1 = get_exception_handler_address.i64 block1, 0
+                try_call_indirect v0(), sig0, block2, [default: block2]
+            block2:
+                return v1
+            }",
+        ),
+        _ => None,
+    }
+}
+
 fn probes(opcode: Opcode) -> Vec<Probe> {
     let constraints = opcode.constraints();
     let mut probes = Vec::new();
+    if let Some(text) = whole_probe(opcode) {
+        return vec![Probe {
+            text: text.into(),
+            is_integer: false,
+        }];
+    }
     for control in constraints.ctrl_typeset().map_or(vec![INVALID], choices) {
         let mut lists = vec![Vec::new()];
         for index in 0..constraints.num_fixed_value_arguments() {
@@ -135,6 +170,7 @@ fn operands(opcode: Opcode, arguments: &str) -> Vec<String> {
         AtomicRmw => ["add v0", "umax v0", "umax v21"]
             .map(|start| format!("{start}, v1"))
             .into(),
+        LoadNoOffset if opcode == Opcode::Bitcast => one("little _"),
         AtomicCas => vec![arguments.into(), "v21, v1, v2".into()],
         CallIndirect => vec!["sig0, v0()".into(), "sig0, v20()".into()],
         Call => one("fn0()"),
@@ -152,7 +188,6 @@ fn operands(opcode: Opcode, arguments: &str) -> Vec<String> {
         StackAddr => one("ss0"),
         DynamicStackAddr => one("dss0"),
         UnaryGlobalValue => one("gv0"),
-        ExceptionHandlerAddress => one("block1, 0"),
         UnaryImm => one("1"),
         UnaryConst if opcode == Opcode::Vconst => one("0x01"),
         UnaryIeee16 | UnaryIeee32 | UnaryIeee64 | UnaryConst => one("0x1.0"),

@@ -1,16 +1,12 @@
 //! Cranelift's own execution tests, from the directory `$CLIF_BPF_SUITES/runtests`.
+//! None of them assumes little-endian memory, so none is excused for `bpfeb`.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clif_bpf::{ClifFile, Config};
-use cranelift_bpf::Endianness;
 use libtest_mimic::{Arguments, Failed, Trial};
 
 const LEAST_PASSES: usize = 4650;
-
-/// The files and functions whose expected results assume little-endian memory.
-const LITTLE_ENDIAN_ONLY: &[(&str, &str)] = &[];
 
 fn main() {
     let suites = std::env::var_os("CLIF_BPF_SUITES");
@@ -31,12 +27,6 @@ fn main() {
 }
 
 fn run(directory: &Path, config: Config) -> Result<(), Failed> {
-    let excused = if config.endianness == Endianness::Big {
-        LITTLE_ENDIAN_ONLY
-    } else {
-        &[]
-    };
-    let mut needless_excuses = BTreeSet::from_iter(excused);
     let mut failures = Vec::new();
     let mut passed = 0;
     for entry in directory
@@ -49,23 +39,8 @@ fn run(directory: &Path, config: Config) -> Result<(), Failed> {
         }
         let report = ClifFile::read(&path)?.test(config);
         passed += report.passed;
-        for error in report.failed {
-            let explains = |(file, function): &&(&str, &str)| {
-                path.ends_with(file)
-                    && error.cause().starts_with(&format!("%{function}("))
-                    && error.cause().contains(" gave ")
-            };
-            match excused.iter().find(explains) {
-                Some(excuse) => drop(needless_excuses.remove(excuse)),
-                None => failures.push(error.to_string()),
-            }
-        }
+        failures.extend(report.failed.iter().map(ToString::to_string));
     }
-    failures.extend(
-        needless_excuses
-            .iter()
-            .map(|excuse| format!("{excuse:?} needs no excuse")),
-    );
     if passed < LEAST_PASSES {
         failures.push(format!("only {passed} run lines passed"));
     }

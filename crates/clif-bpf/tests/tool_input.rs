@@ -91,9 +91,9 @@ fn line_information_holds_the_code_and_can_be_left_out() {
             .any(|window| window == text.as_bytes())
     };
     let named = object("a.clif", COUNTER, "--source-name count.clif");
-    assert!(holds(&named, "\0v3 = iconst.i32 2\0") && holds(&named, "\0count.clif\0"));
+    assert!(holds(&named, "\0v2 = atomic_rmw.i64 add v1, v1\0") && holds(&named, "\0count.clif\0"));
     let bare = object("a.clif", COUNTER, "--no-line-info");
-    assert!(!holds(&bare, "iconst"));
+    assert!(!holds(&bare, "atomic_rmw"));
     assert!(bare == object("a.clif", format!("; é\n{COUNTER}"), "--no-line-info"));
 }
 
@@ -185,7 +185,10 @@ fn names_must_match_up() {
     );
     refused(&format!("{ADD}{ADD}"), 6, "already defined at line 1");
     refused(
-        &function("gv0 = symbol %lost", "v1 = symbol_value.i64 gv0"),
+        &function(
+            "gv0 = symbol %lost",
+            "v1 = symbol_value.i64 gv0\nstore v1, v0",
+        ),
         4,
         "lost",
     );
@@ -280,6 +283,7 @@ fn limits_are_refused_before_they_cost_anything() {
         22,
         "add up",
     );
+    refused(&"\n".repeat(3_000_000), 2_000_001, "limit");
     let aliases: String = (0..200).map(|n| format!("v{} -> v{n}\n", n + 1)).collect();
     refused(&function("", &aliases), 104, "aliases nest");
     header_refused(
@@ -310,6 +314,7 @@ fn an_endless_file_is_refused() {
 fn a_file_with_nothing_to_compile_is_refused() {
     let workshop = Workshop::with(&[("empty.clif", "; nothing\n")]);
     workshop.fails("compile empty.clif", 1, &["empty.clif", "no function"]);
+    workshop.fails("test empty.clif", 1, &["no function"]);
     workshop.fails("compile missing.clif", 1, &["missing.clif"]);
     workshop.fails("compile .", 1, &["error"]);
 }

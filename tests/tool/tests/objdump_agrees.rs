@@ -13,6 +13,12 @@ type Listings = BTreeMap<(String, String), Vec<String>>;
 
 #[test]
 fn llvm_objdump_reads_what_we_print() {
+    // One run of llvm-objdump keeps the byte order of its first file.
+    check(Endianness::Little);
+    check(Endianness::Big);
+}
+
+fn check(endianness: Endianness) {
     let directory = tempfile::tempdir().unwrap();
     let mut printed = BTreeMap::new();
     let mut objects = Vec::new();
@@ -26,7 +32,7 @@ fn llvm_objdump_reads_what_we_print() {
             continue;
         }
         let file = ClifFile::read(entry.path()).unwrap();
-        for module in configs(&file)
+        for module in configs(&file, endianness)
             .into_iter()
             .flat_map(|config| modules(&file, config))
         {
@@ -56,27 +62,28 @@ fn llvm_objdump_reads_what_we_print() {
         String::from_utf8_lossy(&output.stderr)
     );
     let read = parse(&String::from_utf8(output.stdout).unwrap());
-    assert!(
-        printed.len() > 1000,
-        "only {} functions were compiled",
-        printed.len()
-    );
-    for (key, function) in &printed {
-        compare(
-            key,
-            function,
-            read.get(key)
-                .unwrap_or_else(|| panic!("llvm-objdump did not find {key:?}")),
-        );
+    assert!(read.len() > 1000, "only {} functions were read", read.len());
+    for (key, insts) in &read {
+        compare(key, &printed[key], insts);
     }
+    // An object leaves out a static function whose every call was inlined.
+    let absent: Vec<_> = printed
+        .keys()
+        .filter(|key| !read.contains_key(key))
+        .collect();
+    assert!(
+        absent.iter().all(|(object, _)| object.contains("inlined")),
+        "llvm-objdump did not find {absent:?}"
+    );
 }
 
-/// The stated targets, and the lowest and the highest level in different byte orders.
-fn configs(file: &ClifFile) -> Vec<Config> {
+/// The stated targets, and the lowest and the highest level.
+fn configs(file: &ClifFile, endianness: Endianness) -> Vec<Config> {
     let mut configs = file.stated_targets();
-    let [lowest, mut highest]: [Config; 2] = ["v1 none", "v4"].map(|words| words.parse().unwrap());
-    highest.endianness = Endianness::Big;
-    configs.extend([lowest, highest]);
+    configs.extend(["v1 none", "v4"].map(|words| words.parse::<Config>().unwrap()));
+    for config in &mut configs {
+        config.endianness = endianness;
+    }
     configs
 }
 

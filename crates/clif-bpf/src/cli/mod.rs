@@ -105,11 +105,6 @@ impl TargetArgs {
     /// Reads a file that is to be compiled for this target.
     fn read(&self, path: &std::path::Path) -> Result<ClifFile> {
         let file = ClifFile::read(path)?;
-        anyhow::ensure!(
-            !file.functions.is_empty() || file.header.symbols().next().is_some(),
-            "{}: the file has no function",
-            file.name
-        );
         let (chosen, other) = match self.target {
             Triple::Bpfel => ("bpfel", "bpfeb"),
             Triple::Bpfeb => ("bpfeb", "bpfel"),

@@ -97,7 +97,7 @@ impl Run {
             }
             Task::Program(call) => {
                 let mut interpreter = interpreter()?;
-                print_ending(interpreter.call_directly(&call, GARBAGE))?;
+                print_ending(interpreter.call_directly(&call))?;
                 Box::new(interpreter)
             }
             Task::Function(call) => {

@@ -12,7 +12,7 @@ use cranelift_codegen::ir;
 use super::types::Types;
 use super::{
     CoreKind, Data, DataKind, Extern, Function, Header, Linkage, Map, Program, Prototype, StandIn,
-    Table, Word,
+    Word,
 };
 use crate::error::{AtLine, Fault};
 use crate::read::limits;
@@ -172,21 +172,25 @@ impl<'a> Declarations<'a> {
         self.prototype(id, name.get_ref(), line, &external.prototype)
     }
 
-    /// Fills the maps and the data, which may refer to functions.
-    pub fn define_contents(&mut self) -> Result<(), Fault> {
-        let header = self.header;
-        for (name, map) in header.maps.iter() {
-            for (index, target, line) in self.numbered(&map.entries)? {
+    /// The functions that the entries name must be declared first.
+    pub fn fill_maps(&mut self) -> Result<(), Fault> {
+        for (name, map) in self.header.maps.iter() {
+            for (index, target, line) in self.header.numbered(&map.entries)? {
                 let entry = self.symbol(target).at(line)?;
                 self.module
                     .set_map_entry(self.data[name.get_ref().as_str()], index, entry)
                     .at(line)?;
             }
         }
-        header
+        Ok(())
+    }
+
+    /// The functions that the data points to must be declared first.
+    pub fn define_data(&mut self) -> Result<(), Fault> {
+        self.header
             .data
             .iter()
-            .try_for_each(|(name, data)| self.define_data(name, data))
+            .try_for_each(|(name, data)| self.define_one(name, data))
     }
 
     fn prototype(
@@ -245,7 +249,7 @@ impl<'a> Declarations<'a> {
         Ok(definition)
     }
 
-    fn define_data(&mut self, name: &Word, data: &Data) -> Result<(), Fault> {
+    fn define_one(&mut self, name: &Word, data: &Data) -> Result<(), Fault> {
         let (id, line) = (self.data[name.get_ref().as_str()], self.header.line(name));
         let fault = |cause: String| Fault::at(line, format!("the data `{name}` {cause}"));
         let ty = self.optional_type(&data.ty)?;
@@ -293,7 +297,7 @@ impl<'a> Declarations<'a> {
         if let Some(section) = &data.section {
             description.set_custom_section(section);
         }
-        for (offset, target, line) in self.numbered(&data.addresses)? {
+        for (offset, target, line) in self.header.numbered(&data.addresses)? {
             let (target, addend) = target.split_once('+').unwrap_or((target, "0"));
             let addend = addend
                 .trim()
@@ -321,20 +325,6 @@ impl<'a> Declarations<'a> {
                 .at(line)?;
         }
         ty.map_or(Ok(()), |ty| self.module.set_data_type(id, ty).at(line))
-    }
-
-    /// The number, the value and the line of each entry.
-    fn numbered<'t>(&self, table: &'t Table<String>) -> Result<Vec<(u32, &'t str, usize)>, Fault> {
-        let entry = |(key, value): &'t (Word, String)| {
-            let line = self.header.line(key);
-            let number = key
-                .get_ref()
-                .parse()
-                .map_err(|_| format!("`{key}` is not a number"))
-                .at(line)?;
-            Ok((number, value.as_str(), line))
-        };
-        table.iter().map(entry).collect()
     }
 
     fn symbol(&self, name: &str) -> Result<FuncOrDataId, String> {

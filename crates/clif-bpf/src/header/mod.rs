@@ -12,7 +12,7 @@ use table::Parsed;
 pub use table::{Table, Word};
 
 use crate::config::{Config, Selector};
-use crate::error::Fault;
+use crate::error::{AtLine, Fault};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -234,6 +234,23 @@ impl Header {
 
     pub fn line(&self, word: &Word) -> usize {
         line_at(&self.line_ends, word.span().start)
+    }
+
+    /// The number, the value and the line of each entry.
+    pub fn numbered<'t>(
+        &self,
+        table: &'t Table<String>,
+    ) -> Result<Vec<(u32, &'t str, usize)>, Fault> {
+        let entry = |(key, value): &'t (Word, String)| {
+            let line = self.line(key);
+            let number = key
+                .get_ref()
+                .parse()
+                .map_err(|_| format!("`{key}` is not a number"))
+                .at(line)?;
+            Ok((number, value.as_str(), line))
+        };
+        table.iter().map(entry).collect()
     }
 
     /// The names that the header itself brings into being.

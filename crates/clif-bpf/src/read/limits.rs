@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 /// The most bytes in a file.
 pub const FILE_BYTES: usize = 64 << 20;
+/// The most lines in a file.
+pub const LINES: usize = 2_000_000;
 /// The most bytes in the header.
 pub const HEADER_BYTES: usize = 16 << 20;
 /// The most bytes of data that a header may declare.

@@ -22,6 +22,12 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
     let mut budget = Budget::default();
     let mut before_functions = true;
     for (number, line) in (1..).zip(text.lines()) {
+        if number > limits::LINES {
+            return Err(Fault::at(
+                number,
+                format!("the file goes beyond the limit of {} lines", limits::LINES),
+            ));
+        }
         let line = line.trim_end_matches('\r');
         if line.contains('\0') {
             return Err(Fault::at(

@@ -4,7 +4,7 @@ mod functions;
 pub(crate) mod limits;
 mod lines;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::path::Path;
 
@@ -60,11 +60,14 @@ impl ClifFile {
         let text = text.trim_start_matches('\u{feff}');
         let parts = lines::split(text)?;
         let header = Header::parse(&parts.header)?;
-        let declared = header
+        let declared: HashSet<_> = header
             .symbols()
             .map(|name| name.get_ref().as_str())
             .collect();
         let functions = functions::parse(&parts.code, &declared)?;
+        if functions.is_empty() && declared.is_empty() {
+            return Err(Fault::in_file("the file has no function"));
+        }
         let mut by_name = HashMap::new();
         for (index, function) in functions.iter().enumerate() {
             if let Some(first) = by_name.insert(function.name.clone(), index) {

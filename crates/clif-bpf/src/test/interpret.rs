@@ -29,6 +29,7 @@ impl PacketKind {
 pub struct Interpreter<'a> {
     pub instance: Instance<'a>,
     file: &'a ClifFile,
+    garbage: Garbage,
 }
 
 impl<'a> Interpreter<'a> {
@@ -72,21 +73,23 @@ impl<'a> Interpreter<'a> {
                     .get(&number)
                     .map_or(value, |&width| garbage.above(width, value))
             });
-        Ok(Self { instance, file })
+        Ok(Self {
+            instance,
+            file,
+            garbage,
+        })
     }
 
     /// The function must have the plain convention.
-    pub fn call_directly(&mut self, call: &Call, garbage: Garbage) -> Result<Ending, String> {
-        let r0 = self.instance.run(call.function(), &call.registers(garbage));
+    pub fn call_directly(&mut self, call: &Call) -> Result<Ending, String> {
+        let r0 = self
+            .instance
+            .run(call.function(), &call.registers(self.garbage));
         call.ending_from_register(r0.map_err(|error| self.describe(&error))?)
     }
 
-    pub fn call_through_wrapper(
-        &mut self,
-        call: &Call,
-        garbage: Garbage,
-    ) -> Result<Ending, String> {
-        let mut packet = call.packet(garbage);
+    pub fn call_through_wrapper(&mut self, call: &Call) -> Result<Ending, String> {
+        let mut packet = call.packet(self.garbage);
         let verdict = self.run_packet(WRAPPER, PacketKind::Xdp, &mut packet)?;
         call.ending(verdict, &packet)
     }

@@ -7,6 +7,7 @@ mod directive;
 mod interpret;
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 pub use call::{Call, Ending, Garbage, RunLine};
 pub(crate) use interpret::{Interpreter, PacketKind};
@@ -68,9 +69,20 @@ impl ClifFile {
     fn test_at(&self, config: Config) -> Report {
         let mut builds = Builds::new(self, Options::checked(config));
         let mut report = Report::default();
+        // Loading takes time in proportion to the file, so its lines share that work if they can.
+        let whole = builds.whole.clone().ok().filter(|_| self.is_stateless());
+        let load = |module| {
+            Garbage::BOTH
+                .into_iter()
+                .map(|garbage| Interpreter::new(self, module, garbage).ok())
+                .collect()
+        };
+        let mut shared: Option<Vec<_>> = whole.as_deref().and_then(load);
         for line in self.run_lines() {
             match line {
-                Ok(line) if line.applies_to(&config) => self.run(&line, &mut builds, &mut report),
+                Ok(line) if line.applies_to(&config) => {
+                    self.run(&line, &mut builds, shared.as_deref_mut(), &mut report)
+                }
                 Ok(_) => {}
                 Err(error) => report.failed.push(error),
             }
@@ -79,7 +91,23 @@ impl ClifFile {
         report
     }
 
-    fn run(&self, line: &RunLine, builds: &mut Builds, report: &mut Report) {
+    /// Whether no run can leave anything behind for the next.
+    fn is_stateless(&self) -> bool {
+        let mut uses = self
+            .functions
+            .iter()
+            .flat_map(|function| function.uses.keys());
+        self.header.symbols().next().is_none() && uses.all(|name| self.function(name).is_some())
+    }
+
+    /// `shared` holds the whole file, with each pattern of garbage.
+    fn run(
+        &self,
+        line: &RunLine,
+        builds: &mut Builds,
+        shared: Option<&mut [Interpreter]>,
+        report: &mut Report,
+    ) {
         let call = line.call();
         let is_print = matches!(line.expectation, Expectation::Anything);
         let is_direct = !matches!(line.expectation, Expectation::Trap)
@@ -107,16 +135,25 @@ impl ClifFile {
             }
             Err(error) => return report.failed.push(error),
         };
-        let attempt = |garbage| {
-            let mut interpreter = Interpreter::new(self, &module, garbage)?;
+        let attempt = |interpreter: &mut Interpreter| {
             let ending = match is_direct {
-                true => interpreter.call_directly(call, garbage),
-                false => interpreter.call_through_wrapper(call, garbage),
+                true => interpreter.call_directly(call),
+                false => interpreter.call_through_wrapper(call),
             };
             let ending = ending.map_err(|cause| format!("{call}: {cause}"))?;
             line.judge(&ending).map(|()| ending)
         };
-        match attempt(Garbage::BOTH[0]).and_then(|_| attempt(Garbage::BOTH[1])) {
+        let is_whole = builds
+            .whole
+            .as_ref()
+            .is_ok_and(|whole| Rc::ptr_eq(whole, &module));
+        let [first, second] = match shared {
+            Some([first, second]) if is_whole => [first, second].map(attempt),
+            _ => {
+                Garbage::BOTH.map(|garbage| attempt(&mut Interpreter::new(self, &module, garbage)?))
+            }
+        };
+        match first.and(second) {
             Ok(ending) if is_print => report.printed.push(format!("{call} -> {ending}")),
             Ok(_) => report.passed += 1,
             Err(cause) => report

@@ -105,6 +105,16 @@ pub fn prepare(file: &mut ClifFile, options: &mut Options) -> Result<()> {
         );
         bail!(file.error(Fault::at(header.line(name), cause)));
     }
+    // aya cannot read initial entries from an object, so `load` sets them. Compiling checks them.
+    if file
+        .header
+        .maps
+        .iter()
+        .any(|(_, map)| !map.entries.is_empty())
+    {
+        file.compile(options)?;
+        options.fills_maps = false;
+    }
     for program in file.header.programs.values_mut() {
         if PacketKind::of_section(&program.section) == Some(PacketKind::Tc) {
             program.section = "classifier".into();
@@ -118,19 +128,22 @@ pub fn load(file: &ClifFile, module: &CompiledModule) -> Result<Box<dyn Engine>>
     for (name, section) in module.programs() {
         load_program(file, &mut object, name, section)?;
     }
-    // aya leaves a map's initial entries out.
-    for map in module.maps() {
-        for (index, name) in &map.entries {
+    for (map, definition) in file.header.maps.iter() {
+        for (index, name, _) in file
+            .header
+            .numbered(&definition.entries)
+            .map_err(|fault| file.error(fault))?
+        {
             let entry = match object.program(name) {
                 Some(program) => program.fd()?.as_fd(),
                 None => map_access::descriptor(&object, name)?,
             };
             map_access::set_entry(
-                map_access::descriptor(&object, &map.name)?,
-                *index,
+                map_access::descriptor(&object, map.get_ref())?,
+                index,
                 entry.as_raw_fd(),
             )
-            .with_context(|| format!("cannot put `{name}` in the map `{}`", map.name))?;
+            .with_context(|| format!("cannot put `{name}` in the map `{map}`"))?;
         }
     }
     Ok(Box::new(object))
