@@ -21,6 +21,24 @@ pub(crate) fn verify(name: &str, func: &ir::Function, flags: &Flags) -> Result<(
         let mut error = CompileError::in_function(name, ErrorKind::Invalid, first.message);
         match first.location {
             AnyEntity::Function => {}
+            // Cranelift's verifier takes these only with one of its own ISAs.
+            AnyEntity::Inst(inst)
+                if matches!(
+                    func.dfg.insts[inst].opcode(),
+                    Opcode::GetPinnedReg
+                        | Opcode::SetPinnedReg
+                        | Opcode::GetFramePointer
+                        | Opcode::GetReturnAddress
+                ) =>
+            {
+                error = CompileError::at(
+                    name,
+                    func,
+                    inst,
+                    ErrorKind::Unsupported,
+                    why_unsupported(func, inst),
+                );
+            }
             AnyEntity::Inst(inst) => {
                 (error.instruction, error.location) = (
                     Some(first.context.unwrap_or_else(|| inst.to_string())),
@@ -67,7 +85,12 @@ pub(crate) fn instruction(func: &ir::Function, inst: ir::Inst) -> Result<(), Str
         .iter()
         .try_for_each(|&result| value_type(dfg.value_type(result)))?;
     let address = match dfg.insts[inst] {
-        InstructionData::Load { arg, .. } | InstructionData::LoadNoOffset { arg, .. } => arg,
+        InstructionData::Load { arg, .. }
+        | InstructionData::LoadNoOffset {
+            opcode: Opcode::AtomicLoad,
+            arg,
+            ..
+        } => arg,
         InstructionData::Store { args, .. } | InstructionData::StoreNoOffset { args, .. } => {
             args[1]
         }

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use cranelift_codegen::Context;
 use cranelift_codegen::settings::OptLevel;
 
-use crate::post::frame::Frame;
-use crate::post::{self, coalesce, flow, liveness, values};
+use crate::post::frame::{self, Frame};
+use crate::post::{self, coalesce, flow, hoist, liveness, stores, values};
 use crate::program::{Job, STACK_LIMIT};
 use crate::ssa::{self, bounds, lifetimes, pointees::Pointees, schedule, sink};
 use crate::{CompileError, CompiledFunction, ErrorKind, Feature, lower, regalloc};
@@ -17,6 +17,7 @@ pub(crate) fn compile(
     context: &mut Context,
 ) -> Result<(CompiledFunction, Frame), CompileError> {
     let (target, flags) = (job.isa.target, &job.isa.flags);
+    let big_endian = target.endianness() == cranelift_bpf_asm::Endianness::Big;
     let optimise = flags.opt_level() != OptLevel::None;
     let error = |kind, cause: String| CompileError::in_function(job.name, kind, cause);
     let mut passes = Vec::new();
@@ -40,7 +41,7 @@ pub(crate) fn compile(
     show("bounds", &ssa);
 
     sink::sink(&mut ssa, &cfg, &bounded);
-    let schedule = schedule::schedule(&mut ssa, &cfg);
+    let schedule = schedule::schedule(&mut ssa, &cfg, big_endian);
     lifetimes::find_lifetimes(&mut ssa, &cfg, &pointees, &schedule);
     show("schedule", &ssa);
 
@@ -60,20 +61,29 @@ pub(crate) fn compile(
     let has_cycles = !cfg.cycles.is_empty();
     values::drop_redundant(&mut function);
     let mut live = liveness::drop_dead(&mut function, has_cycles);
-    if optimise && coalesce::coalesce(&mut function, &live) {
+    if optimise {
+        coalesce::coalesce(&mut function, &live);
         live = liveness::drop_dead(&mut function, has_cycles);
     }
     show("moves", &function);
 
-    flow::share_exit(&mut function, &mut live);
+    let frame = frame::lay_out_frame(&function);
+    if frame.size <= STACK_LIMIT {
+        frame::address_by_offset(&mut function, &frame);
+    }
+    if optimise {
+        stores::merge_stores(&mut function, big_endian);
+    }
+    show("frame", &function);
+
+    flow::share_exit(&mut function, &mut live, !job.interface().is_entry);
     if optimise {
         flow::merge_tails(&mut function, &mut live);
-        flow::hoist_arms(&mut function, &live);
+        hoist::hoist_arms(&mut function, &mut live);
     }
     let order = post::layout::order_blocks(&mut function, target);
     show("flow", &function);
 
-    let frame = post::frame::lay_out_frame(&function, &order);
     let convention = job.interface().convention;
     let mut compiled = CompiledFunction {
         name: job.name.to_owned(),

@@ -10,10 +10,9 @@ use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 use cranelift_codegen::ir::SourceLoc;
 use regalloc2 as ra;
 
-use crate::RelocationTarget;
 use crate::mir::{
-    Allocated, Block, BlockId, CallKind, Constant, ENTRY, Exit, Identity, Inst, Op, Region, Role,
-    Slot, SlotId, SlotKind, Ssa, Unary, VReg,
+    Allocated, Block, BlockId, Constant, ENTRY, Exit, Identity, Inst, Op, Role, Slot, SlotId,
+    SlotKind, Ssa, Unary, VReg,
 };
 use crate::ssa::cfg::Cfg;
 use crate::ssa::lifetimes::{cover_cycles, cycle_spans};
@@ -323,7 +322,7 @@ impl Rewriter<'_> {
                     self.insts.push(Inst {
                         op,
                         location: inst.location,
-                        identity: self.identity(&inst.op),
+                        identity: Identity::of(inst, ssa, &self.allocated.tables),
                     });
                 }
             }
@@ -420,65 +419,6 @@ impl Rewriter<'_> {
                 (None, None) => unreachable!("regalloc2 moves between slots through a register"),
             };
             self.push(op, location);
-        }
-    }
-
-    fn identity(&self, op: &Op<VReg>) -> Identity {
-        let is_ours = |reference| {
-            matches!(
-                self.allocated.tables.references[reference],
-                RelocationTarget::Function(_)
-            )
-        };
-        match (*op, op.addr()) {
-            (_, Some(crate::mir::Addr::Field(..)))
-            | (
-                Op::Unary {
-                    op: Unary::AddField(_),
-                    ..
-                }
-                | Op::Const {
-                    value: Constant::Core { .. },
-                    ..
-                },
-                _,
-            ) => Identity::Unique,
-            (_, Some(crate::mir::Addr::Reg(base, _))) => match (self.ssa.vregs[base].region, op) {
-                (Region::Stack | Region::Packet, _)
-                | (Region::Memory, Op::Store { .. } | Op::Atomic { .. }) => Identity::Anonymous,
-                _ => Identity::Pointer(base),
-            },
-            (
-                Op::Call {
-                    kind: CallKind::Linked(reference),
-                    ..
-                },
-                _,
-            ) if !is_ours(reference) => Identity::Unique,
-            (
-                Op::Call {
-                    kind: CallKind::Helper { number, .. },
-                    args,
-                    ..
-                },
-                _,
-            ) => {
-                // The kernel compiles the map and the index of a tail call into the instruction.
-                const TAIL_CALL: i32 = 12;
-                args.iter().fold(Identity::Anonymous, |identity, arg| {
-                    match self.ssa.constant(arg) {
-                        _ if number == TAIL_CALL => Identity::Unique,
-                        Some(Constant::Address(map))
-                            if identity == Identity::Anonymous && !is_ours(map) =>
-                        {
-                            Identity::Map(map)
-                        }
-                        Some(Constant::Address(_)) => Identity::Unique,
-                        _ => identity,
-                    }
-                })
-            }
-            _ => Identity::Anonymous,
         }
     }
 }

@@ -32,6 +32,8 @@ pub enum Role {
         /// The verifier requires the result to lie in a range.
         result_is_checked: bool,
     },
+    /// An entry point with no result, of a type whose r0 the kernel then ignores.
+    VoidProgram,
     /// A subprogram that only this unit calls, or passes as a callback.
     Static,
     /// A subprogram that the verifier checks on its own, and that other objects may call.
@@ -112,7 +114,15 @@ pub enum Intrinsic {
 pub enum Symbol<'a> {
     /// The address of data in a section of the object. A relocation may have an addend.
     Data,
-    /// The same, where the contents never change, so that loads may be folded.
+    /// The same, where its place is settled. Code may reach it from a neighbour's address, so it
+    /// must be kept even if no relocation names it.
+    Placed {
+        /// A number that tells its section from the others.
+        section: u32,
+        /// Its offset in that section.
+        offset: u32,
+    },
+    /// The address of data that never changes, so that loads may be folded.
     Constant {
         /// The contents.
         bytes: &'a [u8],

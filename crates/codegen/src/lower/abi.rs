@@ -110,7 +110,8 @@ impl Lower<'_> {
             signed: false,
             dst,
             addr,
-        });
+        })
+        .is_readonly = matches!(addr, Addr::Reg(..));
         dst
     }
 
@@ -192,11 +193,10 @@ impl Lower<'_> {
     fn return_words(&mut self, mut words: Words) {
         let Interface {
             convention,
-            is_internal,
+            must_set_r0,
             ..
         } = self.job.interface();
-        // The verifier wants a number from every function that the kernel calls.
-        if convention.reports_traps || (words.is_empty() && !is_internal) {
+        if convention.reports_traps || (words.is_empty() && must_set_r0) {
             words.insert(0, self.int(I32, 0));
         }
         if let Some(area) = self.caller_area {

@@ -97,13 +97,27 @@ impl Lower<'_> {
     }
 
     pub(super) fn push(&mut self, op: Op<VReg>) -> &mut SsaInst {
+        // A slot grows to hold what is accessed past its end, which would otherwise harm whatever shares the frame.
+        if let Op::Load {
+            size,
+            addr: Addr::Slot(slot, offset),
+            ..
+        }
+        | Op::Store {
+            size,
+            addr: Addr::Slot(slot, offset),
+            ..
+        } = op
+        {
+            let slot = &mut self.ssa.tables.slots[slot];
+            slot.size = slot
+                .size
+                .max(size.bytes().saturating_add_signed(offset.into()));
+        }
         let pinned = self.pinned && matches!(op, Op::Load { .. } | Op::Store { .. });
         self.ssa.insts.push_mut(SsaInst {
-            op,
-            block: self.current,
-            location: self.location,
             pinned,
-            is_hint: false,
+            ..SsaInst::new(op, self.current, self.location)
         })
     }
 
@@ -165,6 +179,9 @@ impl Lower<'_> {
         if let Some(reg) = self.reusable(pure) {
             return reg;
         }
+        if let Pure::Alu(AluOp::And | AluOp::Mod, _, lhs, _) = pure {
+            self.refuse_seeing_alignment(lhs);
+        }
         let (known, region, is_hint) = match pure {
             Pure::Unary(op, src) => self.unary_facts(op, src),
             Pure::Alu(op, width, lhs, rhs) => self.alu_facts(op, width, lhs, rhs),
@@ -200,7 +217,19 @@ impl Lower<'_> {
         let number = |known, is_hint| (known, Region::Unknown, is_hint);
         match op {
             Unary::Copy => (operand, self.region(src), false),
-            Unary::Opaque | Unary::AddField(_) => (Known::NOTHING, self.region(src), false),
+            Unary::Opaque => (Known::NOTHING, self.region(src), false),
+            Unary::Patched(op, width, _) => {
+                let region = if (op, width) == (AluOp::Add, Width::W64) {
+                    self.region(src)
+                } else {
+                    Region::Unknown
+                };
+                (
+                    Known::apply(op, width, operand, Known::visible(Bits::unsigned(31))),
+                    region,
+                    false,
+                )
+            }
             Unary::Neg(width) => number(
                 Known::hidden(Bits::apply(
                     AluOp::Sub,

@@ -26,7 +26,7 @@ pub(super) mod types {
     pub(crate) use crate::known::Certainty;
     pub(crate) use crate::lower::cond::Cond;
     pub(crate) use crate::lower::memory::Access;
-    pub(crate) use crate::mir::{FieldOffset, VReg as Reg};
+    pub(crate) use crate::mir::{CoreValue, VReg as Reg};
 
     pub(crate) type Unit = ();
     pub(crate) type Pair = [Reg; 2];
@@ -289,7 +289,7 @@ impl rules::Context for Lower<'_> {
         fn emit_mov32(x: Reg) -> Reg = self.compute(Pure::Unary(Unary::ZeroExtend, x));
         fn emit_movsx(ty: Type, x: Reg) -> Reg = self.compute(Pure::Unary(Unary::SignExtend(numbers::narrow_size(ty)), x));
         fn emit_shift_pair(ty: Type, x: Reg) -> Reg = self.compute(Pure::Unary(Unary::ShiftPair(numbers::narrow_size(ty)), x));
-        fn emit_add_field(x: Reg, field: FieldOffset) -> Reg = self.compute(Pure::Unary(Unary::AddField(field), x));
+        fn emit_patched(op: &AluOp, width: &Width, x: Reg, value: CoreValue) -> Reg = self.compute(Pure::Unary(Unary::Patched(*op, *width, value), x));
         fn const_reg(reg: Reg) -> Option<u64> = self.int_value(reg);
         fn boolean_reg(reg: Reg) -> Option<Reg> = self.is_boolean(reg).then_some(reg);
         fn displaced(reg: Reg) -> Option<(Reg, i64)> = self.as_displaced(reg);
@@ -304,9 +304,9 @@ impl rules::Context for Lower<'_> {
         fn slot_address(slot: StackSlot, offset: i64) -> Reg = self.address_of_slot(slot, offset);
         fn symbol_address(symbol: ir::GlobalValue) -> Reg = self.address_of_symbol(symbol);
         fn moved_address(reg: Reg, by: u64) -> Option<Reg> = self.moved(reg, by as i64);
-        fn field_offset(reg: Reg) -> Option<FieldOffset> = self.as_field_offset(reg);
-        fn field_of(reg: Reg) -> Option<(Reg, FieldOffset)> = self.as_field_address(reg);
-        fn field_at(base: Reg, field: FieldOffset) -> Option<Addr> = i16::try_from(field.offset).ok().map(|_| Addr::Field(base, field));
+        fn patched_immediate(op: &AluOp, width: &Width, reg: Reg) -> Option<CoreValue> = self.as_patched_immediate(*op, *width, reg);
+        fn field_of(reg: Reg) -> Option<(Reg, CoreValue)> = self.as_field_address(reg);
+        fn field_at(base: Reg, field: CoreValue) -> Option<Addr> = i16::try_from(field.value).ok().map(|_| Addr::Field(base, field));
         fn base_plus(base: Reg, offset: i64) -> Option<Addr> = self.near_address(base, offset);
         fn base_only(base: Reg) -> Addr = Addr::Reg(base, 0);
         fn scratch_word() -> Addr = Addr::Slot(self.temporary_slot(8), 0);

@@ -1,10 +1,10 @@
 //! What the rules ask about addresses: slots, symbols, alignment and constant data.
 
-use cranelift_bpf_asm::Endianness;
+use cranelift_bpf_asm::{AluOp, Endianness, Width};
 use cranelift_codegen::ir::{self, GlobalValueData, Type, types::I64};
 
 use super::{Lower, rules};
-use crate::mir::{Addr, Constant, FieldOffset, Op, Region, Slot, SlotKind, Unary, VReg};
+use crate::mir::{Addr, Constant, CoreValue, Op, RefId, Region, Slot, SlotKind, Src, Unary, VReg};
 use crate::program::name_of;
 use crate::unit::{CoreForm, Symbol};
 use crate::{ErrorKind, Feature, RelocationTarget};
@@ -63,6 +63,19 @@ impl Lower<'_> {
         self.displace(start, offset)
     }
 
+    /// The frame is aligned to 8 bytes. A slot that asks for more is harmless until its address is looked into.
+    pub(super) fn refuse_seeing_alignment(&mut self, reg: VReg) {
+        if self.region(reg) == Region::Stack
+            && self
+                .func
+                .sized_stack_slots
+                .values()
+                .any(|slot| slot.align_shift > 3)
+        {
+            self.fail(ErrorKind::Unsupported, "this looks at the low bits of a stack address, and BPF cannot align a slot to more than 8 bytes");
+        }
+    }
+
     pub(super) fn address_of_symbol(&mut self, global: ir::GlobalValue) -> VReg {
         let resolved = match &self.func.global_values[global] {
             GlobalValueData::Symbol {
@@ -83,7 +96,9 @@ impl Lower<'_> {
         let symbol = self.job.environment.symbol(&name);
         let reference = self.reference(RelocationTarget::Symbol(name));
         let start = match symbol {
-            Ok(Symbol::Data | Symbol::Constant { .. }) => Constant::Data(reference, 0),
+            Ok(Symbol::Data | Symbol::Placed { .. } | Symbol::Constant { .. }) => {
+                Constant::Data(reference, 0)
+            }
             Ok(Symbol::Opaque) => Constant::Address(reference),
             Ok(Symbol::Core { local_value, form }) => Constant::Core {
                 reference,
@@ -103,29 +118,36 @@ impl Lower<'_> {
         if offset == 0 {
             base
         } else {
-            rules::constructor_alu_imm(
-                self,
-                &cranelift_bpf_asm::AluOp::Add,
-                I64,
-                base,
-                offset as u64,
-            )
+            rules::constructor_alu_imm(self, &AluOp::Add, I64, base, offset as u64)
         }
     }
 
-    fn symbol_of(&self, reference: crate::mir::RefId) -> Option<Symbol<'_>> {
+    fn symbol_of(&self, reference: RefId) -> Option<Symbol<'_>> {
         match &self.ssa.tables.references[reference] {
             RelocationTarget::Symbol(name) => self.job.environment.symbol(name).ok(),
             RelocationTarget::Function(_) => None,
         }
     }
 
-    pub(super) fn as_field_offset(&self, reg: VReg) -> Option<FieldOffset> {
+    /// A CO-RE value that the operation can take as its immediate.
+    pub(super) fn as_patched_immediate(
+        &self,
+        op: AluOp,
+        width: Width,
+        reg: VReg,
+    ) -> Option<CoreValue> {
         let Constant::Core {
-            reference, value, ..
+            reference,
+            value,
+            wide: false,
         } = self.ssa.constant(reg)?
         else {
             return None;
+        };
+        let fits = match op {
+            AluOp::Lsh | AluOp::Rsh | AluOp::Arsh => value < width.bits().into(),
+            AluOp::Div | AluOp::SDiv | AluOp::Mod | AluOp::SMod => false,
+            _ => true,
         };
         let is_offset = matches!(
             self.symbol_of(reference)?,
@@ -134,21 +156,34 @@ impl Lower<'_> {
                 ..
             }
         );
-        Some(FieldOffset {
+        Some(CoreValue {
             reference,
-            offset: i32::try_from(value).ok().filter(|_| is_offset)?,
+            value: i32::try_from(value).ok().filter(|_| fits)?,
+            is_offset,
         })
     }
 
-    pub(super) fn as_field_address(&self, reg: VReg) -> Option<(VReg, FieldOffset)> {
+    pub(super) fn as_field_address(&self, reg: VReg) -> Option<(VReg, CoreValue)> {
         match self.ssa.defining(reg)?.op {
             Op::Unary {
-                op: Unary::AddField(field),
+                op: Unary::Patched(AluOp::Add, Width::W64, field),
                 src,
                 ..
-            } => Some((src, field)),
+            } if field.is_offset => Some((src, field)),
             _ => None,
         }
+    }
+
+    /// Data in one section shares a base register, the address of whichever was accessed first.
+    fn anchored(&mut self, reference: RefId) -> Option<(VReg, i64)> {
+        let Symbol::Placed { section, offset } = self.symbol_of(reference)? else {
+            return None;
+        };
+        let (anchor, anchor_offset) = *self.anchors.entry(section).or_insert((reference, offset));
+        Some((
+            self.constant(Constant::Data(anchor, 0)),
+            i64::from(offset) - i64::from(anchor_offset),
+        ))
     }
 
     /// The address of a slot or of data, moved by a constant.
@@ -177,11 +212,17 @@ impl Lower<'_> {
         Some(self.constant(moved))
     }
 
-    pub(super) fn near_address(&self, base: VReg, offset: i64) -> Option<Addr<VReg>> {
+    pub(super) fn near_address(&mut self, base: VReg, offset: i64) -> Option<Addr<VReg>> {
         match self.ssa.constant(base) {
             Some(Constant::Stack(slot, start)) => {
                 let offset = offset + i64::from(start);
                 (offset.abs() < MOST_SLOT_OFFSET).then_some(Addr::Slot(slot, offset as i16))
+            }
+            Some(Constant::Data(reference, start))
+                if let Some((anchor, distance)) = self.anchored(reference)
+                    && let Ok(offset) = i16::try_from(distance + i64::from(start) + offset) =>
+            {
+                Some(Addr::Reg(anchor, offset))
             }
             _ => Some(Addr::Reg(base, offset.try_into().ok()?)),
         }
@@ -241,7 +282,7 @@ impl Lower<'_> {
                     || matches!(
                         self.origin(base),
                         Some(Op::Alu {
-                            rhs: crate::mir::Src::Reg(_),
+                            rhs: Src::Reg(_),
                             ..
                         })
                     )

@@ -39,6 +39,7 @@ mod rules {
 use cranelift_codegen::Context;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, SourceLoc, Type, Value, types};
+use cranelift_codegen::loop_analysis::LoopAnalysis;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::abi::Convention;
@@ -99,6 +100,8 @@ struct Lower<'a> {
     loop_booleans: FxHashMap<Value, bool>,
     constants: FxHashMap<Constant, VReg>,
     references: FxHashMap<RelocationTarget, RefId>,
+    /// For each section: the data whose address reaches the rest, and its offset.
+    anchors: FxHashMap<u32, (RefId, u32)>,
     computed: FxHashMap<Pure, Available>,
     conds: Conds,
     /// When a jump last tested each register.
@@ -180,6 +183,7 @@ impl<'a> Lower<'a> {
             loop_booleans: FxHashMap::default(),
             constants: FxHashMap::with_capacity_and_hasher((size / 4).min(256), Default::default()),
             references: FxHashMap::default(),
+            anchors: FxHashMap::default(),
             computed: FxHashMap::with_capacity_and_hasher(size / 4, Default::default()),
             conds: Conds::new(),
             checked_at: SecondaryMap::with_capacity(size),
@@ -206,14 +210,6 @@ impl<'a> Lower<'a> {
         let Context {
             func, cfg, domtree, ..
         } = self.context;
-        for (rank, block) in func.layout.blocks().enumerate() {
-            let coldness = if func.layout.is_cold(block) {
-                1 << 30
-            } else {
-                0
-            };
-            self.entrances[block].rank = rank as u32 + coldness;
-        }
         let mut passed = SecondaryMap::<ir::Block, bool>::with_capacity(func.dfg.num_blocks());
         for &block in domtree.cfg_rpo() {
             passed[block] = true;
@@ -223,7 +219,22 @@ impl<'a> Lower<'a> {
                     !domtree.block_dominates(successor, block);
             }
         }
+        // A loop's blocks rank before its exits, which keeps them together.
+        let mut loops = LoopAnalysis::new();
+        if self.entrances.values().any(|entrance| entrance.is_header) {
+            loops.compute(func, cfg, domtree);
+        }
+        for (index, block) in (0..).zip(func.layout.blocks()) {
+            let depth = if loops.is_valid() {
+                loops.loop_level(block).level() as u32
+            } else {
+                0
+            };
+            self.entrances[block].rank =
+                (62 - depth.min(62)) << 26 | u32::from(func.layout.is_cold(block)) << 25 | index;
+        }
         self.entrances[self.source_block].start_at(ENTRY);
+        self.rank = self.entrances[self.source_block].rank;
     }
 
     fn lower_block(&mut self, block: ir::Block) -> Result<(), CompileError> {

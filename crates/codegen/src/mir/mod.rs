@@ -1,5 +1,6 @@
 //! The machine IR: BPF's instructions over virtual registers, and then over real ones.
 
+mod identity;
 mod op;
 mod print;
 
@@ -9,7 +10,8 @@ use cranelift_codegen::ir::{self, SourceLoc};
 use smallvec::SmallVec;
 
 use crate::RelocationTarget;
-use crate::known::Known;
+use crate::known::{Bits, Known};
+pub(crate) use identity::Identity;
 pub(crate) use op::*;
 
 /// A virtual register. Each is written once.
@@ -106,6 +108,13 @@ pub(crate) struct Tables {
     pub references: PrimaryMap<RefId, RelocationTarget>,
 }
 
+impl Tables {
+    /// Whether the reference is to one of the unit's own functions.
+    pub(crate) fn is_function(&self, reference: RefId) -> bool {
+        matches!(self.references[reference], RelocationTarget::Function(_))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct SsaInst {
     pub op: Op<VReg>,
@@ -115,6 +124,24 @@ pub(crate) struct SsaInst {
     pub pinned: bool,
     /// It changes no bit, and only shows the verifier what is true already.
     pub is_hint: bool,
+    /// It is a load of memory that nothing writes while the function runs.
+    pub is_readonly: bool,
+    /// It is a store to the stack of which the verifier need not know the value.
+    pub stores_bytes: bool,
+}
+
+impl SsaInst {
+    pub(crate) fn new(op: Op<VReg>, block: BlockId, location: SourceLoc) -> Self {
+        Self {
+            op,
+            block,
+            location,
+            pinned: false,
+            is_hint: false,
+            is_readonly: false,
+            stores_bytes: false,
+        }
+    }
 }
 
 pub(crate) struct SsaBlock {
@@ -169,9 +196,24 @@ impl Ssa {
                 Known::aligned(self.tables.slots[slot].align, offset as u64),
                 Region::Stack,
             ),
+            Constant::Frame(_) => (Known::NOTHING, Region::Stack),
             Constant::Data(..) => (Known::NOTHING, Region::Memory),
             Constant::Address(_) => (Known::NOTHING, Region::NotContext),
-            Constant::Core { .. } => (Known::NOTHING, Region::Unknown),
+            Constant::Core { wide: true, .. } => (
+                Known {
+                    exact: true,
+                    ..Known::NOTHING
+                },
+                Region::Unknown,
+            ),
+            // An offset, a size, a count or a truth.
+            Constant::Core { .. } => (
+                Known {
+                    exact: true,
+                    ..Known::visible(Bits::unsigned(31))
+                },
+                Region::Unknown,
+            ),
         };
         self.vregs.push(VRegData {
             def: Def::Const(constant),
@@ -187,17 +229,6 @@ pub(crate) struct Inst {
     pub location: SourceLoc,
     /// Equal instructions on two paths may become one only if these are equal too.
     pub identity: Identity,
-}
-
-/// What the verifier attaches to an instruction, and so requires to be the same on every path.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Identity {
-    Anonymous,
-    /// An access through this pointer, whose type the kernel may rewrite it for.
-    Pointer(VReg),
-    /// A call on this map.
-    Map(RefId),
-    Unique,
 }
 
 pub(crate) struct Block {

@@ -10,6 +10,8 @@ pub(crate) enum Constant {
     /// The width only chooses between moves that give the same register.
     Int(Width, u64),
     Stack(SlotId, i32),
+    /// r10 plus this, once the frame is laid out.
+    Frame(i32),
     Data(RefId, i32),
     /// A map, a function, or an address that the loader supplies.
     Address(RefId),
@@ -20,11 +22,13 @@ pub(crate) enum Constant {
     },
 }
 
-/// A field's offset, which CO-RE will patch.
+/// An immediate or an offset that CO-RE will patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct FieldOffset {
+pub(crate) struct CoreValue {
     pub reference: RefId,
-    pub offset: i32,
+    pub value: i32,
+    /// It is a field's offset, which may stand in a load or a store.
+    pub is_offset: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +41,7 @@ pub(crate) enum Src<R> {
 pub(crate) enum Addr<R> {
     Reg(R, i16),
     Slot(SlotId, i16),
-    Field(R, FieldOffset),
+    Field(R, CoreValue),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,7 +57,8 @@ pub(crate) enum Unary {
     SignExtend(NarrowSize),
     /// The same, by two shifts.
     ShiftPair(NarrowSize),
-    AddField(FieldOffset),
+    /// An operation whose immediate CO-RE will patch.
+    Patched(AluOp, Width, CoreValue),
 }
 
 impl Unary {

@@ -4,17 +4,18 @@
 //! same register again. Here each web (the writes and reads of one register that reach each
 //! other) may take another register, if no web that is live beside it has that one.
 
+use std::ops::Range;
+
 use cranelift_bpf_asm::Reg;
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
-use super::liveness::{CALLER_SAVED, Liveness, bit};
+use super::liveness::{CALLER_SAVED, EVERY_REGISTER, Liveness, bit};
 use crate::mir::{Allocated, Op, Role, Unary};
 
 type WebId = u32;
 
 const NONE: u32 = u32::MAX;
-const EVERY_REGISTER: u16 = (1 << 10) - 1;
 
 /// A web with more neighbours than this keeps its register, which keeps the pass linear.
 const MOST_NEIGHBOURS: u32 = 160;
@@ -39,6 +40,8 @@ struct Webs {
     /// The web of every register operand, in order.
     operands: Vec<WebId>,
     moves: Vec<(WebId, WebId)>,
+    /// The webs that start in each block.
+    made_in_block: Vec<Range<WebId>>,
 }
 
 fn registers(mut set: u16) -> impl Iterator<Item = Reg> {
@@ -49,24 +52,24 @@ fn registers(mut set: u16) -> impl Iterator<Item = Reg> {
     })
 }
 
-/// Tells whether anything was renamed.
-pub(crate) fn coalesce(function: &mut Allocated, liveness: &Liveness) -> bool {
+pub(crate) fn coalesce(function: &mut Allocated, liveness: &Liveness) {
     let mut webs = Webs::new(function, liveness);
-    let mut changed = false;
     for (a, b) in std::mem::take(&mut webs.moves) {
-        changed |= webs.unite_if_possible(a, b);
+        webs.unite_if_possible(a, b);
     }
-    if changed {
-        let mut operands = std::mem::take(&mut webs.operands).into_iter();
-        let mut rename = |reg, _| operands.next().map_or(reg, |web| webs.get(web).reg);
-        for block in function.blocks.values_mut() {
-            for inst in &mut block.insts {
-                inst.op = inst.op.map(&mut rename);
-            }
-            block.exit = block.exit.map(&mut rename);
+    if function.blocks.len() > 1 {
+        for made in std::mem::take(&mut webs.made_in_block) {
+            webs.normalise(made);
         }
     }
-    changed
+    let mut operands = std::mem::take(&mut webs.operands).into_iter();
+    let mut rename = |reg, _| operands.next().map_or(reg, |web| webs.get(web).reg);
+    for block in function.blocks.values_mut() {
+        for inst in &mut block.insts {
+            inst.op = inst.op.map(&mut rename);
+        }
+        block.exit = block.exit.map(&mut rename);
+    }
 }
 
 impl Webs {
@@ -80,7 +83,7 @@ impl Webs {
             webs: Vec::with_capacity(size + 8),
             neighbours: Vec::with_capacity(6 * size),
             operands: Vec::with_capacity(3 * size),
-            moves: Vec::new(),
+            ..Self::default()
         };
         let mut entries = vec![[NONE; 10]; function.blocks.len()];
         let mut live_after: Vec<u16> = Vec::new();
@@ -103,7 +106,7 @@ impl Webs {
                 liveness.step_back(&mut live, &inst.op);
             }
 
-            let mut current = entries[id.index()];
+            let (mut current, first_made) = (entries[id.index()], this.webs.len() as WebId);
             for inst in &block.insts {
                 inst.op
                     .map(|reg, role| this.add_operand(&mut current, reg, role));
@@ -112,6 +115,8 @@ impl Webs {
             block
                 .exit
                 .map(|reg, role| this.add_operand(&mut current, reg, role));
+            this.made_in_block
+                .extend(Some(first_made..this.webs.len() as WebId).filter(|made| !made.is_empty()));
             for successor in block.exit.successors() {
                 for reg in registers(liveness.at_start[successor.index()] as u16) {
                     match &mut entries[successor.index()][reg as usize] {
@@ -246,16 +251,16 @@ impl Webs {
             .fold(0, |taken, &web| taken | bit(self.webs[web as usize].reg))
     }
 
-    fn unite_if_possible(&mut self, a: WebId, b: WebId) -> bool {
+    fn unite_if_possible(&mut self, a: WebId, b: WebId) {
         let (a, b) = (self.find(a), self.find(b));
         let choices = self.choices(a) & self.choices(b);
         if a == b || choices == 0 {
-            return false;
+            return;
         }
         let mut around = self.neighbours_of(a);
         around.extend(self.neighbours_of(b));
         if around.contains(&a) || around.contains(&b) {
-            return false;
+            return;
         }
         let present = self.taken(&[a, b]);
         let free = choices & !self.taken(&around);
@@ -267,7 +272,37 @@ impl Webs {
             self.unite(a, b);
             self.get(a).reg = reg;
         }
-        chosen.is_some()
+    }
+
+    /// Gives a block's webs the lowest registers that they can have, from its end backwards, and r0
+    /// after the others that calls clobber. Equal code in two blocks then gets equal registers, and
+    /// so can be merged, and r0 stays free for a result that is set early.
+    fn normalise(&mut self, made: Range<WebId>) {
+        let mut movable: SmallVec<[(WebId, Reg); 16]> = SmallVec::new();
+        for web in made.rev() {
+            if self.webs[web as usize].parent == web && self.choices(web).count_ones() > 1 {
+                // r10 is in no set, so this frees the web's register.
+                movable.push((
+                    web,
+                    std::mem::replace(&mut self.webs[web as usize].reg, Reg::R10),
+                ));
+            }
+        }
+        for &(web, _) in &movable {
+            let around = self.neighbours_of(web);
+            let free = self.choices(web) & !self.taken(&around);
+            match registers(free & CALLER_SAVED & !bit(Reg::R0))
+                .chain(registers(free))
+                .next()
+            {
+                Some(reg) => self.webs[web as usize].reg = reg,
+                None => {
+                    return movable
+                        .iter()
+                        .for_each(|&(web, reg)| self.webs[web as usize].reg = reg);
+                }
+            }
+        }
     }
 
     /// Moves those of some webs that have `reg` to other registers, or leaves all where they are.

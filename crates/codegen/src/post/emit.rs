@@ -100,7 +100,7 @@ impl Emitter<'_> {
             Addr::Slot(slot, offset) => (Reg::R10, self.frame.offset(slot) as i16 + offset),
             Addr::Field(base, field) => {
                 self.relocate(RelocationKind::Core, field.reference);
-                (base, field.offset as i16)
+                (base, field.value as i16)
             }
         }
     }
@@ -119,8 +119,11 @@ impl Emitter<'_> {
                 self.mov(width, dst, Operand::Imm(value as i32));
             }
             Constant::Stack(slot, offset) => {
+                self.constant(dst, Constant::Frame(self.frame.offset(slot) + offset))
+            }
+            Constant::Frame(offset) => {
                 self.mov(Width::W64, dst, Operand::Reg(Reg::R10));
-                self.alu(AluOp::Add, dst, self.frame.offset(slot) + offset);
+                self.alu(AluOp::Add, dst, offset);
             }
             Constant::Data(reference, addend) => {
                 self.relocate(RelocationKind::Address, reference);
@@ -176,9 +179,14 @@ impl Emitter<'_> {
                     self.alu(op, dst, 64 - narrow_bits(size) as i32);
                 }
             }
-            Unary::AddField(field) => {
-                self.relocate(RelocationKind::Core, field.reference);
-                self.alu(AluOp::Add, dst, field.offset);
+            Unary::Patched(op, width, patched) => {
+                self.relocate(RelocationKind::Core, patched.reference);
+                self.push(asm::Inst::Alu {
+                    op,
+                    width,
+                    dst,
+                    src: Operand::Imm(patched.value),
+                });
             }
         }
     }

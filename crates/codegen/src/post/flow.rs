@@ -1,19 +1,15 @@
-//! Takes jumps out: one shared exit, no empty blocks, common tails merged, and short arms
-//! moved above their branch.
+//! Takes jumps out: one shared exit, no empty blocks, and common tails merged.
 
-use cranelift_bpf_asm::{Reg, Width};
+use cranelift_bpf_asm::{Reg, Size, Width};
 use cranelift_codegen::entity::EntityRef;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::liveness::{Live, Liveness, bit};
-use crate::mir::{Allocated, Block, BlockId, Constant, ENTRY, Exit, Identity, Inst, Op, Unary};
-
-/// An arm with more moves than this is left in its place, since every path would run them.
-const MOST_HOISTED: usize = 2;
+use super::liveness::Liveness;
+use crate::mir::{Allocated, Block, BlockId, Constant, ENTRY, Exit, Identity, Inst, Op};
 
 /// Makes every return a jump to one last block.
-pub(crate) fn share_exit(function: &mut Allocated, liveness: &mut Liveness) {
+pub(crate) fn share_exit(function: &mut Allocated, liveness: &mut Liveness, is_subprogram: bool) {
     let exit = function.blocks.next_key();
     // The verifier refuses a subprogram that leaves a stack pointer in r0, even as no result.
     let may_leave_pointer = function
@@ -25,6 +21,10 @@ pub(crate) fn share_exit(function: &mut Allocated, liveness: &mut Liveness) {
                 && !matches!(
                     inst.op,
                     Op::Call { .. }
+                        | Op::Load {
+                            size: Size::B | Size::H | Size::W,
+                            ..
+                        }
                         | Op::Const {
                             value: Constant::Int(..),
                             ..
@@ -49,7 +49,7 @@ pub(crate) fn share_exit(function: &mut Allocated, liveness: &mut Liveness) {
             block.exit = Exit::Jump(exit);
         }
     }
-    if last.exit == Exit::Return(None) && may_leave_pointer {
+    if is_subprogram && last.exit == Exit::Return(None) && may_leave_pointer {
         let op = Op::Const {
             dst: Reg::R0,
             value: Constant::Int(Width::W32, 0),
@@ -205,52 +205,5 @@ fn merge_group(function: &mut Allocated, liveness: &mut Liveness, group: &[Block
         let block = &mut function.blocks[id];
         block.insts.truncate(block.insts.len() - length);
         block.exit = Exit::Jump(tail);
-    }
-}
-
-/// Runs an arm's moves before the branch, where the other arm does not mind. That saves the
-/// arm's jump. A 64-bit move keeps the verifier's link between the copy and what is checked.
-pub(crate) fn hoist_arms(function: &mut Allocated, liveness: &Liveness) {
-    let entrances = thread_jumps(function);
-    for id in function
-        .blocks
-        .keys()
-        .filter(|id| entrances[id.index()] > 0)
-    {
-        let exit @ Exit::Branch(_, targets) = function.blocks[id].exit else {
-            continue;
-        };
-        let mut tested = 0;
-        exit.each_use(|reg| tested |= bit(reg));
-        let hoistable = |&(arm, other): &(BlockId, BlockId)| {
-            let kept = liveness.at_start[other.index()] | Live::from(tested);
-            let block = &function.blocks[arm];
-            let is_harmless = |inst: &Inst| match inst.op {
-                Op::Unary {
-                    op: Unary::Copy,
-                    dst,
-                    ..
-                }
-                | Op::Const {
-                    dst,
-                    value: Constant::Int(..),
-                } => kept & Live::from(bit(dst)) == 0,
-                _ => false,
-            };
-            let joins = matches!(block.exit, Exit::Jump(join) if join != other && entrances[join.index()] > 1);
-            entrances[arm.index()] == 1
-                && joins
-                && block.insts.len() <= MOST_HOISTED
-                && block.insts.iter().all(is_harmless)
-        };
-        let arms = [(targets[0], targets[1]), (targets[1], targets[0])];
-        if let Some((arm, _)) = arms
-            .into_iter()
-            .filter(hoistable)
-            .min_by_key(|&(arm, _)| function.blocks[arm].insts.len())
-        {
-            let mut moves = std::mem::take(&mut function.blocks[arm].insts);
-            function.blocks[id].insts.append(&mut moves);
-        }
     }
 }

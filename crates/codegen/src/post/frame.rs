@@ -11,9 +11,10 @@
 
 use std::cmp::Reverse;
 
+use cranelift_bpf_asm::Reg;
 use cranelift_codegen::entity::EntityRef;
 
-use crate::mir::{Allocated, BlockId, SlotId, SlotKind};
+use crate::mir::{Addr, Allocated, Constant, Op, SlotId, SlotKind};
 
 /// With more slots than this they are placed in order of time, which keeps the pass linear.
 const MOST_SORTED_BY_SIZE: usize = 128;
@@ -41,7 +42,7 @@ struct Placed {
     live: (u32, u32),
 }
 
-pub(crate) fn lay_out_frame(function: &Allocated, order: &[BlockId]) -> Frame {
+pub(crate) fn lay_out_frame(function: &Allocated) -> Frame {
     let slots = &function.tables.slots;
     let mut frame = Frame {
         depths: vec![0; slots.len()],
@@ -51,9 +52,10 @@ pub(crate) fn lay_out_frame(function: &Allocated, order: &[BlockId]) -> Frame {
     if slots.is_empty() {
         return frame;
     }
-    let mut used: Vec<SlotId> = order
-        .iter()
-        .flat_map(|&block| &function.blocks[block].insts)
+    let mut used: Vec<SlotId> = function
+        .blocks
+        .values()
+        .flat_map(|block| &block.insts)
         .filter_map(|inst| inst.op.slot())
         .collect();
     used.sort_unstable();
@@ -104,4 +106,27 @@ pub(crate) fn lay_out_frame(function: &Allocated, order: &[BlockId]) -> Frame {
         frame.contents.push((slot.kind, slot.size));
     }
     frame
+}
+
+/// Replaces slots by offsets from r10, so that instructions on slots that share their bytes are equal.
+pub(crate) fn address_by_offset(function: &mut Allocated, frame: &Frame) {
+    for inst in function
+        .blocks
+        .values_mut()
+        .flat_map(|block| &mut block.insts)
+    {
+        match &mut inst.op {
+            Op::Load { addr, .. } | Op::Store { addr, .. } | Op::Atomic { addr, .. } => {
+                if let Addr::Slot(slot, offset) = *addr {
+                    *addr = Addr::Reg(Reg::R10, frame.offset(slot) as i16 + offset);
+                }
+            }
+            Op::Const { value, .. } => {
+                if let Constant::Stack(slot, offset) = *value {
+                    *value = Constant::Frame(frame.offset(slot) + offset);
+                }
+            }
+            _ => {}
+        }
+    }
 }

@@ -10,8 +10,11 @@ pub(super) type Live = u128;
 
 pub(super) const CALLER_SAVED: u16 = 0b11_1111;
 
+pub(super) const EVERY_REGISTER: u16 = (1 << 10) - 1;
+
+/// r10 has none.
 pub(super) fn bit(reg: Reg) -> u16 {
-    1 << reg.number()
+    (1 << reg.number()) & EVERY_REGISTER
 }
 
 /// What is live at the start of each block.

@@ -1,8 +1,8 @@
 //! Follows which registers and spill slots hold the same value, and drops the moves, spills,
 //! fills and constants that change nothing.
 //!
-//! Older verifiers do not carry a check over to a copy in the stack. So a guarding jump ends
-//! the equality with such copies, and the spill that follows it stays.
+//! Older verifiers do not carry a check over to a copy in the stack. So after a guarding jump
+//! the register is spilled again.
 
 use cranelift_bpf_asm::{JumpCond, Reg, Width};
 use cranelift_codegen::entity::EntityRef;
@@ -10,12 +10,14 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::known::low_mask;
-use crate::mir::{Allocated, BlockId, Constant, Exit, Op, Role, SlotId, Src, Test, Unary};
+use crate::mir::{
+    Allocated, BlockId, Constant, Exit, Identity, Inst, Op, Role, SlotId, Src, Test, Unary,
+};
 
 const REGISTERS: usize = 10;
 
 /// Spill slots beyond this many, which no frame has room for, are not followed.
-const MOST_SLOTS: usize = 128;
+const MOST_SLOTS: usize = 118;
 
 /// The number of a value. Nothing equals `UNKNOWN`, not even itself.
 type Number = u32;
@@ -78,7 +80,6 @@ pub(crate) fn drop_redundant(function: &mut Allocated) {
             .insts
             .retain_mut(|inst| values.step(&mut state, &mut inst.op));
         block.exit = block.exit.map(|reg, role| values.source(&state, reg, role));
-        values.forget_guarded(&mut state, block.exit);
 
         let mut exit = values
             .outcome(&state, block.exit)
@@ -96,6 +97,17 @@ pub(crate) fn drop_redundant(function: &mut Allocated) {
             }
         }
         function.blocks[id].exit = exit;
+        // A branch's successors have no other way in.
+        for op in values.refresh_guarded(&mut state, exit) {
+            let spill = Inst {
+                op,
+                location: function.blocks[id].location,
+                identity: Identity::Anonymous,
+            };
+            exit.successors()
+                .iter()
+                .for_each(|&successor| function.blocks[successor].insts.insert(0, spill));
+        }
         for (way, successor) in exit
             .successors()
             .iter()
@@ -222,18 +234,29 @@ impl Values {
         true
     }
 
-    fn forget_guarded(&self, state: &mut State, exit: Exit<Reg>) {
+    /// Spills that bring the stack's copies of the guarded registers up to date. Those that no
+    /// fill reads are dropped later.
+    fn refresh_guarded(&self, state: &mut State, exit: Exit<Reg>) -> SmallVec<[Op<Reg>; 2]> {
+        let mut spills = SmallVec::new();
         if let Exit::Branch(Test::Compare { guards: true, .. }, _) = exit {
-            exit.each_use(|reg| {
-                let number = state[reg as usize];
-                if self.facts[number as usize].constant.is_none() {
-                    state[REGISTERS..]
-                        .iter_mut()
-                        .filter(|held| **held == number)
-                        .for_each(|held| *held = UNKNOWN);
+            exit.each_use(|src| {
+                let number = state[src as usize];
+                let is_variable =
+                    number != UNKNOWN && self.facts[number as usize].constant.is_none();
+                for (index, held) in state[REGISTERS..]
+                    .iter_mut()
+                    .enumerate()
+                    .filter(|(_, held)| is_variable && **held == number)
+                {
+                    *held = UNKNOWN;
+                    spills.push(Op::Spill {
+                        slot: SlotId::new(self.first_spill + index),
+                        src,
+                    });
                 }
             });
         }
+        spills
     }
 
     fn learn(&mut self, state: &mut State, exit: Exit<Reg>, taken: bool) {
@@ -321,6 +344,6 @@ impl Values {
 }
 
 /// Whether one move makes the constant.
-pub(super) fn is_short(value: u64) -> bool {
+pub(crate) fn is_short(value: u64) -> bool {
     u32::try_from(value).is_ok() || i32::try_from(value as i64).is_ok()
 }

@@ -16,8 +16,10 @@ pub(super) struct Survey {
     pub callees: Callees,
     /// The unit's functions that it calls, once for each call.
     pub calls: Vec<usize>,
-    /// The unit's functions whose address it uses.
+    /// The unit's functions that it passes to helpers, which call them at once.
     pub callbacks: Vec<usize>,
+    /// Those that it hands to the kernel to run later, on a stack of their own.
+    pub deferred: Vec<usize>,
     pub traps: bool,
     /// It may call one of the backend's routines.
     pub needs_routine: bool,
@@ -101,23 +103,33 @@ impl Survey {
             }
         }
         if !addresses.is_empty() {
-            let mut is_used = SecondaryMap::<Value, bool>::new();
-            for inst in func
-                .layout
-                .blocks()
-                .flat_map(|block| func.layout.block_insts(block))
-            {
-                func.dfg
-                    .inst_values(inst)
-                    .for_each(|value| is_used[func.dfg.resolve_aliases(value)] = true);
-            }
-            survey.callbacks = addresses
-                .into_iter()
-                .filter(|&(address, _)| is_used[address])
-                .map(|(_, index)| index)
-                .collect();
+            survey.find_callbacks(func, addresses);
         }
         Ok(survey)
+    }
+
+    fn find_callbacks(&mut self, func: &ir::Function, addresses: Vec<(Value, usize)>) {
+        const TIMER_SET_CALLBACK: i32 = 170;
+        // For each value that is used: whether any use may call it at once.
+        let mut is_run_now = SecondaryMap::<Value, Option<bool>>::new();
+        for inst in func
+            .layout
+            .blocks()
+            .flat_map(|block| func.layout.block_insts(block))
+        {
+            let defers = matches!(func.dfg.insts[inst], InstructionData::Call { func_ref, .. }
+                if matches!(self.callees[func_ref], Some(Callee::Helper { number: TIMER_SET_CALLBACK, .. } | Callee::External { .. })));
+            for value in func.dfg.inst_values(inst) {
+                *is_run_now[func.dfg.resolve_aliases(value)].get_or_insert(false) |= !defers;
+            }
+        }
+        for (address, index) in addresses {
+            match is_run_now[address] {
+                Some(true) => self.callbacks.push(index),
+                Some(false) => self.deferred.push(index),
+                None => {}
+            }
+        }
     }
 
     fn resolve(

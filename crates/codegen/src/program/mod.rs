@@ -30,6 +30,8 @@ pub(crate) struct Interface {
     pub has_callers: bool,
     /// The verifier needs to know the range of its result.
     pub result_is_bounded: bool,
+    /// The verifier wants a number in r0 even if there is no result.
+    pub must_set_r0: bool,
     /// The copy that is passed to helpers in its place.
     pub as_callback: Option<usize>,
 }
@@ -74,6 +76,12 @@ pub(crate) fn compile(
     inline::inline_calls(&mut members, &bottom_up, isa, environment)?;
     let interfaces = interfaces(&mut members, &bottom_up)?;
 
+    let deferred: Vec<usize> = members
+        .iter()
+        .flat_map(|member| &member.survey.deferred)
+        .map(|&index| interfaces[index].as_callback.unwrap_or(index))
+        .collect();
+
     let compile_member = |interfaces: &[Interface], index, Member { function, survey }| {
         let job = Job {
             isa,
@@ -100,6 +108,7 @@ pub(crate) fn compile(
             is_entry: false,
             has_callers: true,
             result_is_bounded: false,
+            must_set_r0: false,
             as_callback: None,
         };
         compiled.push(compile_member(
@@ -108,7 +117,7 @@ pub(crate) fn compile(
             Member { function, survey },
         )?);
     }
-    stack::check_chains(&compiled, isa.target)?;
+    stack::check_chains(&compiled, &deferred, isa.target)?;
     Ok(compiled.into_iter().map(|(function, _)| function).collect())
 }
 
@@ -171,6 +180,7 @@ fn interfaces(
         survey
             .callbacks
             .iter()
+            .chain(&survey.deferred)
             .for_each(|&callee| is_callback[callee] = true);
         may_trap[index] = survey.traps
             || survey
@@ -197,6 +207,7 @@ fn interfaces(
         }
         let (is_entry, result_is_bounded) = match function.role {
             Role::Program { result_is_checked } => (true, result_is_checked),
+            Role::VoidProgram => (true, false),
             Role::Static => (is_callback, has_callers || is_callback),
             Role::Global => (is_callback, is_callback),
         };
@@ -206,6 +217,7 @@ fn interfaces(
             is_entry,
             has_callers: has_callers || is_callback,
             result_is_bounded,
+            must_set_r0: !is_internal && function.role != Role::VoidProgram,
             as_callback: None,
         })
     };

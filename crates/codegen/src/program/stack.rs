@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use crate::mir::SlotKind;
 use crate::post::frame::Frame;
-use crate::{CompileError, CompiledFunction, ErrorKind, Feature, RelocationTarget, Target};
+use crate::{
+    CompileError, CompiledFunction, ErrorKind, Feature, RelocationKind, RelocationTarget, Target,
+};
 
 /// The most bytes that the frames along a chain may take together.
 pub(crate) const STACK_LIMIT: u64 = 512;
@@ -22,6 +24,8 @@ fn rounded(frame: &Frame, target: Target) -> u64 {
 
 struct Chains<'a> {
     functions: &'a [(CompiledFunction, Frame)],
+    /// The callbacks that the kernel runs on a stack of their own.
+    deferred: &'a [usize],
     target: Target,
     /// The bytes of the heaviest chain from each function, and the callee that it goes through.
     heaviest: Vec<Option<(u64, Option<usize>)>>,
@@ -33,13 +37,18 @@ impl Chains<'_> {
         if let Some((bytes, _)) = self.heaviest[index] {
             return bytes;
         }
-        let (function, frame) = &self.functions[index];
+        let ((function, frame), deferred) = (&self.functions[index], self.deferred);
         let callees =
             function
                 .relocations
                 .iter()
                 .filter_map(|relocation| match relocation.target {
-                    RelocationTarget::Function(callee) => Some(callee),
+                    RelocationTarget::Function(callee)
+                        if relocation.kind == RelocationKind::Call
+                            || !deferred.contains(&callee) =>
+                    {
+                        Some(callee)
+                    }
                     _ => None,
                 });
         let below = callees.map(|callee| (self.weigh(callee), callee)).max();
@@ -51,10 +60,12 @@ impl Chains<'_> {
 
 pub(super) fn check_chains(
     functions: &[(CompiledFunction, Frame)],
+    deferred: &[usize],
     target: Target,
 ) -> Result<(), CompileError> {
     let mut chains = Chains {
         functions,
+        deferred,
         target,
         heaviest: vec![None; functions.len()],
     };

@@ -9,7 +9,9 @@ use cranelift_codegen::entity::EntityRef;
 use super::cfg::Cfg;
 use super::pointees::Pointees;
 use crate::Feature;
-use crate::mir::{CallKind, Constant, Def, Exit, Op, Region, SlotId, Src, Ssa, Test, Unary, VReg};
+use crate::mir::{
+    Addr, CallKind, Constant, Def, Exit, Op, Region, SlotId, Src, Ssa, Test, Unary, VReg,
+};
 use crate::program::Job;
 
 /// In rising order of what is asked.
@@ -31,13 +33,28 @@ struct Needs<'a> {
     work: Vec<VReg>,
 }
 
-pub(crate) struct Bounded(Vec<Need>);
+/// The registers that need a bound, and are computed from one that a jump gives.
+pub(crate) struct Bounded(Vec<bool>);
 
 impl Bounded {
+    fn new(ssa: &Ssa, is_bounded: impl Fn(VReg) -> bool) -> Self {
+        let mut guarded = vec![false; ssa.vregs.len()];
+        for block in ssa.blocks.values() {
+            block
+                .exit
+                .each_use(|reg| guarded[reg.index()] = is_bounded(reg));
+        }
+        for inst in ssa.insts.iter().filter(|inst| inst.is_reachable()) {
+            if let Op::Unary { dst, .. } | Op::Alu { dst, .. } = inst.op {
+                inst.op
+                    .each_use(|reg| guarded[dst.index()] |= guarded[reg.index()]);
+            }
+        }
+        Self(guarded)
+    }
+
     pub(crate) fn matters(&self, reg: VReg) -> bool {
-        self.0
-            .get(reg.index())
-            .is_some_and(|&need| need != Need::Nothing)
+        self.0[reg.index()]
     }
 }
 
@@ -68,12 +85,15 @@ pub(crate) fn keep_needed_bounds(
     mark_guards(ssa, is_bounded);
     drop_hints(ssa, is_bounded);
     keep_signed_ranges(ssa, is_bounded);
-    if !job.isa.target.has(Feature::TrackedStoreImmediate) {
-        store_through_registers(ssa, pointees, |group| {
-            of_slot[group.index()] != Need::Nothing
-        });
+    let is_read = |group: SlotId| of_slot[group.index()] != Need::Nothing;
+    for inst in &mut ssa.insts {
+        inst.stores_bytes = !inst.pinned
+            && matches!(inst.op, Op::Store { addr: Addr::Slot(slot, _), .. } if !is_read(pointees.group(slot)));
     }
-    Bounded(of_reg)
+    if !job.isa.target.has(Feature::TrackedStoreImmediate) {
+        store_through_registers(ssa, pointees, is_read);
+    }
+    Bounded::new(ssa, is_bounded)
 }
 
 impl Needs<'_> {
@@ -134,7 +154,7 @@ impl Needs<'_> {
             }
         }
         for slot in ssa.tables.slots.keys() {
-            let is_read_elsewhere = self.pointees.escapes(slot)
+            let is_read_elsewhere = self.pointees.is_read_elsewhere(slot)
                 || ssa.tables.slots[slot].kind == crate::mir::SlotKind::Temporary;
             self.of_slot[slot.index()] = if is_read_elsewhere {
                 Need::Bounds
@@ -179,7 +199,7 @@ impl Needs<'_> {
                             .for_each(|term| self.ask(term, Need::Bounds)),
                     },
                     Op::Unary {
-                        op: Unary::Copy | Unary::Opaque | Unary::AddField(_),
+                        op: Unary::Copy | Unary::Opaque | Unary::Patched(AluOp::Add, Width::W64, _),
                         src,
                         ..
                     } => self.ask(src, need),

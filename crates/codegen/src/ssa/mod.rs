@@ -2,6 +2,7 @@
 
 pub(crate) mod bounds;
 pub(crate) mod cfg;
+mod constants;
 pub(crate) mod lifetimes;
 pub(crate) mod pointees;
 pub(crate) mod schedule;

@@ -13,6 +13,8 @@ pub(crate) struct Pointees {
     leader: Vec<SlotId>,
     /// The group's address is stored, or passed to code that may keep it.
     escapes: Vec<bool>,
+    /// That code may be BPF, in which the verifier follows what it loads.
+    is_read_elsewhere: Vec<bool>,
 }
 
 impl Pointees {
@@ -22,6 +24,7 @@ impl Pointees {
             slot: SecondaryMap::new(),
             leader: ssa.tables.slots.keys().collect(),
             escapes: vec![false; count],
+            is_read_elsewhere: vec![false; count],
         };
         if count == 0 {
             return this;
@@ -36,15 +39,15 @@ impl Pointees {
                 Op::Store {
                     src: Src::Reg(src), ..
                 }
-                | Op::Atomic { src, .. } => this.escape(ssa, src),
-                Op::Call {
-                    kind: CallKind::Linked(_),
-                    args,
-                    ..
-                } => args.iter().for_each(|arg| this.escape(ssa, arg)),
-                // A helper keeps nothing, but the callback that it is given may.
-                Op::Call { args, .. } if args.iter().any(|arg| is_function(ssa, arg)) => {
-                    args.iter().for_each(|arg| this.escape(ssa, arg))
+                | Op::Atomic { src, .. } => this.escape(ssa, src, true),
+                Op::Call { kind, args, .. } => {
+                    let reaches_bpf = matches!(kind, CallKind::Linked(callee) if ssa.tables.is_function(callee))
+                        || args.iter().any(|arg| matches!(ssa.constant(arg), Some(Constant::Address(callback)) if ssa.tables.is_function(callback)));
+                    // A helper keeps nothing, but the callback that it is given may.
+                    if reaches_bpf || matches!(kind, CallKind::Linked(_)) {
+                        args.iter()
+                            .for_each(|arg| this.escape(ssa, arg, reaches_bpf));
+                    }
                 }
                 _ => {}
             }
@@ -74,8 +77,13 @@ impl Pointees {
         self.escapes[group.index()]
     }
 
-    fn escape(&mut self, ssa: &Ssa, reg: VReg) {
+    pub(crate) fn is_read_elsewhere(&self, group: SlotId) -> bool {
+        self.is_read_elsewhere[group.index()]
+    }
+
+    fn escape(&mut self, ssa: &Ssa, reg: VReg, reaches_bpf: bool) {
         if let Some(group) = self.of(reg) {
+            self.is_read_elsewhere[group.index()] |= reaches_bpf;
             self.escapes[group.index()] |= ssa.tables.slots[group].kind != SlotKind::Temporary;
         }
     }
@@ -122,8 +130,4 @@ impl Pointees {
         }
         true
     }
-}
-
-pub(crate) fn is_function(ssa: &Ssa, reg: VReg) -> bool {
-    matches!(ssa.constant(reg), Some(Constant::Address(reference)) if matches!(ssa.tables.references[reference], crate::RelocationTarget::Function(_)))
 }

@@ -1,20 +1,15 @@
-//! Fixes the order of the instructions, and gives each use of a constant a nearby definition.
-//!
-//! Making a constant again is never dearer than filling it from the stack, so none lives
-//! across a call or into a loop.
+//! Fixes the order of the instructions.
 
 use cranelift_bpf_asm::AluOp;
 use cranelift_codegen::entity::EntityRef;
 
 use super::cfg::Cfg;
-use super::sink::epochs;
-use crate::mir::{
-    BlockId, CallKind, Def, Exit, Op, Role, Src, Ssa, SsaInst, VReg, VRegData, commutes,
-};
+use super::constants::place_constants;
+use crate::mir::{BlockId, CallKind, Def, Op, Src, Ssa, SsaInst, VReg, commutes};
 
 /// Where each block's instructions lie. An instruction's position counts the blocks' exits too.
 pub(crate) struct Schedule {
-    starts: Vec<u32>,
+    pub(super) starts: Vec<u32>,
 }
 
 impl Schedule {
@@ -31,9 +26,6 @@ impl Schedule {
     }
 }
 
-/// The constants that were made last, and their registers.
-type Recent = [Option<(VReg, VReg)>; 3];
-
 /// Whether a constant goes straight into the register that an instruction fixes, and so needs no other.
 pub(crate) fn takes_constants(op: &Op<VReg>) -> bool {
     matches!(
@@ -45,120 +37,62 @@ pub(crate) fn takes_constants(op: &Op<VReg>) -> bool {
     )
 }
 
-pub(crate) fn schedule(ssa: &mut Ssa, cfg: &Cfg) -> Schedule {
-    let epochs = epochs(ssa, cfg);
-    let mut order: Vec<(BlockId, u32)> = (0..)
-        .zip(&ssa.insts)
-        .filter(|(_, inst)| inst.is_reachable())
-        .map(|(index, inst)| (inst.block, index))
-        .collect();
-    order.sort_by_key(|&(block, _)| block);
-    let unordered = std::mem::replace(&mut ssa.insts, Vec::with_capacity(order.len() * 5 / 4));
-    let mut order = order.into_iter().peekable();
-
-    let mut starts = Vec::with_capacity(ssa.blocks.len() + 1);
-    let mut recent_at_end: Vec<Recent> = Vec::with_capacity(ssa.blocks.len());
-    for block in ssa.blocks.keys() {
-        starts.push(ssa.insts.len() as u32);
-        let idom = cfg.idom(block).index();
-        let inherits =
-            idom < block.index() && epochs[idom].1.calls == epochs[block.index()].0.calls;
-        let mut placer = Placer {
-            ssa,
-            block,
-            recent: if inherits {
-                recent_at_end[idom]
-            } else {
-                Recent::default()
-            },
-        };
-        while let Some((_, index)) = order.next_if(|&(owner, _)| owner == block) {
-            placer.place(unordered[index as usize]);
-        }
-        placer.finish_block();
-        recent_at_end.push(placer.recent);
-    }
-    starts.push(ssa.insts.len() as u32);
-
-    let schedule = Schedule { starts };
+pub(crate) fn schedule(ssa: &mut Ssa, cfg: &Cfg, big_endian: bool) -> Schedule {
+    let schedule = order_within_blocks(ssa);
+    let schedule = place_constants(ssa, cfg, &schedule, big_endian);
     overwrite_dying_operands(ssa, cfg, &schedule);
     schedule
 }
 
-struct Placer<'a> {
-    ssa: &'a mut Ssa,
-    block: BlockId,
-    recent: Recent,
-}
-
-impl Placer<'_> {
-    fn place(&mut self, mut inst: SsaInst) {
-        if takes_constants(&inst.op) {
-            self.recent = Recent::default();
-        } else {
-            inst.op = inst.op.map(|reg, role| {
-                if role.is_def() {
-                    reg
-                } else {
-                    self.operand(reg, role == Role::Use, inst.location)
-                }
-            });
-        }
-        if let Some(dst) = inst.op.dst() {
-            self.ssa.vregs[dst].def = Def::Inst(self.ssa.insts.len() as u32);
-        }
-        self.ssa.insts.push(inst);
-    }
-
-    fn finish_block(&mut self) {
-        let (exit, location) = (
-            self.ssa.blocks[self.block].exit,
-            self.ssa.blocks[self.block].location,
-        );
-        if let Exit::Branch(..) = exit {
-            self.ssa.blocks[self.block].exit = exit.map(|reg, _| self.operand(reg, true, location));
-        }
-        for index in 0..self.ssa.blocks[self.block].args.len() {
-            self.ssa.blocks[self.block].args[index] =
-                self.operand(self.ssa.blocks[self.block].args[index], false, location);
-        }
-    }
-
-    /// A use that overwrites its register, or passes it on, is not `shared`.
-    fn operand(
-        &mut self,
-        reg: VReg,
-        shared: bool,
-        location: cranelift_codegen::ir::SourceLoc,
-    ) -> VReg {
-        let Some(value) = self.ssa.constant(reg) else {
-            return reg;
+/// An instruction with one operand waits for its first use. That never takes more registers, and
+/// often makes it the operand's last use, which saves a copy.
+fn order_within_blocks(ssa: &mut Ssa) -> Schedule {
+    const END: u32 = u32::MAX;
+    // The first instruction, of those seen so far, that needs each register in its own block.
+    let mut needed_at = vec![END; ssa.vregs.len()];
+    let mut order: Vec<(BlockId, u32, u32)> = Vec::with_capacity(ssa.insts.len());
+    for (index, inst) in ssa
+        .insts
+        .iter()
+        .enumerate()
+        .rev()
+        .filter(|(_, inst)| inst.is_reachable())
+    {
+        let before = match inst.op {
+            Op::Unary { dst, .. }
+            | Op::Alu {
+                dst,
+                rhs: Src::Imm(_),
+                ..
+            } if !inst.pinned => needed_at[dst.index()],
+            Op::Load { dst, .. } if inst.is_readonly => needed_at[dst.index()],
+            _ => index as u32,
         };
-        if let Some(at) = self
-            .recent
-            .iter()
-            .position(|entry| shared && entry.is_some_and(|(constant, _)| constant == reg))
-        {
-            self.recent[..=at].rotate_right(1);
-            return self.recent[0].map_or(reg, |(_, made)| made);
-        }
-        let dst = self.ssa.vregs.push(VRegData {
-            def: Def::Inst(self.ssa.insts.len() as u32),
-            ..self.ssa.vregs[reg]
+        order.push((inst.block, before, index as u32));
+        inst.op.each_use(|reg| {
+            if ssa
+                .defining(reg)
+                .is_some_and(|source| source.block == inst.block)
+            {
+                needed_at[reg.index()] = before.min(needed_at[reg.index()]);
+            }
         });
-        self.ssa.insts.push(SsaInst {
-            op: Op::Const { dst, value },
-            block: self.block,
-            location,
-            pinned: false,
-            is_hint: false,
-        });
-        if shared {
-            self.recent.rotate_right(1);
-            self.recent[0] = Some((reg, dst));
-        }
-        dst
     }
+    order.reverse();
+    order.sort();
+
+    let mut starts = vec![0; ssa.blocks.len() + 1];
+    for &(block, ..) in &order {
+        starts[block.index() + 1] += 1;
+    }
+    for index in 0..ssa.blocks.len() {
+        starts[index + 1] += starts[index];
+    }
+    ssa.insts = order
+        .into_iter()
+        .map(|(.., index)| ssa.insts[index as usize])
+        .collect();
+    Schedule { starts }
 }
 
 /// Exchanges the operands of a two-address instruction where that saves copying the first.

@@ -74,14 +74,14 @@ pub(crate) fn remove_unused(ssa: &mut Ssa, cfg: &Cfg) {
 
 /// Two points have the same epoch if nothing of some kind can happen between them.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Epochs {
-    pub calls: u32,
+struct Epochs {
+    calls: u32,
     writes: u32,
-    pub loops: u32,
+    loops: u32,
 }
 
 /// The epochs at the start and at the end of each block.
-pub(super) fn epochs(ssa: &Ssa, cfg: &Cfg) -> Vec<(Epochs, Epochs)> {
+fn epochs(ssa: &Ssa, cfg: &Cfg) -> Vec<(Epochs, Epochs)> {
     let mut epochs = vec![(Epochs::default(), Epochs::default()); ssa.blocks.len()];
     for inst in ssa
         .insts
@@ -184,7 +184,9 @@ pub(crate) fn sink(ssa: &mut Ssa, cfg: &Cfg, bounded: &Bounded) {
                 there.loops == here.loops
                     && (!is_bare_edge || bounded.matters(dst))
                     && match inst.op {
-                        Op::Load { .. } => !*write_follows && there.writes == here.writes,
+                        Op::Load { .. } if !inst.is_readonly => {
+                            !*write_follows && there.writes == here.writes
+                        }
                         // Two operands would have to outlive a call, in place of one result.
                         Op::Alu {
                             rhs: Src::Reg(_), ..
