@@ -223,14 +223,15 @@ fn extension_of(param: &ir::AbiParam) -> u8 {
 }
 
 fn is_sign_test(func: &ir::Function, cond: IntCC, rhs: Value) -> bool {
-    constant(func, rhs).is_some_and(|rhs_value| {
-        super::numbers::sign_test(
-            super::numbers::jump_cond(cond),
-            func.dfg.value_type(rhs),
-            rhs_value,
-        )
-        .is_some()
-    })
+    func.dfg.value_type(rhs).bits() < 32
+        && constant(func, rhs).is_some_and(|rhs_value| {
+            super::numbers::sign_test(
+                super::numbers::jump_cond(cond),
+                func.dfg.value_type(rhs),
+                rhs_value,
+            )
+            .is_some()
+        })
 }
 
 /// The value of an `iconst`.
