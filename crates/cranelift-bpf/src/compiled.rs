@@ -101,14 +101,23 @@ impl CompiledModule {
         (self.loadable_types()?.write(self.endianness)).map_err(|e| Error::invalid(".BTF", e))
     }
 
-    fn section_map(&self, section: &Section) -> Option<Map> {
+    /// The bytes of a section that becomes a map, and whether programs may only read them.
+    pub(crate) fn data_contents(&self, section: &Section) -> Option<(Vec<u8>, bool)> {
         let frozen = match section.kind {
             SectionKind::Code | SectionKind::Maps | SectionKind::Kernel => return None,
             SectionKind::ReadOnly | SectionKind::Kconfig => true,
             SectionKind::Writable | SectionKind::Zeroed => false,
         };
+        if section.kind == SectionKind::Zeroed {
+            return Some((vec![0; section.size], frozen));
+        }
         let mut contents = Vec::new();
         self.append_contents(section, &mut contents);
+        Some((contents, frozen))
+    }
+
+    fn section_map(&self, section: &Section) -> Option<Map> {
+        let (contents, frozen) = self.data_contents(section)?;
         let flags = if frozen {
             MapDefinition::RDONLY_PROG
         } else {

@@ -6,11 +6,14 @@ use cranelift_codegen::ir::{AbiParam, Signature};
 use cranelift_module::{FuncId, FuncOrDataId, Linkage};
 
 use crate::imports::{intrinsic_at, intrinsic_named, namespace};
+use crate::object::Layout;
 use crate::symbols::{Data, FunctionKind, Symbols};
 use crate::{DataKind, Helper, Name, Target, helper};
 
 pub(crate) struct Names<'a> {
     pub symbols: &'a Symbols,
+    /// Of the data that has its place already.
+    pub layout: &'a Layout,
     pub target: Target,
 }
 
@@ -93,16 +96,20 @@ impl Environment for Names<'_> {
         };
         Ok(match &self.symbols.data[id] {
             // A linker may choose another object's contents for weak data.
-            Data::Variable(variable)
-                if variable.kind == DataKind::Const
-                    && self.symbols.data_linkage(id) != Linkage::Preemptible =>
-            {
-                Symbol::Constant {
-                    bytes: &variable.bytes,
-                    relocated: &variable.relocated,
-                }
+            Data::Variable(_) if self.symbols.data_linkage(id) == Linkage::Preemptible => {
+                Symbol::Data
             }
-            Data::Variable(_) => Symbol::Data,
+            Data::Variable(variable) if variable.kind == DataKind::Const => Symbol::Constant {
+                bytes: &variable.bytes,
+                relocated: &variable.relocated,
+            },
+            Data::Variable(_) => match self.layout.place_of(id) {
+                Some((section, offset)) => Symbol::Placed {
+                    section: section as u32,
+                    offset: offset as u32,
+                },
+                None => Symbol::Data,
+            },
             Data::Extern { .. } | Data::Map(_) => Symbol::Opaque,
             Data::Core {
                 relocation,

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::asm::{CallTarget, Inst, WideImm};
 use crate::flatten::{Patch, addend, loading};
 use crate::object::Item;
-use crate::symbols::{Data, FunctionKind, Provider};
+use crate::symbols::{Data, FunctionKind};
 use crate::{CompiledModule, DataKind, Error, Result};
 
 /// A module in the interpreter. Its maps and data last from one run to the next.
@@ -51,6 +51,7 @@ impl CompiledModule {
             maps: FxHashMap::default(),
             variables: FxHashMap::default(),
         };
+        instance.create_sections();
         instance.create_data()?;
         instance.declare_extern_functions();
         instance.load_code()?;
@@ -130,7 +131,7 @@ impl Instance<'_> {
                 Err(Error::invalid(name, cause))
             }
             (Data::Extern { .. }, None) => {
-                self.allocate(id, bytes.to_vec(), true);
+                self.create_variable(id, bytes, true);
                 Ok(())
             }
             _ => Err(Error::invalid(name, "it is not a variable")),
@@ -185,28 +186,44 @@ impl Instance<'_> {
         }
     }
 
-    /// Each variable has memory of its own, so that an access beyond it faults.
-    fn allocate(&mut self, id: DataId, bytes: Vec<u8>, is_writable: bool) {
-        let (memory, size) = (self.machine.memory_mut(), bytes.len());
-        let address = if is_writable {
-            memory.allocate(bytes)
-        } else {
-            memory.allocate_read_only(bytes)
-        };
-        self.variables.insert(id, (address, size));
+    fn allocate(&mut self, bytes: Vec<u8>, is_writable: bool) -> u64 {
+        match is_writable {
+            true => self.machine.memory_mut().allocate(bytes),
+            false => self.machine.memory_mut().allocate_read_only(bytes),
+        }
+    }
+
+    /// Makes a variable that is in no section.
+    fn create_variable(&mut self, id: DataId, bytes: &[u8], is_writable: bool) {
+        let address = self.allocate(bytes.to_vec(), is_writable);
+        self.variables.insert(id, (address, bytes.len()));
         (self.machine).define_variable(extern_number(FuncOrDataId::Data(id)), address);
+    }
+
+    /// As in the kernel, each section is one piece of memory.
+    fn create_sections(&mut self) {
+        let module = self.module;
+        for section in &module.layout.sections {
+            let Some((contents, is_frozen)) = module.data_contents(section) else {
+                continue;
+            };
+            let start = self.allocate(contents, !is_frozen);
+            for symbol in module.layout.symbols_in(section) {
+                if let Item::Data(id) = symbol.item {
+                    (self.variables).insert(id, (start + symbol.offset as u64, symbol.size));
+                }
+            }
+        }
     }
 
     fn create_data(&mut self) -> Result<()> {
         let module = self.module;
         for (id, data) in &module.symbols.data {
             match data {
+                _ if self.variables.contains_key(&id) => {}
+                // A function that was left out of the object may still use it.
                 Data::Variable(variable) => {
-                    self.allocate(
-                        id,
-                        variable.bytes.clone(),
-                        variable.kind == DataKind::Mutable,
-                    );
+                    self.create_variable(id, &variable.bytes, variable.kind == DataKind::Mutable);
                 }
                 Data::Map(map) => {
                     let map = &map.definition;
@@ -216,12 +233,9 @@ impl Instance<'_> {
                         .map_err(|error| Error::invalid(module.symbols.data_name(id), error))?;
                     self.maps.insert(id, created);
                 }
-                Data::Extern { source, .. } => match module.layout.find(Item::Data(id)) {
-                    Some(symbol) if source.provider == Provider::Kconfig => {
-                        self.allocate(id, vec![0; module.layout.symbols[symbol].size], false);
-                    }
-                    _ => (self.machine).define_variable(extern_number(FuncOrDataId::Data(id)), 0),
-                },
+                Data::Extern { .. } => {
+                    (self.machine).define_variable(extern_number(FuncOrDataId::Data(id)), 0);
+                }
                 Data::Core { .. } => {}
             }
         }

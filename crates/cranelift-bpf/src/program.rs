@@ -97,3 +97,8 @@ impl Verdicts {
         }
     }
 }
+
+/// Whether the kernel has hooks of this section whose result it ignores, and need not be set.
+pub(crate) fn may_have_no_result(section: &str) -> bool {
+    section.trim_start_matches('?').starts_with("struct_ops")
+}

@@ -247,6 +247,15 @@ impl Symbols {
         self.declarations.get_data_decl(id).linkage
     }
 
+    /// Whether data goes into the object even if nothing refers to it.
+    pub fn is_always_kept(&self, id: DataId) -> bool {
+        match &self.data[id] {
+            Data::Variable(variable) => variable.is_used || self.data_linkage(id) != Linkage::Local,
+            Data::Map(_) => true,
+            Data::Extern { .. } | Data::Core { .. } => false,
+        }
+    }
+
     /// The entry for an id from the user, who may have got it from another module.
     pub fn function_mut(&mut self, id: FuncId) -> Result<&mut Function> {
         (self.functions.get_mut(id)).ok_or_else(|| Error::undefined(id))

@@ -7,7 +7,7 @@ use cranelift_module::{FuncId, Linkage};
 use super::{BpfModule, trap_values};
 use crate::environment::Names;
 use crate::object::{Layout, describe_symbols};
-use crate::program::Verdicts;
+use crate::program::{Verdicts, may_have_no_result};
 use crate::symbols::{Data, FunctionKind};
 use crate::{CompiledModule, Error, Extern, Helper, Result};
 
@@ -33,7 +33,9 @@ impl BpfModule {
         self.check_trap_values(&unit)?;
 
         let target = self.isa.target();
+        let mut layout = Layout::before_compiling(&self.symbols, &self.types)?;
         let names = Names {
+            layout: &layout,
             symbols: &self.symbols,
             target,
         };
@@ -54,7 +56,7 @@ impl BpfModule {
             lines: self.lines,
             license: self.license,
         };
-        let mut layout = Layout::new(&module, &self.types)?;
+        layout.complete(&module, &self.types)?;
         describe_symbols(&module, &mut layout, &mut self.types)?;
         (module.layout, module.types) = (layout, self.types);
         Ok(module)
@@ -93,6 +95,11 @@ impl BpfModule {
         let function = &self.symbols.functions[id];
         let linkage = self.symbols.function_linkage(id);
         let (role, failure) = match &function.kind {
+            FunctionKind::Program { section }
+                if body.signature.returns.is_empty() && may_have_no_result(section) =>
+            {
+                (Role::VoidProgram, None)
+            }
             FunctionKind::Program { section } => {
                 let verdicts = Verdicts::of_section(section);
                 let result_is_checked = verdicts.is_checked;

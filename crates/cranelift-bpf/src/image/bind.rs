@@ -91,12 +91,10 @@ impl<'a> Bindings<'a> {
 
     fn in_section(&self, module: &CompiledModule, id: DataId, addend: i64) -> Outcome<WideImm> {
         let layout = &module.layout;
-        let symbol = layout.find(Item::Data(id)).map(|i| &layout.symbols[i]);
-        let (symbol, section) = (symbol.and_then(|symbol| Some((symbol, symbol.section?))))
-            .ok_or("it was left out of the object")?;
+        let (section, offset) = layout.place_of(id).ok_or("it was left out of the object")?;
         Ok(WideImm::MapValueByFd {
             fd: self.descriptor(&layout.sections[section].name)?,
-            offset: addend.saturating_add(symbol.offset as i64).try_into()?,
+            offset: addend.saturating_add(offset as i64).try_into()?,
         })
     }
 

@@ -4,10 +4,9 @@ use cranelift_bpf_btf::{Btf, TypeId, legal_name};
 use cranelift_module::{DataId, FuncId, Linkage};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::variable_type;
-use crate::asm::SLOT_BYTES;
-use crate::symbols::{Data, FunctionKind, MapSymbol, Provider, Variable};
-use crate::{CompiledModule, DataKind, Error, Extern, Result, limits, map};
+use super::request::Request;
+use crate::symbols::{Data, Symbols};
+use crate::{CompiledModule, Error, Result, limits};
 
 /// Something that a relocation can refer to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,17 +60,9 @@ pub(crate) struct Symbol {
 #[derive(Debug, Default)]
 pub(crate) struct Layout {
     pub sections: Vec<Section>,
-    /// In order of item.
     pub symbols: Vec<Symbol>,
-}
-
-/// What one symbol needs.
-struct Request<'a> {
-    section: Option<(&'a str, SectionKind)>,
-    size: usize,
-    alignment: usize,
-    linkage: Linkage,
-    is_extern: bool,
+    section_by_name: FxHashMap<String, usize>,
+    symbol_by_item: FxHashMap<Item, usize>,
 }
 
 impl SectionKind {
@@ -80,7 +71,7 @@ impl SectionKind {
     }
 
     /// Loaders go by the name.
-    fn of_data_section(name: &str) -> Self {
+    pub(super) fn of_data_section(name: &str) -> Self {
         let is = |family: &str| {
             (name.strip_prefix(family)).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         };
@@ -95,62 +86,86 @@ impl SectionKind {
 }
 
 impl Layout {
-    pub fn new(module: &CompiledModule, types: &Btf) -> Result<Self> {
+    /// Places the data that is kept whatever the code becomes, so that code may rely on its offsets.
+    pub fn before_compiling(symbols: &Symbols, types: &Btf) -> Result<Self> {
         let mut layout = Self::default();
-        let mut sections = FxHashMap::default();
-        for item in module.kept_items() {
-            let name = module.item_name(item);
-            let invalid = |cause| Error::invalid(&name, cause);
-            let Some(request) = Request::new(module, types, item).map_err(invalid)? else {
-                continue;
-            };
-            let (section, offset) = match request.section {
-                Some((name, kind)) => {
-                    let index = *sections.entry(name).or_insert(layout.sections.len());
-                    let offset = layout.place(index, name, kind, &request);
-                    (Some(index), offset.map_err(invalid)?)
-                }
-                None => (None, 0),
-            };
-            layout.symbols.push(Symbol {
-                name: legal_name(&name).into_owned(),
-                item,
-                linkage: request.linkage,
-                is_extern: request.is_extern,
-                section,
-                offset,
-                size: request.size,
-                ty: TypeId::VOID,
-            });
+        for (id, data) in &symbols.data {
+            if let Data::Variable(variable) = data
+                && symbols.is_always_kept(id)
+            {
+                let name = symbols.data_name(id);
+                Request::for_variable(variable, symbols.data_linkage(id), types)
+                    .and_then(|request| layout.add(Item::Data(id), &name, &request))
+                    .map_err(|cause| Error::invalid(&name, cause))?;
+            }
         }
-        if module.license.is_some() && sections.contains_key("license") {
+        Ok(layout)
+    }
+
+    /// Places all else that the compiled module keeps.
+    pub fn complete(&mut self, module: &CompiledModule, types: &Btf) -> Result<()> {
+        for item in module.kept_items() {
+            if self.find(item).is_none() {
+                let name = module.item_name(item);
+                let invalid = |cause| Error::invalid(&name, cause);
+                if let Some(request) = Request::new(module, types, item).map_err(invalid)? {
+                    self.add(item, &name, &request).map_err(invalid)?;
+                }
+            }
+        }
+        if module.license.is_some() && self.section_by_name.contains_key("license") {
             return Err(Error::duplicate("license"));
         }
-        layout.make_names_unique()?;
-        Ok(layout)
+        self.make_names_unique()
     }
 
     /// The index of the item's symbol. Only CO-RE values and what was left out have none.
     pub fn find(&self, item: Item) -> Option<usize> {
-        self.symbols.binary_search_by_key(&item, |s| s.item).ok()
+        self.symbol_by_item.get(&item).copied()
+    }
+
+    /// The section and the offset of data.
+    pub fn place_of(&self, id: DataId) -> Option<(usize, usize)> {
+        let symbol = &self.symbols[self.find(Item::Data(id))?];
+        Some((symbol.section?, symbol.offset))
     }
 
     pub fn symbols_in<'a>(&'a self, section: &'a Section) -> impl Iterator<Item = &'a Symbol> {
         section.symbols.iter().map(|&index| &self.symbols[index])
     }
 
-    /// Adds the next symbol to a section, and gives its offset.
+    fn add(&mut self, item: Item, name: &str, request: &Request) -> Result<(), String> {
+        let place = (request.section)
+            .map(|(section, kind)| self.place(section, kind, request))
+            .transpose()?;
+        self.symbol_by_item.insert(item, self.symbols.len());
+        self.symbols.push(Symbol {
+            name: legal_name(name).into_owned(),
+            item,
+            linkage: request.linkage,
+            is_extern: request.is_extern,
+            section: place.map(|(section, _)| section),
+            offset: place.map_or(0, |(_, offset)| offset),
+            size: request.size,
+            ty: TypeId::VOID,
+        });
+        Ok(())
+    }
+
+    /// Adds the next symbol to a section, and gives the section's index and the offset.
     fn place(
         &mut self,
-        index: usize,
         name: &str,
         kind: SectionKind,
         request: &Request,
-    ) -> Result<usize, String> {
+    ) -> Result<(usize, usize), String> {
+        let known = self.section_by_name.get(name).copied();
+        let index = known.unwrap_or(self.sections.len());
         if index == limits::SECTIONS {
             return Err(format!("a module may have at most {index} sections"));
         }
-        if index == self.sections.len() {
+        if known.is_none() {
+            self.section_by_name.insert(name.to_owned(), index);
             self.sections.push(Section {
                 name: name.to_owned(),
                 kind,
@@ -174,7 +189,7 @@ impl Layout {
         }
         section.alignment = section.alignment.max(request.alignment);
         section.symbols.push(self.symbols.len());
-        Ok(offset)
+        Ok((index, offset))
     }
 
     /// Making names legal can make them equal, and a routine may be named like a user's function.
@@ -205,106 +220,4 @@ impl Layout {
         }
         Ok(())
     }
-}
-
-impl<'a> Request<'a> {
-    fn new(module: &'a CompiledModule, types: &Btf, item: Item) -> Result<Option<Self>, String> {
-        let symbols = &module.symbols;
-        Ok(Some(match item {
-            Item::Code(index) => {
-                let id = module.ids.get(index);
-                let section = module.section_of(index).unwrap_or(".text");
-                Self {
-                    section: Some((section, SectionKind::Code)),
-                    size: module.functions[index].slots() * SLOT_BYTES,
-                    alignment: SLOT_BYTES,
-                    linkage: id.map_or(Linkage::Local, |&id| symbols.function_linkage(id)),
-                    is_extern: false,
-                }
-            }
-            Item::Import(id) => match symbols.functions[id].kind {
-                FunctionKind::Extern(source) => Self::for_extern(source, types, None)?,
-                _ => return Err("a helper has no address".into()),
-            },
-            Item::Data(id) => match &symbols.data[id] {
-                Data::Variable(variable) => {
-                    Self::for_variable(variable, symbols.data_linkage(id), types)?
-                }
-                Data::Map(map) => Self::for_map(map, symbols.data_linkage(id), types)?,
-                Data::Extern { source, ty } => Self::for_extern(*source, types, *ty)?,
-                Data::Core { .. } => return Ok(None),
-            },
-        }))
-    }
-
-    fn for_extern(source: Extern, types: &Btf, ty: Option<TypeId>) -> Result<Self, String> {
-        let (size, alignment) = match ty {
-            Some(ty) if source.provider == Provider::Kconfig => measure(types, ty)?,
-            // It may be void.
-            Some(ty) => (measure(types, ty).map_or(0, |(size, _)| size), 1),
-            None => (0, 1),
-        };
-        Ok(Self {
-            section: match source.provider {
-                Provider::Linker => None,
-                Provider::Kernel => Some((".ksyms", SectionKind::Kernel)),
-                Provider::Kconfig => Some((".kconfig", SectionKind::Kconfig)),
-            },
-            size,
-            alignment,
-            linkage: source.linkage(),
-            is_extern: true,
-        })
-    }
-
-    fn for_variable(variable: &'a Variable, linkage: Linkage, types: &Btf) -> Result<Self, String> {
-        let (name, size) = (variable.section(), variable.bytes.len());
-        let kind = SectionKind::of_data_section(name);
-        if kind == SectionKind::ReadOnly && variable.kind == DataKind::Mutable {
-            return Err(format!("it is mutable, and `{name}` is read-only"));
-        }
-        if kind == SectionKind::Zeroed && !variable.is_zeroed {
-            return Err(format!("it is not all zeros, as data in `{name}` must be"));
-        }
-        let natural = match variable.ty.map(|ty| measure(types, ty)).transpose()? {
-            Some((needed, _)) if needed > size => {
-                return Err(format!("it has {size} bytes, and its type has {needed}"));
-            }
-            Some((_, alignment)) => alignment,
-            None => size.next_power_of_two().min(8),
-        };
-        Ok(Self {
-            section: Some((name, kind)),
-            size,
-            alignment: variable.alignment.map_or(natural, |align| align as usize),
-            linkage,
-            is_extern: false,
-        })
-    }
-
-    fn for_map(map: &MapSymbol, linkage: Linkage, types: &Btf) -> Result<Self, String> {
-        let (size, _) = measure(types, map.ty)?;
-        let end_of_entries = (map.entries.last_key_value()).and_then(|(&last, _)| {
-            Some(map::entries_offset(types, map.ty)? + 8 * (last as usize + 1))
-        });
-        Ok(Self {
-            section: Some((".maps", SectionKind::Maps)),
-            size: size.max(end_of_entries.unwrap_or(0)),
-            alignment: 8,
-            linkage,
-            is_extern: false,
-        })
-    }
-}
-
-/// The size and alignment of a type, or of a `Var`'s type.
-fn measure(types: &Btf, ty: TypeId) -> Result<(usize, usize), String> {
-    variable_type(types, ty)
-        .and_then(|ty| {
-            Ok((
-                types.size_of(ty)? as usize,
-                types.align_of(ty)?.max(1) as usize,
-            ))
-        })
-        .map_err(|error| error.to_string())
 }

@@ -5,6 +5,7 @@ mod elf;
 mod info;
 mod layout;
 mod reach;
+mod request;
 mod types;
 
 pub(crate) use layout::{Item, Layout, Section, SectionKind};

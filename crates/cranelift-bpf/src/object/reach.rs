@@ -16,15 +16,11 @@ impl CompiledModule {
                 !symbols.functions[id].inline || symbols.function_linkage(id) != Linkage::Local
             })
             .map(|(index, _)| Item::Code(index));
-        let data = (symbols.data.iter())
-            .filter(|&(id, data)| match data {
-                Data::Variable(variable) => {
-                    variable.is_used || symbols.data_linkage(id) != Linkage::Local
-                }
-                Data::Map(_) => true,
-                Data::Extern { .. } | Data::Core { .. } => false,
-            })
-            .map(|(id, _)| Item::Data(id));
+        let data = symbols
+            .data
+            .keys()
+            .filter(|&id| symbols.is_always_kept(id))
+            .map(Item::Data);
 
         let mut pending: Vec<Item> = functions.chain(data).collect();
         let mut kept = FxHashSet::default();

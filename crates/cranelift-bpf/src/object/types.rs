@@ -224,5 +224,5 @@ impl Describer<'_> {
 }
 
 fn numbered(index: usize, ty: TypeId) -> Param {
-    Param::new(&format!("arg{index}"), ty)
+    Param::new(format!("arg{index}"), ty)
 }

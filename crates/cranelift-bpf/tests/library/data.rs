@@ -53,8 +53,8 @@ fn each_kind_has_its_section_and_only_what_matters_is_kept() {
     });
     let compiled = module.finish().unwrap();
     let expected = [
-        ".rodata indexed",
         ".rodata limit",
+        ".rodata indexed",
         ".bss zeros",
         ".data total",
         ".data.mine pinned",
@@ -62,7 +62,7 @@ fn each_kind_has_its_section_and_only_what_matters_is_kept() {
     assert_eq!(variables(&compiled), expected);
     assert_eq!(
         section(&compiled.emit().unwrap(), ".rodata").unwrap(),
-        [[2; 8], [3; 8]].concat()
+        [[3; 8], [2; 8]].concat()
     );
 
     let mut instance = compiled.interpreter().unwrap();
@@ -156,4 +156,24 @@ fn impossible_data_is_refused() {
         .declare_data("missing", Linkage::Local, true, false)
         .unwrap();
     assert_refused(module.finish(), &["`missing` is not defined"]);
+}
+
+#[test]
+fn neighbours_in_a_section_are_reached_from_one_address() {
+    let mut module = new_module();
+    let cells = [1u64, 20, 300].map(|value| {
+        let name = format!("cell{value}");
+        module
+            .add_data(&name, DataKind::Mutable, &value.to_le_bytes())
+            .unwrap()
+    });
+    function(&mut module, "f", |_, b, x| {
+        [1, 2, 0].into_iter().fold(x, |sum, index| {
+            let term = load(b, cells[index]);
+            b.ins().iadd(sum, term)
+        })
+    });
+    let compiled = module.finish().unwrap();
+    assert_eq!(compiled.function("f").unwrap().relocations.len(), 1);
+    assert_eq!(compiled.interpreter().unwrap().run("f", &[0]).unwrap(), 321);
 }
