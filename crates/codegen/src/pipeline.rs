@@ -76,7 +76,7 @@ pub(crate) fn compile(
     }
     show("frame", &function);
 
-    flow::share_exit(&mut function, &mut live, !job.interface().is_entry);
+    flow::share_exit(&mut function, &mut live, job.interface().is_internal);
     if optimise {
         flow::merge_tails(&mut function, &mut live);
         hoist::hoist_arms(&mut function, &mut live);
@@ -95,7 +95,7 @@ pub(crate) fn compile(
     };
     if frame.size <= STACK_LIMIT {
         compiled.frame_size = frame.size as u32;
-        let mut code = post::emit::emit(&function, &order, &frame, target);
+        let mut code = post::emit::emit(&function, &order, &frame, target, cfg.is_irreducible());
         code.relax(target.has(Feature::LongJump)).map_err(|_| {
             error(
                 ErrorKind::Unsupported,

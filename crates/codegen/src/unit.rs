@@ -32,8 +32,8 @@ pub enum Role {
         /// The verifier requires the result to lie in a range.
         result_is_checked: bool,
     },
-    /// An entry point with no result, of a type whose r0 the kernel then ignores.
-    VoidProgram,
+    /// An entry point that the kernel's C code calls, which reads no more of r0 than the signature gives.
+    Hook,
     /// A subprogram that only this unit calls, or passes as a callback.
     Static,
     /// A subprogram that the verifier checks on its own, and that other objects may call.

@@ -108,6 +108,20 @@ impl Conds {
         }
     }
 
+    /// A register whose low bits, of this width, cannot be zero where `cond` holds.
+    pub(super) fn shows_nonzero(&self, cond: Cond) -> Option<(VReg, Width)> {
+        match self.0[cond.node as usize].shape {
+            Shape::Test(Test::Compare {
+                cond: test,
+                width,
+                lhs,
+                rhs: Src::Imm(imm),
+                ..
+            }) if test.holds(width, 0, imm as u64) == cond.negated => Some((lhs, width)),
+            _ => None,
+        }
+    }
+
     /// How many jumps it takes to test.
     pub(super) fn jumps(&self, cond: Cond) -> u32 {
         self.0[cond.node as usize].jumps

@@ -36,6 +36,7 @@ struct Uses {
 pub(super) struct Demand {
     uses: SecondaryMap<Value, Uses>,
     has_jump32: bool,
+    divides: bool,
 }
 
 impl Demand {
@@ -44,6 +45,7 @@ impl Demand {
         let mut demand = Self {
             uses: SecondaryMap::new(),
             has_jump32,
+            divides: false,
         };
         demand.uses.resize(func.dfg.num_values());
         // Backwards, so that every use of a result is seen before its operands are.
@@ -69,6 +71,10 @@ impl Demand {
             || opcode.can_store()
             || opcode.can_trap()
             || opcode.other_side_effects()
+    }
+
+    pub(super) fn divides(&self) -> bool {
+        self.divides
     }
 
     pub(super) fn count(&self, value: Value) -> u8 {
@@ -178,6 +184,10 @@ impl Demand {
                     self.add(arg, ANY | extension_of(param));
                 }
                 return;
+            }
+            (Opcode::Udiv | Opcode::Urem | Opcode::Sdiv | Opcode::Srem, _) => {
+                self.divides = true;
+                (ANY, ANY)
             }
             _ => (ANY, ANY),
         };

@@ -204,8 +204,45 @@ impl Lower<'_> {
                 let ways = [taken, otherwise].map(|call| (self.edge(call), call));
                 self.test_and_jump(cond, ways[0].0, ways[1].0);
                 self.pass_arguments_on(ways);
+                self.note_nonzero(cond, taken);
+                self.note_nonzero(!cond, otherwise);
             }
         }
+    }
+
+    fn note_nonzero(&mut self, cond: Cond, edge: BlockCall) {
+        let block = edge.block(&self.func.dfg.value_lists);
+        let has_one_way_in = || {
+            self.context.cfg.pred_iter(block).nth(1).is_none()
+                && self
+                    .context
+                    .cfg
+                    .succ_iter(self.source_block)
+                    .nth(1)
+                    .is_some()
+        };
+        if let Some((reg, width)) = self
+            .conds
+            .shows_nonzero(cond)
+            .filter(|_| self.demand.divides() && has_one_way_in())
+        {
+            self.nonzero.insert(reg, (block, width));
+        }
+    }
+
+    /// Whether a branch on the way here has shown that the low `ty` bits are not all zero.
+    pub(super) fn is_shown_nonzero(&self, ty: ir::Type, reg: VReg) -> bool {
+        let bits = self.known(reg).actual;
+        self.nonzero.get(&reg).is_some_and(|&(block, width)| {
+            let covers = width.bits() <= ty.bits()
+                || bits.is_unsigned(ty.bits())
+                || bits.is_signed(ty.bits());
+            covers
+                && self
+                    .context
+                    .domtree
+                    .block_dominates(block, self.source_block)
+        })
     }
 
     pub(super) fn jump_table(&mut self, index: VReg, table: ir::JumpTable) {

@@ -291,6 +291,7 @@ impl rules::Context for Lower<'_> {
         fn emit_shift_pair(ty: Type, x: Reg) -> Reg = self.compute(Pure::Unary(Unary::ShiftPair(numbers::narrow_size(ty)), x));
         fn emit_patched(op: &AluOp, width: &Width, x: Reg, value: CoreValue) -> Reg = self.compute(Pure::Unary(Unary::Patched(*op, *width, value), x));
         fn const_reg(reg: Reg) -> Option<u64> = self.int_value(reg);
+        fn shown_nonzero(ty: Type, reg: Reg) -> bool = self.is_shown_nonzero(ty, reg);
         fn boolean_reg(reg: Reg) -> Option<Reg> = self.is_boolean(reg).then_some(reg);
         fn displaced(reg: Reg) -> Option<(Reg, i64)> = self.as_displaced(reg);
         fn zero_extension(ty: Type, x: Reg) -> Certainty = self.known(x).certainty(|bits| bits.is_unsigned(ty.bits()));

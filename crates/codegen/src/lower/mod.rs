@@ -36,6 +36,7 @@ mod rules {
     include!(concat!(env!("OUT_DIR"), "/rules.rs"));
 }
 
+use cranelift_bpf_asm::Width;
 use cranelift_codegen::Context;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, SourceLoc, Type, Value, types};
@@ -104,6 +105,8 @@ struct Lower<'a> {
     anchors: FxHashMap<u32, (RefId, u32)>,
     computed: FxHashMap<Pure, Available>,
     conds: Conds,
+    /// The block from which on a register, at some width, is not zero.
+    nonzero: FxHashMap<VReg, (ir::Block, Width)>,
     /// When a jump last tested each register.
     checked_at: SecondaryMap<VReg, u32>,
     time: u32,
@@ -186,6 +189,7 @@ impl<'a> Lower<'a> {
             anchors: FxHashMap::default(),
             computed: FxHashMap::with_capacity_and_hasher(size / 4, Default::default()),
             conds: Conds::new(),
+            nonzero: FxHashMap::default(),
             checked_at: SecondaryMap::with_capacity(size),
             time: 0,
             caller_area: None,

@@ -11,7 +11,8 @@ use super::layout::encodable;
 use super::relax::{Code, Item, Label};
 use super::values::is_short;
 use crate::mir::{
-    Addr, Allocated, BlockId, CallKind, Constant, Exit, Op, RefId, Src, Test, Unary, narrow_bits,
+    Addr, Allocated, Block, BlockId, CallKind, Constant, Exit, Op, RefId, Src, Test, Unary,
+    narrow_bits,
 };
 use crate::{Feature, RelocationKind, Target};
 
@@ -23,7 +24,15 @@ struct Emitter<'a> {
     location: SourceLoc,
 }
 
-pub(crate) fn emit(function: &Allocated, order: &[BlockId], frame: &Frame, target: Target) -> Code {
+/// Older verifiers refuse a cycle that their search closes by falling through. Where a cycle has
+/// several ways in, any edge may be the one, so an irreducible function jumps even to the next block.
+pub(crate) fn emit(
+    function: &Allocated,
+    order: &[BlockId],
+    frame: &Frame,
+    target: Target,
+    is_irreducible: bool,
+) -> Code {
     let size = order
         .iter()
         .map(|&block| function.blocks[block].insts.len() + 3)
@@ -43,7 +52,13 @@ pub(crate) fn emit(function: &Allocated, order: &[BlockId], frame: &Frame, targe
             emitter.op(inst.op);
         }
         emitter.location = block.location;
-        emitter.exit(block.exit, order.get(index + 1).copied());
+        let next = order.get(index + 1).copied();
+        let must_jump = |&next: &BlockId| {
+            is_irreducible
+                && block.exit == Exit::Jump(next)
+                && !is_bare_exit(&function.blocks[next])
+        };
+        emitter.exit(block.exit, next.filter(|next| !must_jump(next)));
     }
     Code::new(emitter.items, function.blocks.len())
 }
@@ -53,7 +68,7 @@ fn label(block: BlockId) -> Label {
 }
 
 /// A jump to such a block is an `exit` itself. The layout lets one block fall into it.
-fn is_bare_exit(block: &crate::mir::Block) -> bool {
+fn is_bare_exit(block: &Block) -> bool {
     block.insts.is_empty() && matches!(block.exit, Exit::Return(_))
 }
 

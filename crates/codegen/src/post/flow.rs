@@ -8,6 +8,9 @@ use smallvec::SmallVec;
 use super::liveness::Liveness;
 use crate::mir::{Allocated, Block, BlockId, Constant, ENTRY, Exit, Identity, Inst, Op};
 
+/// How many empty blocks in a row an edge is sent past. They may form a loop.
+const MOST_EMPTY_BLOCKS: usize = 32;
+
 /// Makes every return a jump to one last block.
 pub(crate) fn share_exit(function: &mut Allocated, liveness: &mut Liveness, is_subprogram: bool) {
     let exit = function.blocks.next_key();
@@ -67,15 +70,11 @@ pub(crate) fn share_exit(function: &mut Allocated, liveness: &mut Liveness, is_s
 /// Sends every edge past empty blocks. Gives each block's number of edges in, or 0 if it is unreachable.
 pub(crate) fn thread_jumps(function: &mut Allocated) -> Vec<u32> {
     let blocks = &mut function.blocks;
-    let mut entrances = vec![0; blocks.len()];
-    entrances[ENTRY.index()] = 1;
-    let mut work = vec![ENTRY];
-    while let Some(id) = work.pop() {
+    // Backwards, so that most edges meet a block that is threaded already.
+    for id in blocks.keys().rev() {
         let mut exit = blocks[id].exit;
         for target in exit.successors_mut() {
-            let start = *target;
-            // The count of steps ends an empty loop.
-            for _ in 0..blocks.len().min(64) {
+            for _ in 0..MOST_EMPTY_BLOCKS {
                 match blocks[*target] {
                     Block {
                         exit: Exit::Jump(next),
@@ -85,17 +84,18 @@ pub(crate) fn thread_jumps(function: &mut Allocated) -> Vec<u32> {
                     _ => break,
                 }
             }
-            if start != *target {
-                blocks[start].exit = Exit::Jump(*target);
-            }
         }
-        if let Exit::Branch(_, [a, b]) = exit
-            && a == b
-        {
-            exit = Exit::Jump(a);
-        }
-        blocks[id].exit = exit;
-        for &successor in exit.successors() {
+        blocks[id].exit = match exit {
+            Exit::Branch(_, [a, b]) if a == b => Exit::Jump(a),
+            _ => exit,
+        };
+    }
+
+    let mut entrances = vec![0; blocks.len()];
+    entrances[ENTRY.index()] = 1;
+    let mut work = vec![ENTRY];
+    while let Some(id) = work.pop() {
+        for &successor in blocks[id].exit.successors() {
             entrances[successor.index()] += 1;
             if entrances[successor.index()] == 1 {
                 work.push(successor);

@@ -83,6 +83,21 @@ impl Survey {
                             Some(_) => {}
                         }
                     }
+                    InstructionData::UnaryGlobalValue { global_value, .. } => {
+                        if let ir::GlobalValueData::Symbol { name: symbol, .. } =
+                            &func.global_values[global_value]
+                            && let Some(Err(cause)) =
+                                name_of(func, symbol).map(|symbol| environment.symbol(&symbol))
+                        {
+                            return Err(CompileError::at(
+                                name,
+                                func,
+                                inst,
+                                ErrorKind::Invalid,
+                                cause,
+                            ));
+                        }
+                    }
                     InstructionData::FuncAddr { func_ref, .. } => {
                         if let Some(Callee::Local(index)) =
                             survey.resolve(name, func, inst, func_ref, environment)?

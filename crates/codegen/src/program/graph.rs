@@ -51,7 +51,7 @@ pub(super) fn check_signatures(members: &mut [Member]) -> Result<(), CompileErro
             );
             let refuse =
                 |cause| Err(members[caller].error_at_use_of(index, ErrorKind::Invalid, cause));
-            if matches!(callee.role, Role::Program { .. } | Role::VoidProgram) {
+            if matches!(callee.role, Role::Program { .. } | Role::Hook) {
                 return refuse(format!(
                     "`{}` is a program, which only the kernel can call",
                     callee.name

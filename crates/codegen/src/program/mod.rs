@@ -207,7 +207,7 @@ fn interfaces(
         }
         let (is_entry, result_is_bounded) = match function.role {
             Role::Program { result_is_checked } => (true, result_is_checked),
-            Role::VoidProgram => (true, false),
+            Role::Hook => (false, false),
             Role::Static => (is_callback, has_callers || is_callback),
             Role::Global => (is_callback, is_callback),
         };
@@ -217,7 +217,7 @@ fn interfaces(
             is_entry,
             has_callers: has_callers || is_callback,
             result_is_bounded,
-            must_set_r0: !is_internal && function.role != Role::VoidProgram,
+            must_set_r0: !is_internal && function.role != Role::Hook,
             as_callback: None,
         })
     };

@@ -338,18 +338,33 @@ fn drop_hints(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
     }
 }
 
-/// The verifier follows a 32-bit range through two shifts, and loses it in a `movsx`.
+/// The verifier loses a range in a 32-bit `movsx` and in a negation. It follows one through two
+/// shifts, and through a subtraction from zero.
 fn keep_signed_ranges(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
-    for inst in &mut ssa.insts {
-        if let Op::Unary {
-            op: op @ Unary::SignExtend(NarrowSize::W),
-            dst,
-            ..
-        } = &mut inst.op
-            && is_bounded(*dst)
-        {
-            *op = Unary::ShiftPair(NarrowSize::W);
-        }
+    for index in 0..ssa.insts.len() {
+        ssa.insts[index].op = match ssa.insts[index].op {
+            Op::Unary {
+                op: Unary::SignExtend(NarrowSize::W),
+                dst,
+                src,
+            } if is_bounded(dst) => Op::Unary {
+                op: Unary::ShiftPair(NarrowSize::W),
+                dst,
+                src,
+            },
+            Op::Unary {
+                op: Unary::Neg(width),
+                dst,
+                src,
+            } if is_bounded(dst) => Op::Alu {
+                op: AluOp::Sub,
+                width,
+                dst,
+                lhs: ssa.new_constant(Constant::Int(width, 0)),
+                rhs: Src::Reg(src),
+            },
+            _ => continue,
+        };
     }
 }
 

@@ -40,6 +40,24 @@ impl Cfg {
         self.preds(block).last().is_some_and(|&pred| pred >= block)
     }
 
+    /// Whether some cycle has more than one way in.
+    pub(crate) fn is_irreducible(&self) -> bool {
+        const MOST_STEPS: usize = 1024;
+        let mut blocks = self
+            .cycles
+            .iter()
+            .flat_map(|&(first, last)| first.index()..=last.index())
+            .map(BlockId::new);
+        blocks.any(|header| {
+            self.preds(header).iter().any(|&latch| {
+                latch > header
+                    && self
+                        .common_dominator(header, latch, MOST_STEPS)
+                        .is_some_and(|top| top != header)
+            })
+        })
+    }
+
     pub(crate) fn cycle_around(&self, block: BlockId) -> Option<(BlockId, BlockId)> {
         let at = self.cycles.partition_point(|&(_, last)| last < block);
         self.cycles
