@@ -41,8 +41,11 @@ impl Options {
         flags.set("opt_level", if self.optimise { "speed" } else { "none" })?;
         flags.set("enable_verifier", &self.verify.to_string())?;
         flags.set("regalloc_checker", &self.verify.to_string())?;
-        // llc takes `may_goto` at any level, and gives division by zero no meaning.
-        let target = Target::for_cpu(self.cpu).with(Feature::MayGoto);
+        // llc takes `may_goto` at any level, leaves the depth of a chain of calls for the kernel
+        // to judge, and gives division by zero no meaning.
+        let target = Target::for_cpu(self.cpu)
+            .with(Feature::MayGoto)
+            .with(Feature::CompactFrames);
         Ok(BpfIsa::new(target, settings::Flags::new(flags)).with_division(Division::Total))
     }
 }
@@ -112,19 +115,29 @@ impl Case {
         Ok(value)
     }
 
-    /// The IR that both compilers get, as bitcode.
-    fn bitcode(&self) -> Result<PathBuf> {
-        let path = self.cache.join("module.bc");
-        self.cached("module.made", (), || {
-            let text = without_dwarf(&fs::read_to_string(&self.source)?);
+    fn cached_bitcode(&self, name: &str, edit: fn(&str) -> String) -> Result<PathBuf> {
+        let path = self.cache.join(format!("{name}.bc"));
+        self.cached(&format!("{name}.made"), (), || {
+            let text = edit(&fs::read_to_string(&self.source)?);
             llvm::Module::parse(text.as_bytes())?.write_bitcode(&path)
-        })?;
+        })
+        .with_context(|| self.source.display().to_string())?;
         Ok(path)
     }
 
-    /// The IR, freshly read.
-    pub fn ir(&self) -> Result<llvm::Module> {
+    fn bitcode(&self) -> Result<PathBuf> {
+        self.cached_bitcode("module", without_dwarf)
+    }
+
+    /// The IR as llc gets it, freshly read.
+    pub fn ir_for_llvm(&self) -> Result<llvm::Module> {
         llvm::Module::parse(&fs::read(self.bitcode()?)?)
+    }
+
+    /// The same code for the importer. It takes its types from BTF, so their members are left out.
+    pub fn ir(&self) -> Result<llvm::Module> {
+        let path = self.cached_bitcode("code", |text| without_members(&without_dwarf(text)))?;
+        llvm::Module::parse(&fs::read(path)?)
     }
 
     /// The object of `llc -O2`, or the first line of its refusal.
@@ -173,6 +186,23 @@ fn without_dwarf(text: &str) -> String {
         .filter(|line| !line.trim_start().starts_with("#dbg_"))
         .collect();
     kept.replace(r#"!"Dwarf Version""#, r#"!"CodeView""#)
+}
+
+/// One pointer to a kernel struct brings in 30,000 nodes, which take far longer to read than the code.
+fn without_members(text: &str) -> String {
+    let mut kept = String::new();
+    for line in text.split_inclusive('\n') {
+        let list = line
+            .split_once(", elements: !")
+            .or_else(|| line.split_once(", enums: !"));
+        match list.filter(|_| line.starts_with('!')) {
+            Some((head, tail)) => {
+                kept.extend([head, tail.trim_start_matches(|c: char| c.is_ascii_digit())])
+            }
+            None => kept.push_str(line),
+        }
+    }
+    kept
 }
 
 /// Translates `ir` for the backend, with the types in llc's object.

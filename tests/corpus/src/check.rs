@@ -1,7 +1,8 @@
 //! Whether each module that loads from llc loads from the backend, and does the same.
 
 use std::collections::BTreeSet;
-use std::fmt;
+use std::panic::resume_unwind;
+use std::{fmt, thread};
 
 use anyhow::{Context, Result};
 use guest::{Guest, Kernel};
@@ -10,7 +11,7 @@ use crate::case::{self, Case, Options};
 use crate::elf::Elf;
 use crate::inputs::{Round, packets};
 use crate::interpret;
-use crate::observe::{Loaded, observe};
+use crate::observe::{Loaded, choose_programs, observe};
 
 /// The kernels that the corpus is loaded into.
 pub const KERNELS: [Kernel; 2] = [Kernel::V6_12, Kernel::V6_1];
@@ -60,6 +61,8 @@ pub struct Row {
     pub name: String,
     /// Whether it has any program, and not only types or subprograms.
     pub has_programs: bool,
+    /// Whether the importer takes it.
+    pub is_imported: bool,
     /// The verdict on each kernel.
     pub verdicts: Vec<(Kernel, Verdict)>,
     /// The instructions that ours and llc's execute in the interpreter, or how they differ there.
@@ -102,10 +105,18 @@ pub fn run(cases: &[Case], options: Options, kernels: &[Kernel]) -> Result<Vec<R
     let mut rows = Vec::new();
     for case in cases {
         let objects = Objects::of(case, options)?;
-        let verdicts = checkers
-            .iter()
-            .map(|checker| Ok((checker.guest.kernel(), checker.check(case, &objects)?)));
-        let verdicts = verdicts.collect::<Result<Vec<_>>>()?;
+        let verdicts = thread::scope(|scope| {
+            let check =
+                |checker: &Checker| Ok((checker.guest.kernel(), checker.check(case, &objects)?));
+            let threads: Vec<_> = checkers
+                .iter()
+                .map(|checker| scope.spawn(move || check(checker)))
+                .collect();
+            let results = threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            results.collect::<Result<Vec<_>>>()
+        })?;
         // A program that no verifier accepts may do anything.
         let is_safe = verdicts
             .iter()
@@ -113,6 +124,7 @@ pub fn run(cases: &[Case], options: Options, kernels: &[Kernel]) -> Result<Vec<R
         let row = Row {
             name: case.name.clone(),
             has_programs: objects.has_programs(),
+            is_imported: objects.ours.is_ok(),
             verdicts,
             executed: if is_safe {
                 objects.executed()
@@ -126,6 +138,15 @@ pub fn run(cases: &[Case], options: Options, kernels: &[Kernel]) -> Result<Vec<R
         rows.push(row);
     }
     Ok(rows)
+}
+
+/// Boots a guest in which libbpf finds the options that the selftests' `.kconfig` externs need.
+pub fn boot(kernel: Kernel) -> Result<Guest> {
+    let guest = Guest::boot(kernel)?;
+    let release = String::from_utf8(guest.read_file("/proc/sys/kernel/osrelease")?)?;
+    let path = format!("/boot/config-{}", release.trim());
+    guest.write_file(&path, b"CONFIG_BPF_SYSCALL=y\nCONFIG_HZ=250\n")?;
+    Ok(guest)
 }
 
 /// A guest, and the release of its kernel.
@@ -170,7 +191,7 @@ impl Objects {
 impl Checker {
     /// Boots a guest.
     fn boot(kernel: Kernel) -> Result<Self> {
-        let guest = Guest::boot(kernel)?;
+        let guest = boot(kernel)?;
         let release = guest.read_file("/proc/version")?;
         Ok(Self { guest, release })
     }
@@ -191,13 +212,19 @@ impl Checker {
             Ok(object) => object,
             Err(reason) => return Ok(Verdict::NotFromLlc(reason.clone())),
         };
-        let observe = |object| observe(&self.guest, object, rounds);
+        let only = case.cached(
+            &format!("programs.{}", self.guest.kernel()),
+            (&self.release, llc_object),
+            || choose_programs(&self.guest, llc_object),
+        )?;
+        let observe = |object| observe(&self.guest, object, only.as_deref(), rounds);
         let name = format!("observed.{}", self.guest.kernel());
         let key = (
             &self.release,
             llc_object,
             rounds,
             packets(),
+            &only,
             include_str!("observe.rs"),
         );
         let llc = match case.cached(&name, key, || observe(llc_object))? {

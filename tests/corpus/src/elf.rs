@@ -38,9 +38,10 @@ impl<'a> Elf<'a> {
         self.code().map(|section| section.size()).sum::<u64>() / SLOT_BYTES as u64
     }
 
-    /// Whether any instruction calls this helper.
-    pub fn calls_helper(&self, number: i32) -> bool {
+    /// Whether a section whose name passes `is_wanted` calls this helper.
+    pub fn calls_helper(&self, number: i32, is_wanted: fn(&str) -> bool) -> bool {
         self.code()
+            .filter(|section| section.name().is_ok_and(is_wanted))
             .filter_map(|section| decode(section.data().ok()?, Endianness::Little).ok())
             .any(|code| code.contains(&Inst::Call(CallTarget::Helper(number))))
     }

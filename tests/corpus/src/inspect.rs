@@ -5,9 +5,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Error, Result};
-use guest::{Guest, Kernel, LoadOptions, Log, Refusal};
+use guest::{Kernel, LoadOptions, Log, Refusal};
 
 use crate::case::{self, Case, Options};
+use crate::observe::choose_programs;
 use crate::run;
 
 /// Writes the IR, the CLIF, each pass's output, both objects with their assembly and, if there is
@@ -53,15 +54,14 @@ pub fn write(
     fs::write(folder.join("passes.txt"), passes.collect::<String>())?;
 
     if let Some((kernel, log)) = kernel {
-        let guest = Guest::boot(kernel)?;
+        let guest = crate::check::boot(kernel)?;
+        let options = LoadOptions {
+            log,
+            only: choose_programs(&guest, &llc)?,
+            ..LoadOptions::default()
+        };
         for (name, object) in [("llc", &llc), ("ours", &ours)] {
-            let log = match guest.load_with(
-                object,
-                &LoadOptions {
-                    log,
-                    ..LoadOptions::default()
-                },
-            ) {
+            let log = match guest.load_with(object, &options) {
                 Ok(object) => {
                     println!("{name}: loads on {kernel}");
                     let programs = object.programs().iter();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use cranelift_bpf::{Helper, MapType};
-use guest::{Guest, Input, Map, Object, Program, Refusal};
+use guest::{Guest, Input, LoadOptions, Map, Object, Program, Refusal};
 use serde::{Deserialize, Serialize};
 
 use crate::elf::Elf;
@@ -30,20 +30,71 @@ pub struct Loaded {
     pub seen: BTreeMap<String, Vec<u8>>,
 }
 
-/// Loads and runs an object. The inner error is the reason for a refusal.
-pub fn observe(guest: &Guest, bytes: &[u8], rounds: &[Round]) -> Result<Result<Loaded, String>> {
-    let object = match guest.load(bytes) {
-        Ok(object) => object,
+/// The programs to load, or `None` for those that libbpf chooses.
+///
+/// libbpf leaves out a program whose section starts with `?`, and some of those are meant to be
+/// refused. This takes each one that loads.
+pub fn choose_programs(guest: &Guest, bytes: &[u8]) -> Result<Option<Vec<String>>> {
+    let programs = Elf::parse(bytes)?.programs();
+    let names = |optional| {
+        let chosen = programs
+            .iter()
+            .filter(move |program| program.section.starts_with('?') == optional);
+        chosen
+            .map(|program| program.name.to_string())
+            .collect::<Vec<_>>()
+    };
+    let (mut chosen, optional) = (names(false), names(true));
+    if optional.is_empty() {
+        return Ok(None);
+    }
+    let all = [&chosen[..], &optional].concat();
+    if load(guest, bytes, Some(&all))?.is_ok() {
+        return Ok(Some(all));
+    }
+    for name in optional {
+        if load(guest, bytes, Some(std::slice::from_ref(&name)))?.is_ok() {
+            chosen.push(name);
+        }
+    }
+    // An object does not count as loaded just because none of its programs was tried.
+    Ok(Some(if chosen.is_empty() { all } else { chosen }))
+}
+
+fn load<'g>(
+    guest: &'g Guest,
+    bytes: &[u8],
+    only: Option<&[String]>,
+) -> Result<Result<Object<'g>, String>> {
+    let options = LoadOptions {
+        only: only.map(<[String]>::to_vec),
+        ..LoadOptions::default()
+    };
+    match guest.load_with(bytes, &options) {
+        Ok(object) => Ok(Ok(object)),
         Err(error) => {
             let refusal = error.downcast::<Refusal>()?;
-            return Ok(Err(refusal
+            Ok(Err(refusal
                 .reason()
                 .trim()
                 .lines()
-                .next()
-                .unwrap_or_default()
-                .into()));
+                .take(2)
+                .collect::<Vec<_>>()
+                .join(": ")))
         }
+    }
+}
+
+/// Loads and runs an object. The inner error is the reason for a refusal.
+pub fn observe(
+    guest: &Guest,
+    bytes: &[u8],
+    only: Option<&[String]>,
+    rounds: &[Round],
+) -> Result<Result<Loaded, String>> {
+    let object = match load(guest, bytes, only)? {
+        Ok(object) => object,
+        Err(reason) => return Ok(Err(reason)),
     };
     let programs = object.programs();
     let mut loaded = Loaded {
@@ -56,7 +107,11 @@ pub fn observe(guest: &Guest, bytes: &[u8], rounds: &[Round]) -> Result<Result<L
         ..Loaded::default()
     };
     let elf = Elf::parse(bytes)?;
-    if !elf.calls_helper(Helper::GetPrandomU32.number()) {
+    let is_random = elf.calls_helper(Helper::GetPrandomU32.number(), |_| true);
+    // Older kernels lose count of the tail calls that subprograms make, and may run for hours.
+    let may_not_end = guest.version() < (6, 12)
+        && elf.calls_helper(Helper::TailCall.number(), |section| section == ".text");
+    if !is_random && !may_not_end {
         run(&object, &elf, rounds, &mut loaded)?;
     }
     Ok(Ok(loaded))

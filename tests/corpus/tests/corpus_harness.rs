@@ -40,7 +40,7 @@ fn the_import_agrees_with_llc_and_a_changed_one_does_not() -> Result<()> {
     assert!(executed(&changed, &llc, &rounds).is_err());
 
     let seen = |object| {
-        observe(Kernel::V6_12.guest(), object, &rounds)?
+        observe(Kernel::V6_12.guest(), object, None, &rounds)?
             .map(|loaded| loaded.seen)
             .map_err(Error::msg)
     };

@@ -13,7 +13,7 @@ use object::{Object, ObjectSection};
 
 use crate::core_relocation::relocation_of;
 use crate::data::Contents;
-use crate::function::{signature, translate};
+use crate::function::{library_routine, signature, translate};
 use crate::llvm::{Module, Shape, Value};
 use crate::source::Sources;
 
@@ -48,7 +48,8 @@ pub fn import(ir: &Module, object: &[u8], isa: BpfIsa, keep_clif: bool) -> Resul
 
     let functions = ir
         .functions()
-        .filter(|function| is_needed(*function) && !function.name().starts_with("llvm."));
+        .filter(|function| is_needed(*function) && !function.name().starts_with("llvm."))
+        .filter(|function| library_routine(*function).is_none());
     let functions: Vec<_> = functions.collect();
     let globals = ir
         .globals()

@@ -121,22 +121,21 @@ fn check(cases: &[Case], options: Options, arguments: &Arguments) -> Result<Exit
     let is_whole = arguments.folder.is_none() && !arguments.fixed && arguments.only.is_empty();
     let mut misses: Vec<_> = rows.iter().flat_map(Row::failures).collect();
 
-    if kernels.contains(&Kernel::V6_12) {
-        let is_required =
-            |row: &&Row| arguments.fixed || (is_whole && selftests::LARGE.contains(&&*row.name));
-        for row in rows.iter().filter(is_required) {
-            if let (Kernel::V6_12, verdict @ (Verdict::LeftOut(_) | Verdict::NotFromLlc(_))) =
-                &row.verdicts[0]
-            {
-                misses.push(format!("{} is required, and is {verdict}", row.name));
-            }
+    for row in &rows {
+        let is_required = arguments.fixed || (is_whole && selftests::LARGE.contains(&&*row.name));
+        if is_required && !row.is_imported {
+            misses.push(format!("{} is not imported", row.name));
         }
-        if is_whole && Totals::of(&rows, Kernel::V6_12).imported < selftests::LEAST_IMPORTED {
-            misses.push(format!(
-                "fewer than {} modules are imported",
-                selftests::LEAST_IMPORTED
-            ));
+        // A broken guest must not pass by refusing both objects.
+        if arguments.fixed
+            && let (Kernel::V6_12, verdict @ Verdict::NotFromLlc(_)) = &row.verdicts[0]
+        {
+            misses.push(format!("{} is {verdict}", row.name));
         }
+    }
+    let imported = Totals::of(&rows, Kernel::V6_12).imported;
+    if is_whole && kernels.contains(&Kernel::V6_12) && imported < selftests::LEAST_IMPORTED {
+        misses.push(format!("only {imported} modules are imported"));
     }
     if arguments.fixed {
         misses.extend(baseline::check(cases)?);

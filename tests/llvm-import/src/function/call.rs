@@ -2,11 +2,14 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use cranelift_bpf::asm::NarrowSize;
-use cranelift_bpf::codegen::ir::{self, AbiParam, InstBuilder, TrapCode, types};
+use cranelift_bpf::codegen::ir::{self, AbiParam, InstBuilder, LibCall, TrapCode, types};
 use cranelift_bpf::codegen::isa::CallConv;
 use cranelift_bpf::module::{FuncId, FuncOrDataId};
 use cranelift_bpf::{Intrinsic, Module as _, import_helper_number, import_intrinsic};
-use llvm_sys::LLVMValueKind::{LLVMConstantExprValueKind, LLVMFunctionValueKind};
+use llvm_sys::LLVMLinkage::LLVMInternalLinkage;
+use llvm_sys::LLVMValueKind::{
+    LLVMConstantExprValueKind, LLVMFunctionValueKind, LLVMPoisonValueKind,
+};
 
 use super::instruction::condition;
 use super::{Translator, scalar, words};
@@ -19,19 +22,30 @@ const TRAP: TrapCode = TrapCode::unwrap_user(2);
 pub(super) enum Callee {
     Declared(FuncId),
     Helper(i32),
+    Library(LibCall),
     Intrinsic(Intrinsic),
+}
+
+/// The C library's function that `callee` declares, if it is one that code generators know.
+pub(crate) fn library_routine(callee: Value) -> Option<LibCall> {
+    let is_external = callee.kind() == LLVMFunctionValueKind && callee.is_declaration();
+    (is_external && matches!(callee.name(), "memcmp" | "bcmp")).then_some(LibCall::Memcmp)
 }
 
 impl<'m> Translator<'_, 'm> {
     pub(super) fn call(&mut self, call: Value<'m>) -> Result<Vec<ir::Value>> {
-        let (callee, operands) = call.call_parts();
+        let (callee, mut operands) = call.call_parts();
         if let Some((text, constraints)) = callee.as_assembly() {
             return self.assembly(text, constraints, &operands);
         }
         if let Some(name) = callee.name().strip_prefix("llvm.") {
             return self.intrinsic(name, call, &operands);
         }
+        self.choose_undefined_arguments(callee, &mut operands);
         let args = self.all_values(&operands)?;
+        if let Some(routine) = library_routine(callee) {
+            return Ok(self.call_as_is(Callee::Library(routine), &args, &words(call.ty())?));
+        }
         match callee.kind() {
             LLVMFunctionValueKind => {
                 let by_value =
@@ -67,6 +81,19 @@ impl<'m> Translator<'_, 'm> {
         }
     }
 
+    /// LLVM passes `poison` for a parameter that the callee ignores, but the verifier still checks
+    /// the arguments of a global subprogram. Any value is right, and llc's is whatever the register
+    /// holds. The nearest thing in CLIF is the caller's own parameter in that place.
+    fn choose_undefined_arguments(&self, callee: Value<'m>, operands: &mut [Value<'m>]) {
+        if callee.kind() == LLVMFunctionValueKind && callee.linkage() != LLVMInternalLinkage {
+            for (operand, own) in operands.iter_mut().zip(self.function.params()) {
+                if operand.kind() == LLVMPoisonValueKind && operand.ty() == own.ty() {
+                    *operand = own;
+                }
+            }
+        }
+    }
+
     /// A call whose signature is that of its arguments.
     pub(super) fn call_as_is(
         &mut self,
@@ -93,6 +120,15 @@ impl<'m> Translator<'_, 'm> {
         *entry.or_insert_with_key(|(_, signature)| match callee {
             Callee::Declared(id) => self.importer.module.declare_func_in_func(id, func),
             Callee::Helper(number) => import_helper_number(func, number, signature.clone()),
+            Callee::Library(routine) => {
+                let signature = func.import_signature(signature.clone());
+                func.import_function(ir::ExtFuncData {
+                    name: ir::ExternalName::LibCall(routine),
+                    signature,
+                    colocated: false,
+                    patchable: false,
+                })
+            }
             Callee::Intrinsic(intrinsic) => import_intrinsic(func, intrinsic, signature.clone()),
         })
     }

@@ -15,6 +15,7 @@ use cranelift_bpf::frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_bpf::module::{FuncId, FuncOrDataId};
 use llvm_sys::LLVMValueKind::*;
 
+pub(crate) use self::call::library_routine;
 use crate::llvm::{Block, Shape, Type, Value};
 use crate::module::Importer;
 
@@ -68,6 +69,7 @@ pub(crate) fn translate<'m>(
     let config = importer.module.bpf_isa().frontend_config();
     let mut translator = Translator {
         importer,
+        function,
         builder: FunctionBuilder::new(&mut body, &mut context),
         blocks: HashMap::new(),
         values: HashMap::new(),
@@ -76,7 +78,7 @@ pub(crate) fn translate<'m>(
         callees: HashMap::new(),
         symbols: HashMap::new(),
     };
-    translator.run(function)?;
+    translator.run()?;
     translator.builder.seal_all_blocks();
     translator.builder.finalize(config);
     Ok(body)
@@ -84,6 +86,7 @@ pub(crate) fn translate<'m>(
 
 struct Translator<'a, 'm> {
     importer: &'a mut Importer<'m>,
+    function: Value<'m>,
     builder: FunctionBuilder<'a>,
     blocks: HashMap<Block<'m>, ir::Block>,
     values: HashMap<Value<'m>, ir::Value>,
@@ -94,7 +97,8 @@ struct Translator<'a, 'm> {
 }
 
 impl<'m> Translator<'_, 'm> {
-    fn run(&mut self, function: Value<'m>) -> Result<()> {
+    fn run(&mut self) -> Result<()> {
+        let function = self.function;
         let entry = function
             .blocks()
             .next()

@@ -51,14 +51,19 @@ fn measure_one(
         return Ok(None);
     };
     let object = case.llc(Cpu::V3)?.map_err(Error::msg)?;
-    let slots = Elf::parse(&optimising.emit(&mut case.ir()?)?)?.slots();
+    let slots = Elf::parse(&optimising.emit(&mut case.ir_for_llvm()?)?)?.slots();
     ensure!(
         slots == v3.slots.1,
         "LLVM in this process does not give llc's code"
     );
 
     let llvm_time = |generator: &CodeGenerator| {
-        best_of(RUNS, || case.ir(), |ir| generator.emit(ir).map(drop)).map(microseconds)
+        best_of(
+            RUNS,
+            || case.ir_for_llvm(),
+            |ir| generator.emit(ir).map(drop),
+        )
+        .map(microseconds)
     };
     let our_time = |options| timing::ours(RUNS, &ir, &object, options).map(microseconds);
     let loaded = match row.verdicts.first() {
