@@ -98,7 +98,7 @@ impl Verdicts {
     }
 }
 
-/// Whether the kernel has hooks of this section whose result it ignores, and need not be set.
-pub(crate) fn may_have_no_result(section: &str) -> bool {
+/// Whether the kernel's C code calls the program, so that its result is as its signature says.
+pub(crate) fn is_hook(section: &str) -> bool {
     section.trim_start_matches('?').starts_with("struct_ops")
 }

@@ -7,7 +7,7 @@ use cranelift_module::{FuncId, Linkage};
 use super::{BpfModule, trap_values};
 use crate::environment::Names;
 use crate::object::{Layout, describe_symbols};
-use crate::program::{Verdicts, may_have_no_result};
+use crate::program::{Verdicts, is_hook};
 use crate::symbols::{Data, FunctionKind};
 use crate::{CompiledModule, Error, Extern, Helper, Result};
 
@@ -95,11 +95,7 @@ impl BpfModule {
         let function = &self.symbols.functions[id];
         let linkage = self.symbols.function_linkage(id);
         let (role, failure) = match &function.kind {
-            FunctionKind::Program { section }
-                if body.signature.returns.is_empty() && may_have_no_result(section) =>
-            {
-                (Role::VoidProgram, None)
-            }
+            FunctionKind::Program { section } if is_hook(section) => (Role::Hook, None),
             FunctionKind::Program { section } => {
                 let verdicts = Verdicts::of_section(section);
                 let result_is_checked = verdicts.is_checked;

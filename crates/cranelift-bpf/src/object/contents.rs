@@ -8,7 +8,7 @@ use object::elf::{R_BPF_64_32, R_BPF_64_64, RelocationType};
 use super::{Item, Section};
 use crate::asm::{Endianness, Inst, Reg, SLOT_BYTES, WideImm, encode};
 use crate::symbols::Data;
-use crate::{CompiledModule, Error, Relocation, RelocationKind, RelocationTarget, Result, map};
+use crate::{CompiledModule, Relocation, RelocationKind, RelocationTarget, Result, map};
 
 /// An address in data. `object` has no name for it.
 const R_BPF_64_ABS64: RelocationType = RelocationType(2);
@@ -122,13 +122,6 @@ impl CompiledModule {
                 _ => R_BPF_64_64,
             };
             let target = self.target_of(relocation)?;
-            if matches!(target, Item::Code(callee) if self.section_of(callee).is_some()) {
-                let cause = format!(
-                    "it is a program, and no loader lets `{}` call one: use a subprogram",
-                    function.name
-                );
-                return Err(Error::link(self.item_name(target), cause));
-            }
             out.push(Reference {
                 offset: start + relocation.slot as usize * SLOT_BYTES,
                 kind,

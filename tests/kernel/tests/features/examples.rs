@@ -1,7 +1,5 @@
 //! The two example tools, run in guests.
 
-use std::sync::Mutex;
-
 use anyhow::Result;
 use cranelift_bpf::Feature;
 use guest::{Guest, Kernel, built};
@@ -62,7 +60,7 @@ fn one_tracer_object_reports_a_process_on_two_kernels() -> Result<()> {
     const PROBE: &str = "tracepoint:sched_process_exec if comm == true and uid == 0 \
                          print pid comm task->tgid task->real_parent->tgid";
     let guests: [&Guest; 2] = [Kernel::V6_1.guest(), Kernel::V6_12.guest()];
-    guests.into_iter().for_each(install_tracer);
+    guests.into_iter().try_for_each(install_tracer)?;
     guests[0]
         .run(&["tracer", PROBE, "--save", "/tmp/probe.o"])?
         .success()?;
@@ -90,7 +88,7 @@ fn one_tracer_object_reports_a_process_on_two_kernels() -> Result<()> {
 #[test]
 fn the_tracer_reads_arguments_and_results() -> Result<()> {
     let guest = Kernel::V6_12.guest();
-    install_tracer(guest);
+    install_tracer(guest)?;
     for (probe, expected) in [
         // The exit status is in the second byte.
         ("kprobe:do_exit if comm == false print arg0", "arg0=256"),
@@ -108,14 +106,8 @@ fn the_tracer_reads_arguments_and_results() -> Result<()> {
     Ok(())
 }
 
-/// Once for each guest, since a binary that is running cannot be written.
-fn install_tracer(guest: &Guest) {
-    static INSTALLED: Mutex<Vec<Kernel>> = Mutex::new(Vec::new());
-    let mut installed = INSTALLED.lock().unwrap();
-    if !installed.contains(&guest.kernel()) {
-        for binary in [built("tracer").unwrap(), "true".into(), "false".into()] {
-            guest.install(binary).unwrap();
-        }
-        installed.push(guest.kernel());
-    }
+fn install_tracer(guest: &Guest) -> Result<()> {
+    guest.install(built("tracer")?)?;
+    guest.install("true")?;
+    guest.install("false")
 }
