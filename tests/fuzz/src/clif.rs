@@ -69,6 +69,17 @@ fn signature_of(case: &Case, index: usize) -> Signature {
     }
 }
 
+fn reached_blocks(function: &case::Function) -> Vec<bool> {
+    let mut is_reached = vec![false; function.blocks.len()];
+    let mut pending = vec![0];
+    while let Some(block) = pending.pop() {
+        if !std::mem::replace(&mut is_reached[block], true) {
+            pending.extend(&function.blocks[block].targets);
+        }
+    }
+    is_reached
+}
+
 fn clif_type(ty: Ty) -> Type {
     match ty {
         Ty::Int(ty) => ty,
@@ -106,6 +117,7 @@ impl Writer<'_> {
                 .any(|block| block.targets.contains(&index))
         };
         let fuel = self.builder.declare_var(I32);
+        let is_reached = reached_blocks(function);
 
         self.builder
             .append_block_params_for_function_params(blocks[0]);
@@ -122,6 +134,9 @@ impl Writer<'_> {
                     self.builder.def_var(fuel, full);
                 }
             } else if starts_loop(index) {
+                if !is_reached[index] {
+                    self.define_all(fuel);
+                }
                 self.spend(fuel, blocks[blocks.len() - 1]);
             }
             if block.is_cold && index > 0 {
@@ -131,6 +146,22 @@ impl Writer<'_> {
         }
         self.builder.seal_all_blocks();
         self.builder.finalize(self.config);
+    }
+
+    /// In a loop that nothing enters, the front end would make a value its own operand, and
+    /// `cranelift-reader` cannot read that back.
+    fn define_all(&mut self, fuel: Variable) {
+        let types = self.function.variables.iter().map(|&ty| clif_type(ty));
+        for (variable, ty) in self
+            .variables
+            .clone()
+            .into_iter()
+            .zip(types)
+            .chain([(fuel, I32)])
+        {
+            let zero = self.constant(ty, 0);
+            self.builder.def_var(variable, zero);
+        }
     }
 
     fn spend(&mut self, fuel: Variable, when_spent: Block) {

@@ -59,17 +59,13 @@ fn shrinking_leaves_little_but_the_cause() {
 fn a_printed_case_passes_as_a_filetest() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("case.clif");
-    let is_small = |text: &String| text.lines().count() < 150 && !text.contains("atomic");
-    for text in (0..)
-        .map(|seed| filetest(&generate(seed)))
-        .filter(is_small)
-        .take(30)
-    {
+    for text in (0..50).map(|seed| filetest(&generate(seed))) {
         std::fs::write(&path, &text).unwrap();
-        assert_eq!(
-            ClifFile::read(&path).unwrap().test_strictly(),
-            [""; 0],
-            "{text}"
-        );
+        // The first line gives the options.
+        let options: Vec<&str> = text.split_whitespace().skip(2).step_by(2).take(3).collect();
+        let config = options.join(" ").parse().unwrap();
+        let report = ClifFile::read(&path).unwrap().test(config);
+        assert!(report.failed.is_empty(), "{report:?}\n{text}");
+        assert_eq!(report.passed, text.matches("; run").count(), "{text}");
     }
 }

@@ -1,5 +1,6 @@
 //! Random programs: their functions, blocks and statements.
 
+mod idioms;
 mod memory;
 mod values;
 
@@ -56,6 +57,8 @@ struct Generator {
     uses_traps: bool,
     /// Numbers that were used before, so that comparisons are sometimes equal.
     numbers: Vec<u128>,
+    /// This function's expressions so far. Using one again gives the optimiser something to find.
+    earlier: Vec<Expr>,
     functions: Vec<Function>,
     current: usize,
     /// The places whose bytes are all set at this point.
@@ -82,6 +85,7 @@ impl Generator {
             types,
             forms,
             numbers: Vec::new(),
+            earlier: Vec::new(),
             functions: Vec::new(),
             current: 0,
             places: Vec::new(),
@@ -138,6 +142,7 @@ impl Generator {
     fn function(&mut self, index: usize) {
         self.current = index;
         self.places.clear();
+        self.earlier.clear();
         self.signature();
         let is_chain = self.functions.len() > 4;
         let mut prologue = Vec::new();

@@ -21,6 +21,7 @@ pub enum Form {
     Mask,
     Overflow,
     Halves,
+    Idiom,
     Outside,
 }
 
@@ -46,6 +47,8 @@ pub const FORMS: &[Form] = &[
     Form::Mask,
     Form::Overflow,
     Form::Halves,
+    Form::Idiom,
+    Form::Idiom,
     Form::Outside,
 ];
 
@@ -72,7 +75,7 @@ impl Generator {
         number & mask(ty)
     }
 
-    fn literal(&mut self, ty: Type) -> Expr {
+    pub fn literal(&mut self, ty: Type) -> Expr {
         Expr::constant(ty, self.number(ty))
     }
 
@@ -115,6 +118,32 @@ impl Generator {
     }
 
     pub fn value(&mut self, ty: Type, depth: u32) -> Expr {
+        let value = match self.repeat(|expr| expr.ty == Ty::Int(ty)) {
+            Some(value) if depth > 0 => value,
+            _ => self.new_value(ty, depth),
+        };
+        self.remember(value)
+    }
+
+    fn repeat(&mut self, fits: impl Fn(&Expr) -> bool) -> Option<Expr> {
+        if !self.one_in(5) {
+            return None;
+        }
+        let choices: Vec<&Expr> = self.earlier.iter().filter(|expr| fits(expr)).collect();
+        self.rng.choice(choices).cloned()
+    }
+
+    /// Keeps small expressions only, or repeats of repeats would grow without bound.
+    fn remember(&mut self, mut expr: Expr) -> Expr {
+        let mut size = 0;
+        expr.walk(&mut |_| size += 1);
+        if (2..8).contains(&size) {
+            self.earlier.push(expr.clone());
+        }
+        expr
+    }
+
+    fn new_value(&mut self, ty: Type, depth: u32) -> Expr {
         let Some(depth) = depth.checked_sub(1).filter(|_| !self.one_in(8)) else {
             return self.leaf(ty);
         };
@@ -151,6 +180,7 @@ impl Generator {
             Form::Overflow if self.rng.bool() => self.overflow(ty, depth),
             Form::Overflow => self.overflow_flag(other, depth).convert(ty, extension),
             Form::Halves => self.halves(ty, depth),
+            Form::Idiom => self.idiom(ty, depth),
             Form::Outside if ty != I128 && self.rng.bool() => {
                 Expr::new(Ty::Int(ty), Op::Opaque, [self.value(ty, depth)])
             }
@@ -237,6 +267,20 @@ impl Generator {
 
     /// An `i8` that is 0 or 1.
     fn boolean(&mut self, depth: u32) -> Expr {
+        let Some(mut test) = self.repeat(|expr| matches!(expr.op, Op::Compare(_))) else {
+            let test = self.new_boolean(depth);
+            return self.remember(test);
+        };
+        // An earlier test may decide this one, or only seem to.
+        match (self.rng.u8(..4), test.args[1].ty) {
+            (0, _) => test.op = Op::Compare(self.pick(IntCC::all())),
+            (1, Ty::Int(ty)) => test.args[1] = self.literal(ty),
+            _ => {}
+        }
+        test
+    }
+
+    fn new_boolean(&mut self, depth: u32) -> Expr {
         let (ty, below) = (self.any_type(), depth.saturating_sub(1));
         match self.rng.u8(..16) {
             0..=3 if depth > 0 => Expr::plain(
