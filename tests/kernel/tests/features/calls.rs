@@ -231,3 +231,55 @@ fn the_verifier_accepts_each_default_trap_value() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn struct_ops_data_registers_its_programs() -> Result<()> {
+    let mut module = new_module();
+    let types = module.types_mut();
+    let (result, params) = (types.unsigned(4), Vec::new());
+    let operation = types.add(Type::Prototype { result, params });
+    let (operation, byte) = (types.pointer(operation), types.signed(1));
+    let operations = ["ssthresh", "undo_cwnd", "cong_avoid"];
+    let mut members = operations.map(|name| (name, operation)).to_vec();
+    members.push(("name", types.array(byte, 16)));
+    let table_type = types.structure("tcp_congestion_ops", &members)?;
+
+    let mut description = DataDescription::new();
+    description.define([&[0; 24][..], b"from_cranelift\0\0"].concat().into());
+    description.set_custom_section(".struct_ops");
+    for (name, offset) in operations.into_iter().zip([0, 8, 16]) {
+        let returns: &[_] = if name == "cong_avoid" { &[] } else { &[I32] };
+        let id = module.declare_program(
+            name,
+            &format!("struct_ops/{name}"),
+            &signature(&[I64], returns),
+        )?;
+        module.build(id, |_, b, _| {
+            let results: Vec<_> = returns.iter().map(|&ty| b.ins().iconst(ty, 2)).collect();
+            b.ins().return_(&results);
+            Ok(())
+        })?;
+        let function = module.declare_func_in_data(id, &mut description);
+        description.write_function_addr(offset, function);
+    }
+    let table = module.declare_data("table", Linkage::Export, true, false)?;
+    module.define_data(table, &description)?;
+    module.set_data_type(table, table_type)?;
+    let object = module.finish()?.emit()?;
+
+    for kernel in EVERY_KERNEL {
+        let guest = kernel.guest();
+        guest.install("bpftool")?;
+        guest.write_file("/tmp/table.o", &object)?;
+        guest
+            .run(&["bpftool", "struct_ops", "register", "/tmp/table.o"])?
+            .success()
+            .context(*kernel)?;
+        let known = guest.read_file("/proc/sys/net/ipv4/tcp_available_congestion_control")?;
+        assert!(
+            String::from_utf8(known)?.contains("from_cranelift"),
+            "Linux {kernel}"
+        );
+    }
+    Ok(())
+}
