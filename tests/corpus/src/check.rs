@@ -5,6 +5,7 @@ use std::panic::resume_unwind;
 use std::{fmt, thread};
 
 use anyhow::{Context, Result};
+use cranelift_bpf::Helper;
 use guest::{Guest, Kernel};
 
 use crate::case::{self, Case, Options};
@@ -167,7 +168,12 @@ impl Objects {
     fn of(case: &Case, options: Options) -> Result<Self> {
         let llc = case.llc(options.cpu)?;
         let object = llc.as_deref().unwrap_or_default();
-        let rounds = interpret::rounds(object);
+        // What a timer's callback has done so far depends on when it is looked at.
+        let starts_timer = |elf: Elf| elf.calls_helper(Helper::TimerStart.number(), |_| true);
+        let rounds = match Elf::parse(object).is_ok_and(starts_timer) {
+            true => Vec::new(),
+            false => interpret::rounds(object),
+        };
         let ours =
             case::import(&case.ir()?, object, options).map(|module| Ok(case::finish(module)?.1));
         Ok(Self { llc, ours, rounds })

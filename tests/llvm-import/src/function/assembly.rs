@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use cranelift_bpf::BpfBuilder;
 use cranelift_bpf::codegen::ir::condcodes::IntCC;
 use cranelift_bpf::codegen::ir::{self, InstBuilder, MemFlagsData, types};
+use llvm_sys::LLVMOpcode::LLVMTrunc;
 
 use super::Translator;
 use super::call::Callee;
@@ -87,6 +88,11 @@ impl<'m> Translator<'_, 'm> {
         if let Some(immediate) = operand.as_int() {
             return Ok(self.constant(types::I64, immediate));
         }
+        // The macro casts to `short` only to keep clang from extending. llc's register holds all the bits.
+        let operand = match operand.opcode() {
+            Some(LLVMTrunc) => operand.operands()[0],
+            _ => operand,
+        };
         let value = self.value(operand)?;
         Ok(self.resize(value, types::I64, condition != condition.unsigned()))
     }
