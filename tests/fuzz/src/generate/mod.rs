@@ -55,6 +55,8 @@ struct Generator {
     forms: Vec<values::Form>,
     uses_memory: bool,
     uses_traps: bool,
+    /// Only four registers last across a call, so even a small function spills.
+    calls_helpers: bool,
     /// Numbers that were used before, so that comparisons are sometimes equal.
     numbers: Vec<u128>,
     /// This function's expressions so far. Using one again gives the optimiser something to find.
@@ -80,6 +82,7 @@ impl Generator {
         Self {
             uses_memory: rng.u8(..5) < 2,
             uses_traps: rng.u8(..4) == 0,
+            calls_helpers: rng.u8(..3) == 0,
             rng,
             settings,
             types,
@@ -331,6 +334,7 @@ impl Generator {
                 let op = Op::Plain(self.pick(&[Opcode::Trapz, Opcode::Trapnz]), I8);
                 effect(Expr::new(Ty::Nothing, op, [self.condition(1)]))
             }
+            14..=17 if self.calls_helpers => effect(Expr::new(Ty::Nothing, Op::Helper, [])),
             13 => {
                 let ty = self.any_type();
                 let expr = self.overflow(ty, 1);

@@ -43,6 +43,7 @@ pub const FORMS: &[Form] = &[
     Form::Convert,
     Form::Condition,
     Form::Select,
+    Form::Select,
     Form::BitSelect,
     Form::Mask,
     Form::Overflow,
