@@ -245,6 +245,7 @@ impl rules::Context for Lower<'_> {
         fn const_value(value: Value) -> Option<u64> = Some(numbers::truncated(self.func.dfg.value_type(value), self.int_value(self.values[value].word()?)?));
         fn condition(value: Value) -> Option<Cond> = if let Lowered::Cond(cond) = self.values[value] { Some(cond) } else { None };
         fn private(value: Value) -> Option<Reg> = self.values[value].word().filter(|&reg| self.region(reg) == Region::Stack);
+        fn loaded_word(value: Value) -> Option<Reg> = self.values[value].word().filter(|&reg| self.region(reg) == Region::Packet);
         fn only_tested(value: Value) -> Option<Value> = self.demand.is_only_tested(value).then_some(value);
         fn used_once(value: Value) -> Option<Value> = (self.demand.count(value) == 1).then_some(value);
         fn result_is_unused() -> bool = self.result().is_none_or(|result| self.demand.count(result) == 0);

@@ -90,7 +90,11 @@ pub(crate) fn drop_redundant(function: &mut Allocated) {
                 && !is_header[target.index()]
                 && function.blocks[*target].insts.is_empty()
             {
-                let Some(next) = values.outcome(&state, function.blocks[*target].exit) else {
+                let passed = function.blocks[*target].exit;
+                // The spills that follow a guard are right only for those who come through it.
+                let may_spill = state.len() > REGISTERS
+                    && matches!(passed, Exit::Branch(Test::Compare { guards: true, .. }, _));
+                let Some(next) = values.outcome(&state, passed).filter(|_| !may_spill) else {
                     break;
                 };
                 *target = next;
