@@ -217,6 +217,7 @@ impl Lower<'_> {
         let number = |known, is_hint| (known, Region::Unknown, is_hint);
         match op {
             Unary::Copy => (operand, self.region(src), false),
+            Unary::Extend(..) => unreachable!("a later pass makes it"),
             Unary::Opaque => (Known::NOTHING, self.region(src), false),
             Unary::Patched(op, width, _) => {
                 let region = if (op, width) == (AluOp::Add, Width::W64) {

@@ -57,8 +57,27 @@ pub(crate) enum Unary {
     SignExtend(NarrowSize),
     /// The same, by two shifts.
     ShiftPair(NarrowSize),
+    /// To 64 bits, in a longer way that keeps the verifier's range.
+    Extend(Extension, NarrowSize),
     /// An operation whose immediate CO-RE will patch.
     Patched(AluOp, Width, CoreValue),
+}
+
+/// The ways to extend that `ssa::extensions` chooses among.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Extension {
+    /// Keeps any range of an i8 or an i16, whether it is held as signed or as unsigned.
+    Zero,
+    /// The same, with the sign.
+    Sign,
+    /// A shorter `Zero`, for an operand that is not negative.
+    ZeroOfNatural,
+    /// A shorter `Zero`, for an operand that is sign-extended.
+    ZeroOfSigned,
+    /// Keeps an i32's range in the lower half as well as in the whole.
+    SignOfWord,
+    /// For an i8 or an i16 with no range yet: gives the lower half one too.
+    SignByMask,
 }
 
 impl Unary {

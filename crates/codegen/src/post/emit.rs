@@ -1,5 +1,7 @@
 //! Machine IR to instructions.
 
+mod extend;
+
 use cranelift_bpf_asm::{
     self as asm, AluOp, CallTarget, Endianness, NarrowSize, Operand, Reg, SignExtension, Size,
     SwapKind, WideImm, Width,
@@ -22,6 +24,8 @@ struct Emitter<'a> {
     target: Target,
     items: Vec<Item>,
     location: SourceLoc,
+    /// How many labels there are. The first are those of the blocks.
+    labels: Label,
 }
 
 /// Older verifiers refuse a cycle that their search closes by falling through. Where a cycle has
@@ -43,6 +47,7 @@ pub(crate) fn emit(
         target,
         items: Vec::with_capacity(size),
         location: SourceLoc::default(),
+        labels: function.blocks.len() as Label,
     };
     for (index, &id) in order.iter().enumerate() {
         let block = &function.blocks[id];
@@ -60,7 +65,7 @@ pub(crate) fn emit(
         };
         emitter.exit(block.exit, next.filter(|next| !must_jump(next)));
     }
-    Code::new(emitter.items, function.blocks.len())
+    Code::new(emitter.items, emitter.labels as usize)
 }
 
 fn label(block: BlockId) -> Label {
@@ -194,6 +199,7 @@ impl Emitter<'_> {
                     self.alu(op, dst, 64 - narrow_bits(size) as i32);
                 }
             }
+            Unary::Extend(how, size) => self.extend(how, size, dst),
             Unary::Patched(op, width, patched) => {
                 self.relocate(RelocationKind::Core, patched.reference);
                 self.push(asm::Inst::Alu {
@@ -204,6 +210,26 @@ impl Emitter<'_> {
                 });
             }
         }
+    }
+
+    fn jump_if(&mut self, test: Test<Reg>, target: Label) {
+        let jump = match test {
+            Test::Compare {
+                cond,
+                width,
+                lhs,
+                rhs,
+                ..
+            } => asm::Inst::JumpIf {
+                cond,
+                width,
+                lhs,
+                rhs: operand(rhs),
+                offset: 0,
+            },
+            Test::BudgetSpent => asm::Inst::MayGoto { offset: 0 },
+        };
+        self.items.push(Item::Jump(jump, target, self.location));
     }
 
     fn op(&mut self, op: Op<Reg>) {
@@ -352,24 +378,7 @@ impl Emitter<'_> {
                 };
                 let (test, taken, otherwise) =
                     choice.expect("every level has a test or its opposite");
-                let jump = match test {
-                    Test::Compare {
-                        cond,
-                        width,
-                        lhs,
-                        rhs,
-                        ..
-                    } => asm::Inst::JumpIf {
-                        cond,
-                        width,
-                        lhs,
-                        rhs: operand(rhs),
-                        offset: 0,
-                    },
-                    Test::BudgetSpent => asm::Inst::MayGoto { offset: 0 },
-                };
-                self.items
-                    .push(Item::Jump(jump, label(taken), self.location));
+                self.jump_if(test, label(taken));
                 if Some(otherwise) != next {
                     self.items.push(Item::Jump(
                         asm::Inst::Jump { offset: 0 },

@@ -85,6 +85,7 @@ pub(crate) fn keep_needed_bounds(
     mark_guards(ssa, is_bounded);
     drop_hints(ssa, is_bounded);
     keep_signed_ranges(ssa, is_bounded);
+    super::extensions::keep_ranges(job, ssa, cfg, is_bounded);
     let is_read = |group: SlotId| of_slot[group.index()] != Need::Nothing;
     for inst in &mut ssa.insts {
         inst.stores_bytes = !inst.pinned

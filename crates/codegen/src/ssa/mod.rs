@@ -3,6 +3,7 @@
 pub(crate) mod bounds;
 pub(crate) mod cfg;
 mod constants;
+mod extensions;
 pub(crate) mod lifetimes;
 pub(crate) mod pointees;
 pub(crate) mod schedule;
