@@ -97,7 +97,10 @@ impl Guest {
     /// Loads a linked program. The error is a [`Refusal`] if the kernel refuses it.
     pub fn load_raw(&self, program: &RawProgram) -> Result<Program<'_>> {
         let mut answer = self.verify(program, program.log)?;
-        if answer.error().is_some() && program.log == Log::Stats {
+        // The path to a refusal for complexity takes long to print, and says little.
+        let is_too_complex = |code| [libc::E2BIG, libc::EFAULT].contains(&code);
+        let code = answer.error().and_then(|error| error.raw_os_error());
+        if code.is_some_and(|code| !is_too_complex(code)) && program.log == Log::Stats {
             answer = self.verify(program, Log::Path)?;
         }
         refusal(&answer).map_or(Ok(()), Err)?;

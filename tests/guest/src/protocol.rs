@@ -82,7 +82,7 @@ impl Loader {
     pub const ALL: [Loader; 2] = [Loader::Libbpf, Loader::Aya];
 }
 
-/// How much the verifier says of a program that it accepts. A refusal always shows its path.
+/// How much the verifier says of a program that it accepts. A refusal shows its path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Log {
     /// The counts of instructions and states, and the stack depths.

@@ -1,0 +1,211 @@
+//! Loading one program into one guest, and comparing it with the interpreter.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use clif_bpf::{ClifFile, Config, Options};
+use cranelift_bpf::interpreter::Packet;
+use cranelift_bpf::{Bindings, CompiledModule};
+use guest::{Guest, Input, Map, RawProgram, Refusal, program_type};
+
+use crate::dice::Dice;
+use crate::plan::{Plan, ProgramKind};
+use crate::write::{CONTEXT_WORDS, PROGRAM, TABLE, TABLE_BYTES, write};
+
+const KEY: [u8; 4] = [0; 4];
+
+/// Why a program failed.
+pub struct Failure {
+    pub config: Config,
+    /// One line.
+    pub reason: String,
+    /// The verifier's log, or the results that differ.
+    pub details: String,
+}
+
+impl Failure {
+    /// The reason without its numbers, which tells failures apart.
+    pub fn sort(&self) -> String {
+        let words = self.reason.split(' ');
+        let words = words.filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
+        words.collect::<Vec<_>>().join(" ")
+    }
+}
+
+/// The memory that a program starts with or leaves.
+#[derive(Clone, Debug, PartialEq)]
+struct State {
+    result: u32,
+    table: Vec<u8>,
+    /// The packet, or a tracepoint's context.
+    input: Vec<u8>,
+}
+
+impl State {
+    /// Most words pass a check at some width, and many fail one at another.
+    fn random(dice: &mut Dice, kind: ProgramKind) -> State {
+        let input_bytes = match kind {
+            ProgramKind::Xdp => dice.pick(&[14, 40, 300, 300]),
+            ProgramKind::RawTracepoint => 8 * CONTEXT_WORDS,
+        };
+        let mut bytes = |count: i64| {
+            let words = std::iter::repeat_with(|| match dice.below(10) {
+                0..=4 => dice.below(16),
+                5 => dice.below(256),
+                6 => dice.between(-40, -1) as u64,
+                7 => dice.below(16) << dice.pick(&[8, 24, 56]),
+                8 => dice.below(16) | dice.word() << dice.pick(&[8, 16, 32]),
+                _ => dice.word(),
+            });
+            let bytes = words.flat_map(u64::to_le_bytes);
+            bytes.take(count as usize).collect()
+        };
+        State {
+            result: 0,
+            table: bytes(TABLE_BYTES),
+            input: bytes(input_bytes),
+        }
+    }
+}
+
+/// A guest with the maps that all programs share.
+pub struct Bench<'g> {
+    guest: &'g Guest,
+    maps: HashMap<String, Map<'g>>,
+    pub loads: u64,
+    /// The instructions that the verifier has processed.
+    pub processed: u64,
+}
+
+impl<'g> Bench<'g> {
+    pub fn new(guest: &'g Guest) -> Self {
+        let maps = HashMap::new();
+        Bench {
+            guest,
+            maps,
+            loads: 0,
+            processed: 0,
+        }
+    }
+
+    /// The first configuration in which the program fails. `Err` is a fault of the harness.
+    pub fn try_plan(
+        &mut self,
+        plan: &Plan,
+        seed: u64,
+        configs: &[Config],
+    ) -> Result<Option<Failure>> {
+        let file = ClifFile::parse("generated", &write(plan))?;
+        let start = State::random(&mut Dice::new(!seed, 0), plan.kind);
+        let mut expected = None;
+        let mut tried = HashSet::new();
+        for &config in configs {
+            let failure = |reason, details| {
+                Ok(Some(Failure {
+                    config,
+                    reason,
+                    details,
+                }))
+            };
+            let module = match compile(&file, config) {
+                Ok(module) => module,
+                Err(error) => return failure("the compiler refused it".into(), error.to_string()),
+            };
+            let code = self.link(&module)?;
+            if !tried.insert(code.clone()) {
+                continue;
+            }
+            let found = match self.run(&code, plan.kind, &start) {
+                Ok(found) => found,
+                Err(error) => {
+                    let refusal: Refusal = error.downcast()?;
+                    return failure(refusal.reason().into(), refusal.to_string());
+                }
+            };
+            let expected = expected.get_or_insert_with(|| interpret(&file, plan.kind, &start));
+            match expected {
+                Ok(expected) if *expected == found => {}
+                Ok(expected) => {
+                    let details = format!("interpreter: {expected:x?}\nkernel: {found:x?}");
+                    return failure("the results differ".into(), details);
+                }
+                Err(error) => return failure("the interpreter failed".into(), error.to_string()),
+            }
+        }
+        Ok(None)
+    }
+
+    fn link(&mut self, module: &CompiledModule) -> Result<Vec<u8>> {
+        let mut bindings = Bindings::new();
+        for map in module.maps() {
+            if !self.maps.contains_key(&map.name) {
+                let created = kernel_tests::create_map(self.guest, &map)?;
+                self.maps.insert(map.name.clone(), created);
+            }
+            bindings = bindings.map(&map.name, self.maps[&map.name].fd());
+        }
+        Ok(module.link(PROGRAM, &bindings)?.bytes())
+    }
+
+    fn run(&mut self, code: &[u8], kind: ProgramKind, start: &State) -> Result<State> {
+        let (kind, input) = match kind {
+            ProgramKind::Xdp => (program_type::XDP, Input::packet(&start.input)),
+            ProgramKind::RawTracepoint => {
+                (program_type::RAW_TRACEPOINT, Input::context(&start.input))
+            }
+        };
+        self.loads += 1;
+        let program = self.guest.load_raw(&RawProgram {
+            kind,
+            code,
+            license: "GPL",
+            ..RawProgram::default()
+        })?;
+        self.processed += program.processed().unwrap_or(0);
+        let table = &self.maps[TABLE];
+        table.set(&KEY, &start.table)?;
+        let output = program.run(&input)?;
+        Ok(State {
+            result: output.value,
+            table: table.get(&KEY)?.unwrap_or_default(),
+            input: [output.packet, output.context].concat(),
+        })
+    }
+}
+
+/// A panic in the compiler is a failure to shrink like any other.
+fn compile(file: &ClifFile, config: Config) -> Result<CompiledModule> {
+    let mut options = Options::checked(config);
+    options.source_name = None;
+    let compile = std::panic::AssertUnwindSafe(|| file.compile(&options));
+    Ok(std::panic::catch_unwind(compile).map_err(|_| anyhow::anyhow!("it panicked"))??)
+}
+
+/// Every configuration is compared with this one, so that they are compared with each other too.
+fn interpret(file: &ClifFile, kind: ProgramKind, start: &State) -> Result<State> {
+    let module = compile(file, "v3 none".parse().map_err(anyhow::Error::msg)?)?;
+    let mut instance = module.interpreter()?;
+    instance.map(TABLE)?.set(&KEY, &start.table)?;
+    let (result, input) = match kind {
+        ProgramKind::Xdp => {
+            let mut packet = Packet::new(start.input.clone());
+            // A test run's packet comes from the loopback interface.
+            packet.ifindex = 1;
+            (instance.run_xdp(PROGRAM, &mut packet)?, packet.data)
+        }
+        ProgramKind::RawTracepoint => {
+            let memory = instance.machine().memory_mut();
+            let context = memory.allocate_read_only(start.input.clone());
+            (
+                instance.run(PROGRAM, &[context])? as u32,
+                start.input.clone(),
+            )
+        }
+    };
+    let table = instance.map(TABLE)?.get(&KEY).unwrap_or_default();
+    Ok(State {
+        result,
+        table,
+        input,
+    })
+}

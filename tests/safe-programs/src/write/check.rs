@@ -1,0 +1,267 @@
+//! Null checks, packet checks and range checks, alone and joined.
+
+use super::text::{Block, Value};
+use super::{Fact, Item, Range, Writer};
+use crate::plan::{ProgramKind, Statement};
+
+#[derive(Clone, Copy)]
+pub(super) struct Comparison {
+    /// `s` or `u`.
+    sign: char,
+    relation: &'static str,
+    left: Value,
+    right: Value,
+}
+
+impl Comparison {
+    pub(super) fn new(sign: char, relation: &'static str, left: Value, right: Value) -> Self {
+        Comparison {
+            sign,
+            relation,
+            left,
+            right,
+        }
+    }
+
+    pub(super) fn negated(self) -> Self {
+        let relation = match self.relation {
+            "lt" => "ge",
+            "le" => "gt",
+            "gt" => "le",
+            "ge" => "lt",
+            "eq" => "ne",
+            _ => "eq",
+        };
+        Comparison { relation, ..self }
+    }
+
+    fn mirrored(self) -> Self {
+        let relation = match self.relation {
+            "lt" => "gt",
+            "le" => "ge",
+            "gt" => "lt",
+            "ge" => "le",
+            symmetric => symmetric,
+        };
+        Comparison::new(self.sign, relation, self.right, self.left)
+    }
+}
+
+/// Something to make sure of.
+#[derive(Clone, Copy)]
+pub(super) struct Goal {
+    item: Item,
+    fact: Fact,
+}
+
+/// A value to branch on, and whether the check passes when it is not zero.
+type Condition = (Value, bool);
+
+impl Writer<'_> {
+    pub(super) fn check(&mut self, statement: &Statement) {
+        let count = self.dice.pick(&[1, 1, 1, 2, 2, 3]);
+        let goals: Vec<Goal> = (0..count).map(|_| self.goal()).collect();
+        let early = self.dice.one_in(4).then(|| self.conditions(&goals));
+        self.statements(&statement.before);
+        let conditions = early.unwrap_or_else(|| self.conditions(&goals));
+        self.guard(&conditions, |writer| {
+            let learn = |goal: &Goal| writer.learn(goal.item, goal.fact);
+            let checked: Vec<Item> = goals.iter().map(learn).collect();
+            writer.use_after(checked[0], &statement.body);
+            for &item in &checked[1..] {
+                writer.use_after(item, &[]);
+            }
+        });
+    }
+
+    /// Checks that a few bytes follow a place in the packet, and uses them.
+    pub(super) fn check_packet_at(&mut self, place: Value) {
+        let item = self.remember(place, Fact::Packet(0));
+        let fact = Fact::Packet(self.dice.between(1, 16));
+        let conditions = self.conditions(&[Goal { item, fact }]);
+        self.guard(&conditions, |writer| {
+            let checked = writer.learn(item, fact);
+            writer.use_after(checked, &[]);
+        });
+    }
+
+    fn goal(&mut self) -> Goal {
+        match self.dice.below(6) {
+            3 => Goal {
+                item: self.nullable(),
+                fact: Fact::Table,
+            },
+            4 | 5 if self.plan.kind == ProgramKind::Xdp => Goal {
+                item: self.packet_place(),
+                fact: Fact::Packet(self.dice.between(1, 40)),
+            },
+            _ => {
+                let is_equality = self.dice.one_in(12);
+                let mut item = self.number();
+                if is_equality && self.plan.for_old_verifier {
+                    // No other statement sees it before its test.
+                    item.value = self.unknown(item.value.bits);
+                    item.identity = self.dice.identity();
+                }
+                if self.dice.one_in(4) {
+                    // The same extension will be computed again after the check.
+                    self.observe(item.value);
+                }
+                item.is_signed = self.signedness(item);
+                let mut range = self.any_range(item.is_signed);
+                if is_equality {
+                    range.high = range.low;
+                }
+                Goal {
+                    item,
+                    fact: Fact::Bounded(range),
+                }
+            }
+        }
+    }
+
+    fn packet_place(&mut self) -> Item {
+        let known = self.reuse(|item| matches!(item.fact, Fact::Packet(_)));
+        let mut place = known.map_or_else(|| self.packet_start(), |item| item.value);
+        if self.dice.one_in(2) {
+            place = self
+                .text
+                .with_constant("iadd", place, self.dice.between(1, 20));
+        }
+        let index = self.find(|item| item.range().is_some_and(|range| range.low >= 0));
+        if let Some(index) = index.filter(|_| self.dice.one_in(2)) {
+            let offset = self.text.resize("uextend", index.value, 64);
+            place = self.text.binary("iadd", place, offset);
+        }
+        match known {
+            Some(item) if item.value == place => item,
+            _ => self.remember(place, Fact::Packet(0)),
+        }
+    }
+
+    /// The comparisons that all hold when a goal is met.
+    fn comparisons(&mut self, Goal { item, fact }: Goal) -> Vec<Comparison> {
+        let x = item.value;
+        match fact {
+            Fact::Packet(bytes) => {
+                let past = self.text.with_constant("iadd", x, bytes);
+                let relation = self.dice.pick(&["le", "le", "lt"]);
+                vec![Comparison::new('u', relation, past, self.packet_end())]
+            }
+            Fact::Bounded(Range { low, high, .. }) => {
+                let is_signed = item.is_signed;
+                let sign = if is_signed { 's' } else { 'u' };
+                let mut limits = vec![self.dice.pick(&[("le", high), ("lt", high + 1)])];
+                if low == high {
+                    limits = vec![("eq", low)];
+                } else if is_signed || low > 0 {
+                    let lower = self.dice.pick(&[("ge", low), ("gt", low - 1)]);
+                    limits.insert(self.dice.below(2) as usize, lower);
+                }
+                let comparison = |(relation, limit)| {
+                    Comparison::new(sign, relation, x, self.text.constant(x.bits, limit))
+                };
+                limits.into_iter().map(comparison).collect()
+            }
+            _ => vec![Comparison::new('u', "ne", x, self.text.constant(64, 0))],
+        }
+    }
+
+    fn conditions(&mut self, goals: &[Goal]) -> Vec<Condition> {
+        if let [
+            Goal {
+                item,
+                fact: Fact::Table,
+            },
+        ] = goals
+            && !self.dice.one_in(2)
+        {
+            return vec![(item.value, true)];
+        }
+        let comparisons: Vec<_> = goals
+            .iter()
+            .flat_map(|&goal| self.comparisons(goal))
+            .collect();
+        let group = self.dice.pick(&[1, 2, comparisons.len()]);
+        let joined = |group: &[Comparison]| self.join(group);
+        comparisons.chunks(group).map(joined).collect()
+    }
+
+    /// All of the comparisons under `band`, or their negations under `bor`.
+    fn join(&mut self, comparisons: &[Comparison]) -> Condition {
+        let passes = !self.dice.one_in(2);
+        let mut joined = None;
+        for &comparison in comparisons {
+            let next = self.compare(if passes {
+                comparison
+            } else {
+                comparison.negated()
+            });
+            let opcode = if passes { "band" } else { "bor" };
+            joined = Some(joined.map_or(next, |so_far| self.text.binary(opcode, so_far, next)));
+        }
+        let joined = joined.expect("a goal has a comparison");
+        let bits = self.dice.pick(&[8, 8, 8, 32]);
+        (self.text.resize("uextend", joined, bits), passes)
+    }
+
+    pub(super) fn compare(&mut self, comparison: Comparison) -> Value {
+        let Comparison {
+            sign,
+            relation,
+            left,
+            right,
+        } = self
+            .dice
+            .pick(&[comparison, comparison, comparison.mirrored()]);
+        let code = match relation {
+            "eq" | "ne" => relation.into(),
+            _ => format!("{sign}{relation}"),
+        };
+        self.text
+            .value(8, format_args!("icmp {code} {left}, {right}"))
+    }
+
+    /// Writes `passed` where every condition has passed. A failure skips it, traps or returns.
+    fn guard(&mut self, conditions: &[Condition], passed: impl FnOnce(&mut Self)) {
+        match self.dice.below(8) {
+            6 => {
+                for (value, passes) in conditions {
+                    let opcode = if *passes { "trapz" } else { "trapnz" };
+                    self.text.line(format_args!("{opcode} {value}, user1"));
+                }
+                passed(self);
+            }
+            7 if self.is_entry_point => {
+                let (failed, after) = (self.text.block(), self.text.block());
+                self.branch_on(conditions, failed, &[]);
+                self.text.line(format_args!("jump {after}"));
+                self.text.start(failed, &[]);
+                self.exit();
+                self.text.start(after, &[]);
+                passed(self);
+            }
+            _ => {
+                let (after, scope) = (self.text.block(), self.scope.clone());
+                self.branch_on(conditions, after, &[self.sum]);
+                passed(self);
+                self.text
+                    .line(format_args!("jump {}", after.with(&[self.sum])));
+                self.sum = self.text.start(after, &[64])[0];
+                self.scope = scope;
+            }
+        }
+    }
+
+    fn branch_on(&mut self, conditions: &[Condition], failed: Block, arguments: &[Value]) {
+        let failed = failed.with(arguments);
+        for (value, passes) in conditions {
+            let next = self.text.block();
+            self.text.line(match passes {
+                true => format!("brif {value}, {next}, {failed}"),
+                false => format!("brif {value}, {failed}, {next}"),
+            });
+            self.text.start(next, &[]);
+        }
+    }
+}
