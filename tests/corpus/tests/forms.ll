@@ -3,7 +3,7 @@ target triple = "bpfel"
 
 %pair = type { i8, [3 x i16] }
 
-@license = global [4 x i8] c"GPL\00", section "license"
+@_license = global [4 x i8] c"GPL\00", section "license"
 @table = private constant [2 x %pair] [%pair { i8 1, [3 x i16] [i16 2, i16 3, i16 -4] }, %pair { i8 5, [3 x i16] [i16 6, i16 7, i16 8] }]
 @cell = global i64 6
 

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod codegen;
+mod types;
 mod value;
 
 use std::ffi::{CStr, CString, c_char};
@@ -19,7 +20,8 @@ use llvm_sys::ir_reader::LLVMParseIRInContext2;
 use llvm_sys::prelude::*;
 
 pub use self::codegen::{CodeGenerator, Level};
-pub(crate) use self::value::{Block, DebugType, Shape, Type, Value};
+pub(crate) use self::types::{DebugType, Shape, Type};
+pub(crate) use self::value::{Block, Value};
 
 /// A module of LLVM IR, with a context of its own.
 pub struct Module {

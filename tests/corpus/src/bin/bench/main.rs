@@ -1,5 +1,6 @@
 //! `tests/run bench`: see `docs/benchmarks.md`.
 
+mod corpus_report;
 mod growth;
 mod modules;
 mod plot;
@@ -94,7 +95,7 @@ fn main() -> Result<()> {
         let pages = [
             ("benchmarks.md", summary),
             ("benchmarks-by-module.md", by_module),
-            ("corpus.md", report::corpus(&rows)?),
+            ("corpus.md", corpus_report::markdown(&rows)?),
         ];
         for (name, figures) in pages {
             let page = fs::read_to_string(docs.join(name))?;

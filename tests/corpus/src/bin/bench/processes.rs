@@ -101,7 +101,7 @@ block3:
     );
     let mut ir = String::from(
         r#"target triple = "bpfel"
-@license = global [4 x i8] c"GPL\00", section "license"
+@_license = global [4 x i8] c"GPL\00", section "license"
 define i32 @rules(ptr %context) section "xdp" {
   %start32 = load i32, ptr %context, align 4
   %start64 = zext i32 %start32 to i64
@@ -165,15 +165,16 @@ port{rule}:
 /// The bytes of `tests/embedded`, built on its own with LTO and stripped.
 pub fn embedded_size() -> Result<u64> {
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--locked", "--release", "--package", "embedded"]);
     cargo.args([
-        "--config",
-        "profile.release.lto=true",
-        "--config",
-        "profile.release.strip=true",
+        "build",
+        "--locked",
+        "--profile",
+        "embedded",
+        "--package",
+        "embedded",
     ]);
     run(cargo.current_dir(workspace()))?;
-    let program = target_directory().join("release/embedded");
+    let program = target_directory().join("embedded/embedded");
     let object = run(&mut Command::new(&program))?;
     corpus::elf::Elf::parse(&object)?
         .programs()
