@@ -16,4 +16,5 @@ pub use case::Case;
 pub use check::{Failure, Verdict, check};
 pub use filetest::filetest;
 pub use generate::generate;
+pub use legal::violation;
 pub use shrink::{shrink, shrink_while};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use clif_bpf::ClifFile;
-use fuzz::{Verdict, check, filetest, generate, shrink, shrink_while};
+use clif_bpf::{ClifFile, Config, Options};
+use fuzz::{Verdict, check, filetest, generate, shrink, shrink_while, violation};
 
 #[test]
 fn the_backend_agrees_with_the_oracle() {
@@ -51,7 +51,8 @@ fn shrinking_leaves_little_but_the_cause() {
         .filter(|case| has_rotate(case) && is_large(case));
     for case in cases.take(3) {
         let text = filetest(&shrink_while(case, has_rotate));
-        assert!(text.contains("rotl") && text.lines().count() < 40, "{text}");
+        let values = text.matches("\n    v").count();
+        assert!(text.contains("rotl") && values <= 12, "{text}");
     }
 }
 
@@ -67,5 +68,24 @@ fn a_printed_case_passes_as_a_filetest() {
         let report = ClifFile::read(&path).unwrap().test(config);
         assert!(report.failed.is_empty(), "{report:?}\n{text}");
         assert_eq!(report.passed, text.matches("; run").count(), "{text}");
+    }
+}
+
+/// Their run lines cannot show an unreachable instruction, or one that the target lacks.
+#[test]
+fn past_failures_compile_to_legal_code() {
+    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../filetests/regressions");
+    for entry in std::fs::read_dir(directory).unwrap() {
+        let file = ClifFile::read(entry.unwrap().path()).unwrap();
+        for config in Config::every_level() {
+            for function in file.compile(&Options::checked(config)).unwrap().functions() {
+                assert_eq!(
+                    violation(function, config.target()),
+                    None,
+                    "{} at {config}",
+                    file.name()
+                );
+            }
+        }
     }
 }
