@@ -9,7 +9,7 @@ use corpus::timing::{self, best_of, microseconds};
 use cranelift_bpf::Cpu;
 use llvm_import::llvm::{self, CodeGenerator, Level};
 
-const RUNS: usize = 5;
+const RUNS: usize = 3;
 
 /// A pair is ours and then llc's. Times are in microseconds, at v3.
 pub struct Module {
@@ -19,6 +19,8 @@ pub struct Module {
     pub time: f64,
     pub unoptimised_time: Option<f64>,
     pub llvm_time: f64,
+    /// The same where structs have no members, so that LLVM has next to no types to derive.
+    pub llvm_time_without_types: f64,
     /// LLVM's fastest level may refuse a module, as it needs more stack.
     pub llvm_fastest_time: Option<f64>,
     /// These two are the verifier's, for a module that loads.
@@ -81,6 +83,11 @@ fn measure_one(
         })
         .ok(),
         llvm_time: llvm_time(optimising)?,
+        llvm_time_without_types: microseconds(best_of(
+            RUNS,
+            || case.ir(),
+            |ir| optimising.emit(ir).map(drop),
+        )?),
         llvm_fastest_time: case
             .compiles_unoptimised()?
             .then(|| llvm_time(fastest))
@@ -95,5 +102,5 @@ fn measure_one(
 pub fn llvm_fixed_cost() -> Result<f64> {
     let generator = CodeGenerator::new(Cpu::V3, Level::O2)?;
     let parse = || llvm::Module::parse(b"target triple = \"bpfel\"\ndefine i32 @f() { ret i32 0 }");
-    best_of(10 * RUNS, parse, |ir| generator.emit(ir).map(drop)).map(microseconds)
+    best_of(20 * RUNS, parse, |ir| generator.emit(ir).map(drop)).map(microseconds)
 }

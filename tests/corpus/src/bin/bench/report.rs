@@ -61,6 +61,12 @@ fn speedup<'a>(modules: impl IntoIterator<Item = &'a Module>) -> Ratios {
     ratios(modules, |module| Some((module.llvm_time, module.time)))
 }
 
+fn speedup_without_types(modules: &[Module]) -> Ratios {
+    ratios(modules, |module| {
+        Some((module.llvm_time_without_types, module.time))
+    })
+}
+
 fn ten_largest(modules: &[Module]) -> Vec<&Module> {
     let mut largest: Vec<_> = modules.iter().collect();
     largest.sort_by_key(|module| Reverse(module.v3.slots.1));
@@ -84,6 +90,10 @@ pub fn times(modules: &[Module]) -> Result<String> {
         (
             "The same, the ten largest".into(),
             speedup(ten_largest(modules)),
+        ),
+        (
+            "`speed` against LLVM at -O2, spared its work on types".into(),
+            speedup_without_types(modules),
         ),
         (
             "`speed` against LLVM at -O0".into(),
