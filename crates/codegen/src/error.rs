@@ -18,6 +18,9 @@ pub struct CompileError {
     pub kind: ErrorKind,
     /// The cause, in words.
     pub cause: String,
+    /// The ISLE rules that had fired, if a rule refused and the output of each pass is kept.
+    #[doc(hidden)]
+    pub rules: Vec<&'static str>,
 }
 
 /// The kinds of [`CompileError`].
@@ -44,6 +47,7 @@ impl CompileError {
             location: ir::SourceLoc::default(),
             kind,
             cause: cause.into(),
+            rules: Vec::new(),
         }
     }
 

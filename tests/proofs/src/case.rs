@@ -1,0 +1,130 @@
+//! A function to prove, with those that it calls. docs/proofs.md describes the text.
+
+use anyhow::{Context, Result, bail, ensure};
+use clif_bpf::Config;
+use cranelift_bpf_codegen::unit::{Role, UnitFunction};
+use cranelift_bpf_codegen::{BpfIsa, CompileError, CompiledFunction, Division};
+use cranelift_codegen::settings::{self, Configurable};
+
+/// What every function returns after a trap. No two of its extensions are alike.
+pub const TRAP_VALUE: i64 = -0x1234_5679;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Method {
+    Proof,
+    /// A proof for so few operands that it says little of the rules, and so does not count for them.
+    NarrowProof,
+    /// Random inputs.
+    Test,
+}
+
+pub struct Case {
+    pub text: String,
+    /// The first is the one to prove.
+    pub functions: Vec<UnitFunction>,
+    pub division: Division,
+    pub method: Method,
+    /// The levels that must refuse it, or none for all, and a part of the error.
+    refusal: Option<(Vec<String>, String)>,
+}
+
+impl Case {
+    pub fn parse(text: &str) -> Result<Self> {
+        let bodies = cranelift_reader::parse_functions(text)?;
+        ensure!(!bodies.is_empty(), "the case has no function");
+        let function = |body: cranelift_codegen::ir::Function| UnitFunction {
+            name: body.name.to_string().replace('%', ""),
+            body,
+            role: Role::Static,
+            trap_value: TRAP_VALUE,
+            inline: false,
+        };
+        let mut case = Self {
+            text: text.to_owned(),
+            functions: bodies.into_iter().map(function).collect(),
+            division: Division::Trapping,
+            method: Method::Proof,
+            refusal: None,
+        };
+        for line in text.lines().filter_map(|line| line.strip_prefix(";! ")) {
+            case.follow(line)?;
+        }
+        Ok(case)
+    }
+
+    fn follow(&mut self, directive: &str) -> Result<()> {
+        let (words, cause) = directive.split_once(": ").unwrap_or((directive, ""));
+        match words.split(' ').collect::<Vec<_>>()[..] {
+            ["proved"] => self.method = Method::Proof,
+            ["fault", ..] | ["no", "filetest"] => {}
+            ["narrow"] => self.method = Method::NarrowProof,
+            ["tested"] => self.method = Method::Test,
+            ["division", "trapping"] => self.division = Division::Trapping,
+            ["division", "total"] => self.division = Division::Total,
+            ["refused", ref levels @ ..] => {
+                self.refusal = Some((levels.iter().map(|&l| l.into()).collect(), cause.into()));
+            }
+            [role, name] => {
+                let function = (self.functions.iter_mut())
+                    .find(|function| name.strip_prefix('%') == Some(&function.name))
+                    .with_context(|| format!("no function is named {name}"))?;
+                match role {
+                    "static" => function.role = Role::Static,
+                    "inline" => function.inline = true,
+                    "global" => function.role = Role::Global,
+                    "program" => {
+                        function.role = Role::Program {
+                            result_is_checked: false,
+                        }
+                    }
+                    _ => bail!("`{role}` is no role"),
+                }
+            }
+            _ => bail!("`{directive}` is no directive"),
+        }
+        Ok(())
+    }
+
+    /// A part of the error that the backend must give.
+    pub fn refusal(&self, config: Config) -> Option<&str> {
+        let (levels, cause) = self.refusal.as_ref()?;
+        let level = config.cpu?.to_string();
+        (levels.is_empty() || levels.contains(&level)).then_some(cause)
+    }
+
+    pub fn compile(&self, config: Config) -> Result<Vec<CompiledFunction>, CompileError> {
+        let mut flags = settings::builder();
+        let level = if config.optimise { "speed" } else { "none" };
+        flags
+            .set("opt_level", level)
+            .expect("Cranelift has this flag");
+        BpfIsa::new(config.target(), settings::Flags::new(flags))
+            .with_division(self.division)
+            .with_pass_output()
+            .compile_unit(self.functions.clone(), self, 1)
+    }
+}
+
+/// The text of each case in a file: each paragraph, for every choice that its `;! for` lines offer.
+pub fn expand(file: &str) -> Vec<String> {
+    let paragraphs = file
+        .split("\n\n")
+        .filter(|text| text.contains("function %"));
+    paragraphs.flat_map(choices).collect()
+}
+
+fn choices(text: &str) -> Vec<String> {
+    let header = |line| str::strip_prefix(line, ";! for ")?.split_once(" in ");
+    let Some((line, (names, rows))) = text.lines().find_map(|line| Some((line, header(line)?)))
+    else {
+        return vec![format!("{}\n", text.trim_end())];
+    };
+    let rest = text.replacen(&format!("{line}\n"), "", 1);
+    let chosen = |row: &str| {
+        let pairs = names.split('/').zip(row.split('/'));
+        choices(&pairs.fold(rest.clone(), |text, (name, value)| {
+            text.replace(&format!("<{name}>"), value)
+        }))
+    };
+    rows.split(" | ").flat_map(chosen).collect()
+}

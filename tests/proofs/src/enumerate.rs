@@ -1,0 +1,451 @@
+//! One small function for each opcode, type and form of operand.
+
+use std::fmt::Write;
+
+use crate::term::mask;
+
+const WORDS: [u32; 4] = [8, 16, 32, 64];
+const TYPES: [u32; 5] = [8, 16, 32, 64, 128];
+
+/// Where an operand comes from, and so what the backend knows of its register.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// An argument with garbage above it.
+    Any,
+    Constant(u128),
+    ZeroExtended,
+    SignExtended,
+    /// Zero-extended in a way that the verifier cannot follow.
+    Hidden,
+    /// Clear outside a mask.
+    Masked(u128),
+    Negative,
+    /// A comparison, which has no register until one is asked for.
+    Condition,
+    /// Cut from a wider value. Its low byte is 0 or 1, but its register is not.
+    Cut,
+    Swapped,
+}
+
+/// What is done with a result. Extending it relies on what is known of its register.
+#[derive(Clone, Copy)]
+enum Use {
+    Return,
+    ZeroExtend,
+    SignExtend,
+}
+
+const USES: [Use; 3] = [Use::Return, Use::ZeroExtend, Use::SignExtend];
+
+fn registers(bits: u32) -> Vec<Form> {
+    use Form::*;
+    let mut forms = vec![Any, Masked(1), Masked(0x70), Negative, Condition];
+    if bits != 64 {
+        forms.extend([ZeroExtended, SignExtended]);
+    }
+    if bits < 64 {
+        forms.extend([Hidden, Cut]);
+    }
+    if bits > 8 {
+        forms.push(Swapped);
+    }
+    forms
+}
+
+/// Each side of every limit of a type, of an immediate and of a shift count.
+fn constants(bits: u32) -> Vec<Form> {
+    let (sign, count) = (1 << (bits - 1), u128::from(bits));
+    let mut values = vec![0, 1, 5, count - 1, count, sign - 1, sign, !1, !0];
+    if bits >= 64 {
+        values.extend([0x7fff_ffff, 0x8000_0000, 0xffff_ffff, 0x1_0000_0005]);
+        values.extend([!0x7fff_ffff, !0x8000_0000]);
+    }
+    let constant = |value| Form::Constant(value & mask(bits));
+    values.into_iter().map(constant).collect()
+}
+
+fn forms(bits: u32) -> Vec<Form> {
+    [registers(bits), constants(bits)].concat()
+}
+
+/// Every form beside an unknown, every register beside its like and beside a few constants, and
+/// some pairs of constants.
+fn pairs(bits: u32) -> Vec<[Form; 2]> {
+    let few = [0, 1, 1 << (bits - 1), mask(bits)].map(Form::Constant);
+    let mut pairs = Vec::new();
+    for &form in &forms(bits)[1..] {
+        pairs.extend([[Form::Any, form], [form, Form::Any]]);
+    }
+    for &form in &registers(bits)[1..] {
+        pairs.push([form, form]);
+        pairs.extend(few.map(|constant| [form, constant]));
+    }
+    pairs.extend(few.map(|constant| [few[2], constant]));
+    pairs.push([Form::Constant(mask(bits) - 16), Form::Constant(5)]);
+    pairs
+}
+
+#[derive(Default, Clone)]
+struct Function {
+    params: Vec<(usize, u32, &'static str)>,
+    body: String,
+    values: usize,
+}
+
+impl Function {
+    fn fresh(&mut self) -> String {
+        self.values += 1;
+        format!("v{}", self.values - 1)
+    }
+
+    fn param(&mut self, bits: u32, extension: &'static str) -> String {
+        self.params.push((self.values, bits, extension));
+        self.fresh()
+    }
+
+    fn line(&mut self, text: String) {
+        writeln!(self.body, "    {text}").expect("a string takes any text");
+    }
+
+    fn define(&mut self, text: String) -> String {
+        let value = self.fresh();
+        self.line(format!("{value} = {text}"));
+        value
+    }
+
+    fn operand(&mut self, bits: u32, form: Form) -> String {
+        let mut of = |bits, form| self.operand(bits, form);
+        let text = match (form, bits) {
+            (Form::Constant(c), 128) => {
+                let [low, high] = [c & mask(64), c >> 64].map(|half| of(64, Form::Constant(half)));
+                format!("iconcat {low}, {high}")
+            }
+            (Form::ZeroExtended, 128) => format!("uextend.i128 {}", of(64, Form::Any)),
+            (Form::SignExtended, 128) => format!("sextend.i128 {}", of(64, Form::Any)),
+            (Form::Any, _) => return self.param(bits, ""),
+            (Form::ZeroExtended, _) => return self.param(bits, " uext"),
+            (Form::SignExtended, _) => return self.param(bits, " sext"),
+            (Form::Constant(c), _) => format!("iconst.i{bits} {c:#x}"),
+            (Form::Hidden, _) => {
+                let [x, y] = [(); 2].map(|()| of(bits, Form::ZeroExtended));
+                format!("bxor {x}, {y}")
+            }
+            (Form::Masked(c), _) => {
+                format!(
+                    "band {}, {}",
+                    of(bits, Form::Any),
+                    of(bits, Form::Constant(c))
+                )
+            }
+            (Form::Negative, _) => {
+                let sign = Form::Constant(1 << (bits - 1));
+                format!("bor {}, {}", of(bits, Form::Any), of(bits, sign))
+            }
+            (Form::Condition, 8) => {
+                format!(
+                    "icmp ult {}, {}",
+                    of(64, Form::Any),
+                    of(64, Form::Constant(1000))
+                )
+            }
+            (Form::Condition, _) => format!("uextend.i{bits} {}", of(8, Form::Condition)),
+            (Form::Cut, _) => format!("ireduce.i{bits} {}", of(64, Form::Masked(0x1_0001_0101))),
+            (Form::Swapped, _) => format!("bswap {}", of(bits, Form::Any)),
+        };
+        self.define(text)
+    }
+
+    fn finish(mut self, results: Vec<(String, u32)>, usage: Use) -> String {
+        let (mut values, mut types) = (Vec::new(), Vec::new());
+        for (value, bits) in results {
+            let (value, bits) = match usage {
+                Use::ZeroExtend if bits < 64 => (self.define(format!("uextend.i64 {value}")), 64),
+                Use::SignExtend if bits < 64 => (self.define(format!("sextend.i64 {value}")), 64),
+                _ => (value, bits),
+            };
+            values.push(value);
+            types.push(format!("i{bits}"));
+        }
+        let list = |show: fn(&(usize, u32, &str)) -> String| {
+            self.params.iter().map(show).collect::<Vec<_>>().join(", ")
+        };
+        format!(
+            "function %f({}){}{} {{\nblock0({}):\n{}    return {}\n}}\n",
+            list(|(_, bits, extension)| format!("i{bits}{extension}")),
+            if types.is_empty() { "" } else { " -> " },
+            types.join(", "),
+            list(|(value, bits, _)| format!("v{value}: i{bits}")),
+            self.body,
+            values.join(", "),
+        )
+    }
+}
+
+#[derive(Default)]
+struct Cases {
+    texts: Vec<String>,
+    /// The directives of the cases that are being added.
+    directives: &'static str,
+}
+
+impl Cases {
+    /// In `inst`, each `_` stands for the next operand. Unknown operands get every use of the
+    /// result, and the other forms take them in turn.
+    fn add(&mut self, inst: &str, operands: &[(u32, Form)], results: &[u32]) {
+        let mut function = Function::default();
+        let mut inst = inst.to_owned();
+        for &(bits, form) in operands {
+            inst = inst.replacen(" _", &format!(" {}", function.operand(bits, form)), 1);
+        }
+        let names: Vec<String> = results.iter().map(|_| function.fresh()).collect();
+        function.line(match names.is_empty() {
+            true => inst,
+            false => format!("{} = {inst}", names.join(", ")),
+        });
+        let uses = if results.iter().all(|&bits| bits >= 64) {
+            &USES[..1]
+        } else if operands.iter().all(|operand| operand.1 == Form::Any) {
+            &USES
+        } else {
+            &USES[self.texts.len() % USES.len()..][..1]
+        };
+        for &usage in uses {
+            let results = names.iter().cloned().zip(results.iter().copied()).collect();
+            let text = function.clone().finish(results, usage);
+            self.texts.push(format!("{}{text}", self.directives));
+        }
+    }
+
+    fn unary(&mut self, inst: &str, bits: u32, results: &[u32]) {
+        for form in forms(bits) {
+            self.add(inst, &[(bits, form)], results);
+        }
+    }
+
+    fn binary(&mut self, inst: &str, bits: u32, results: &[u32]) {
+        self.add(inst, &[(bits, Form::Any); 2], results);
+        for [x, y] in pairs(bits) {
+            self.add(inst, &[(bits, x), (bits, y)], results);
+        }
+    }
+
+    /// For operations that cost the solver too much to try every form.
+    fn sparse(&mut self, inst: &str, bits: u32, results: &[u32]) {
+        let constants = [0, 1, 5, 1 << (bits - 1), mask(bits)].map(Form::Constant);
+        for y in [Form::Any].into_iter().chain(constants) {
+            self.add(inst, &[(bits, Form::Any), (bits, y)], results);
+        }
+    }
+
+    fn arithmetic(&mut self, bits: u32) {
+        for op in [
+            "iadd", "isub", "band", "bor", "bxor", "umin", "umax", "smin", "smax",
+        ] {
+            self.binary(&format!("{op} _, _"), bits, &[bits]);
+        }
+        for op in ["ineg", "iabs", "bnot", "bitrev"] {
+            self.unary(&format!("{op} _"), bits, &[bits]);
+        }
+        if bits > 8 {
+            self.unary("bswap _", bits, &[bits]);
+        }
+        for op in ["uadd", "sadd", "usub", "ssub"] {
+            self.binary(&format!("{op}_overflow _, _"), bits, &[bits, 8]);
+            let carried = if op.ends_with("add") { "cin" } else { "bin" };
+            for carry in [
+                Form::Any,
+                Form::Condition,
+                Form::Masked(1),
+                Form::Cut,
+                Form::Constant(0),
+            ] {
+                let operands = [(bits, Form::Any), (bits, Form::Any), (8, carry)];
+                self.add(
+                    &format!("{op}_overflow_{carried} _, _, _"),
+                    &operands,
+                    &[bits, 8],
+                );
+            }
+        }
+        if matches!(bits, 32 | 64) {
+            self.binary("uadd_overflow_trap _, _, user1", bits, &[bits]);
+        }
+        for cond in [
+            "eq", "ne", "ult", "ule", "ugt", "uge", "slt", "sle", "sgt", "sge",
+        ] {
+            self.binary(&format!("icmp {cond} _, _"), bits, &[8]);
+        }
+    }
+
+    fn bit_counts(&mut self, bits: u32) {
+        for op in ["popcnt _", "clz _", "ctz _", "cls _"] {
+            if bits <= 16 {
+                self.unary(op, bits, &[bits]);
+                continue;
+            }
+            for form in [Form::Any, Form::Masked(0x70)]
+                .into_iter()
+                .chain(constants(bits))
+            {
+                self.add(op, &[(bits, form)], &[bits]);
+            }
+        }
+    }
+
+    fn products(&mut self, bits: u32) {
+        let (plain, flagged) = (&[bits][..], &[bits, 8][..]);
+        for (op, results) in [
+            ("imul _, _", plain),
+            ("umulhi _, _", plain),
+            ("smulhi _, _", plain),
+            ("umul_overflow _, _", flagged),
+            ("smul_overflow _, _", flagged),
+        ] {
+            match (op, bits) {
+                (_, ..=32) | ("imul _, _", 64) => self.binary(op, bits, results),
+                (_, 64) | ("imul _, _", _) => self.sparse(op, bits, results),
+                _ if results == flagged => {}
+                _ => {
+                    self.directives = ";! tested\n";
+                    self.sparse(op, bits, results);
+                    self.directives = ";! narrow\n";
+                    let ends = (bits, Form::Masked(3 << 126 | 3));
+                    self.add(op, &[ends; 2], results);
+                    self.directives = "";
+                }
+            }
+        }
+    }
+
+    fn quotients(&mut self, bits: u32) {
+        for op in ["udiv _, _", "urem _, _", "sdiv _, _", "srem _, _"] {
+            match bits {
+                ..=64 => self.binary(op, bits, &[bits]),
+                _ => self.sparse(op, bits, &[bits]),
+            }
+            self.directives = ";! division total\n";
+            self.sparse(op, bits, &[bits]);
+            self.directives = "";
+        }
+    }
+
+    fn shifts(&mut self, bits: u32) {
+        for op in [
+            "ishl _, _",
+            "ushr _, _",
+            "sshr _, _",
+            "rotl _, _",
+            "rotr _, _",
+        ] {
+            for count in TYPES {
+                self.add(op, &[(bits, Form::Any), (count, Form::Any)], &[bits]);
+            }
+            let limits = [0, 1, bits / 2, bits - 1, bits, bits + 1, 255];
+            let counts = limits.map(|count| Form::Constant(count.into()));
+            for &count in registers(8)[1..].iter().chain(&counts) {
+                self.add(op, &[(bits, Form::Any), (8, count)], &[bits]);
+            }
+            for &x in &forms(bits)[1..] {
+                self.add(op, &[(bits, x), (8, Form::Constant(3))], &[bits]);
+            }
+            for x in [Form::Masked(0x70), Form::Negative, Form::Constant(5)] {
+                self.add(op, &[(bits, x), (8, Form::Any)], &[bits]);
+            }
+        }
+    }
+
+    fn conversions(&mut self, bits: u32) {
+        for to in TYPES {
+            let ops: &[&str] = match to.cmp(&bits) {
+                std::cmp::Ordering::Less => &["bmask", "ireduce"],
+                std::cmp::Ordering::Equal => &["bmask", "bitcast"],
+                std::cmp::Ordering::Greater => &["bmask", "uextend", "sextend"],
+            };
+            for op in ops {
+                self.unary(&format!("{op}.i{to} _"), bits, &[to]);
+            }
+        }
+        if bits < 128 {
+            self.binary("iconcat _, _", bits, &[2 * bits]);
+        }
+        if bits > 8 {
+            self.unary("isplit _", bits, &[bits / 2; 2]);
+        }
+    }
+
+    fn choices(&mut self, bits: u32) {
+        let any = (bits, Form::Any);
+        for form in forms(bits) {
+            self.add(
+                "select _, _, _",
+                &[(bits, form), (32, Form::Any), (32, Form::Any)],
+                &[32],
+            );
+            self.add(
+                "select_spectre_guard _, _, _",
+                &[(bits, form), any, any],
+                &[bits],
+            );
+            self.add("bitselect _, _, _", &[(bits, form), any, any], &[bits]);
+            self.add(
+                "bitselect _, _, _",
+                &[any, (bits, form), (bits, form)],
+                &[bits],
+            );
+        }
+        let truths = [Form::Constant(1), Form::Constant(0), Form::Condition];
+        let both = truths.iter().flat_map(|&x| truths.map(|y| [x, y]));
+        for [x, y] in pairs(bits).into_iter().chain(both) {
+            self.add(
+                "select _, _, _",
+                &[(8, Form::Any), (bits, x), (bits, y)],
+                &[bits],
+            );
+        }
+    }
+
+    fn stores(&mut self, bits: u32) {
+        let pointer = (64, Form::Any);
+        for order in ["", " little", " big"] {
+            for form in forms(bits) {
+                self.add(
+                    &format!("store{order} _, _+4"),
+                    &[(bits, form), pointer],
+                    &[],
+                );
+            }
+            for part in WORDS.into_iter().filter(|&part| part < bits && bits < 128) {
+                for form in [
+                    Form::Any,
+                    Form::Constant(mask(bits) - 0x1234 % mask(bits - 1)),
+                ] {
+                    self.add(
+                        &format!("istore{part}{order} _, _"),
+                        &[(bits, form), pointer],
+                        &[],
+                    );
+                }
+            }
+        }
+    }
+}
+
+pub fn cases() -> Vec<String> {
+    let families = [
+        Cases::arithmetic,
+        Cases::bit_counts,
+        Cases::products,
+        Cases::quotients,
+        Cases::shifts,
+        Cases::conversions,
+        Cases::choices,
+        Cases::stores,
+    ];
+    let mut cases = Cases::default();
+    for family in families {
+        for bits in TYPES {
+            family(&mut cases, bits);
+        }
+    }
+    cases.texts
+}

@@ -1,0 +1,8 @@
+//! What CLIF and BPF mean, as terms. Each model runs every path of a loop-free function at once.
+
+pub mod arithmetic;
+pub mod bpf;
+pub mod clif;
+mod operations;
+pub mod path;
+pub mod world;
