@@ -121,7 +121,9 @@ impl BpfIsa {
         };
         self.compile_unit(
             vec![function],
-            &Alone(context.func.name != UserFuncName::default(), own_name),
+            &Alone {
+                name: (context.func.name != UserFuncName::default()).then_some(own_name),
+            },
             1,
         )
     }
@@ -141,12 +143,14 @@ impl BpfIsa {
     }
 }
 
-/// The surroundings of a function that has no module: whether it has a name, and the name.
-struct Alone(bool, Name);
+/// The surroundings of a function that has no module.
+struct Alone {
+    name: Option<Name>,
+}
 
 impl Environment for Alone {
     fn callee(&self, name: &Name, _: &ir::Signature) -> Result<Callee, String> {
-        Ok(if self.0 && *name == self.1 {
+        Ok(if self.name.as_ref() == Some(name) {
             Callee::Local(0)
         } else {
             Callee::External {

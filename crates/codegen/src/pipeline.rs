@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use cranelift_bpf_asm::Endianness;
 use cranelift_codegen::Context;
 use cranelift_codegen::settings::OptLevel;
 
@@ -17,7 +18,7 @@ pub(crate) fn compile(
     context: &mut Context,
 ) -> Result<(CompiledFunction, Frame), CompileError> {
     let (target, flags) = (job.isa.target, &job.isa.flags);
-    let big_endian = target.endianness() == cranelift_bpf_asm::Endianness::Big;
+    let big_endian = target.endianness() == Endianness::Big;
     let optimise = flags.opt_level() != OptLevel::None;
     let error = |kind, cause: String| CompileError::in_function(job.name, kind, cause);
     let mut passes = Vec::new();

@@ -206,10 +206,28 @@ impl Lower<'_> {
             },
         };
         self.push(op).is_hint = is_hint;
-        if let Some(available) = self.available_here(dst) {
+        if let Pure::Alu(AluOp::Add, Width::W64, from, Src::Imm(by)) = pure {
+            self.note_displacement(dst, from, by);
+        }
+        // A failed packet check leaves its register with no range, even if it had one.
+        let may_be_a_packet_check = matches!(region, Region::Packet | Region::NotContext)
+            && matches!(pure, Pure::Alu(AluOp::Add, _, _, Src::Imm(_)));
+        if let Some(available) = self.available_here(dst).filter(|_| !may_be_a_packet_check) {
             self.computed.insert(pure, available);
         }
         dst
+    }
+
+    /// The register from which a chain of added constants started, and their sum.
+    pub(super) fn as_displaced(&self, reg: VReg) -> Option<(VReg, i64)> {
+        self.displacements[reg].map(|(base, by)| (base, by.into()))
+    }
+
+    fn note_displacement(&mut self, reg: VReg, from: VReg, by: i32) {
+        let (base, so_far) = self.as_displaced(from).unwrap_or((from, 0));
+        self.displacements[reg] = i16::try_from(so_far + i64::from(by))
+            .ok()
+            .map(|sum| (base, sum));
     }
 
     fn unary_facts(&self, op: Unary, src: VReg) -> (Known, Region, bool) {

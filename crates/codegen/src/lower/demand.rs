@@ -8,8 +8,10 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, ValueDef, types};
 use cranelift_codegen::{Context, flowgraph::ControlFlowGraph};
 
+use super::numbers;
 use crate::program::Callees;
 use crate::unit::Callee;
+use crate::{Feature, KernelVersion, Target};
 
 /// What lies above a narrow value in its register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,11 +42,15 @@ pub(super) struct Demand {
 }
 
 impl Demand {
-    pub(super) fn new(context: &Context, callees: &Callees, has_jump32: bool) -> Self {
+    pub(super) fn new(context: &Context, callees: &Callees, target: Target) -> Self {
+        // On 5.10 a 32-bit jump loses the range of a sign-extended register and of its copies.
+        let is_recent = target
+            .kernel()
+            .is_none_or(|kernel| kernel >= KernelVersion::new(6, 1));
         let func = &context.func;
         let mut demand = Self {
             uses: SecondaryMap::new(),
-            has_jump32,
+            has_jump32: target.has(Feature::Jump32) && is_recent,
             divides: false,
         };
         demand.uses.resize(func.dfg.num_values());
@@ -94,6 +100,9 @@ impl Demand {
         let has = |kinds: u8| self.uses[value].kinds & kinds != 0;
         if ty.bits() > 32 || !has(UNSIGNED_CHECK | SIGNED_CHECK) {
             None
+        } else if ty == types::I32 && self.has_jump32 && !has(SIGNED_CHECK) {
+            // The newest verifiers forget an unsigned least value of a sign-extended register.
+            has(ZERO_EXTENDED).then_some(Form::Zero)
         } else if ty == types::I32 && self.has_jump32 {
             self.extension(value)
         } else if has(SIGNED_CHECK) {
@@ -235,8 +244,8 @@ fn extension_of(param: &ir::AbiParam) -> u8 {
 fn is_sign_test(func: &ir::Function, cond: IntCC, rhs: Value) -> bool {
     func.dfg.value_type(rhs).bits() < 32
         && constant(func, rhs).is_some_and(|rhs_value| {
-            super::numbers::sign_test(
-                super::numbers::jump_cond(cond),
+            numbers::sign_test(
+                numbers::jump_cond(cond),
                 func.dfg.value_type(rhs),
                 rhs_value,
             )

@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 use super::cond::Cond;
 use super::demand::Form;
 use super::{Lower, Lowered, rules};
+use crate::Feature;
 use crate::known::{Bits, Known};
-use crate::mir::{BlockId, Exit, VReg};
+use crate::mir::{BlockId, Exit, Rank, Region, VReg};
 
 /// What has been lowered of the ways into a CLIF block.
 #[derive(Clone, Default)]
@@ -18,7 +19,7 @@ pub(super) struct Entrance {
     block: Option<BlockId>,
     /// The blocks that jump here with arguments.
     sources: SmallVec<[BlockId; 2]>,
-    pub rank: u32,
+    pub rank: Rank,
     /// An edge comes in from a block that is lowered later.
     pub is_header: bool,
     /// That block can be reached without passing through this one.
@@ -115,7 +116,7 @@ impl Lower<'_> {
             let (mut known, region) = if ty == I64 {
                 self.loop_pointer(param)
             } else {
-                (Known::NOTHING, crate::mir::Region::Unknown)
+                (Known::NOTHING, Region::Unknown)
             };
             if self.promises_boolean(param) {
                 known = Known::visible(Bits::unsigned(1));
@@ -279,7 +280,7 @@ impl Lower<'_> {
                 });
             }
         }
-        let index = if self.job.isa.target.has(crate::Feature::Jump32) {
+        let index = if self.job.isa.target.has(Feature::Jump32) {
             index
         } else {
             self.extend(Form::Zero, I32, index)

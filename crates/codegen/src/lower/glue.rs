@@ -59,19 +59,6 @@ impl<'a> Lower<'a> {
             .copied()
     }
 
-    pub(super) fn as_displaced(&self, reg: Reg) -> Option<(Reg, i64)> {
-        match self.ssa.defining(reg)?.op {
-            Op::Alu {
-                op: AluOp::Add,
-                width: Width::W64,
-                lhs,
-                rhs: mir::Src::Imm(by),
-                ..
-            } => Some((lhs, by.into())),
-            _ => None,
-        }
-    }
-
     fn fetch(
         &mut self,
         op: AtomicOp,
@@ -293,6 +280,7 @@ impl rules::Context for Lower<'_> {
         fn emit_patched(op: &AluOp, width: &Width, x: Reg, value: CoreValue) -> Reg = self.compute(Pure::Unary(Unary::Patched(*op, *width, value), x));
         fn const_reg(reg: Reg) -> Option<u64> = self.int_value(reg);
         fn shown_nonzero(ty: Type, reg: Reg) -> bool = self.is_shown_nonzero(ty, reg);
+        fn low_half(reg: Reg) -> Option<Reg> = if let Op::Unary { op: Unary::ZeroExtend, src, .. } = self.ssa.defining(reg)?.op { Some(src) } else { None };
         fn boolean_reg(reg: Reg) -> Option<Reg> = self.is_boolean(reg).then_some(reg);
         fn displaced(reg: Reg) -> Option<(Reg, i64)> = self.as_displaced(reg);
         fn zero_extension(ty: Type, x: Reg) -> Certainty = self.known(x).certainty(|bits| bits.is_unsigned(ty.bits()));

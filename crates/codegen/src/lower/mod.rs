@@ -7,6 +7,7 @@
 mod abi;
 mod builder;
 mod bulk;
+mod calls;
 mod cond;
 mod demand;
 mod edges;
@@ -49,9 +50,9 @@ use self::cond::{Cond, Conds};
 pub(crate) use self::demand::constant;
 use self::demand::{Demand, Form};
 use self::edges::Entrance;
-use crate::mir::{BlockId, Constant, ENTRY, RefId, SlotId, Ssa, VReg};
+use crate::mir::{BlockId, Constant, ENTRY, Rank, RefId, SlotId, Ssa, VReg};
 use crate::program::Job;
-use crate::{CompileError, ErrorKind, Feature, RelocationTarget};
+use crate::{CompileError, ErrorKind, RelocationTarget};
 
 /// The name of every rule.
 pub const RULES: &[&str] = include!(concat!(env!("OUT_DIR"), "/rule_names.rs"));
@@ -104,6 +105,7 @@ struct Lower<'a> {
     /// For each section: the data whose address reaches the rest, and its offset.
     anchors: FxHashMap<u32, (RefId, u32)>,
     computed: FxHashMap<Pure, Available>,
+    displacements: SecondaryMap<VReg, Option<(VReg, i16)>>,
     conds: Conds,
     /// The block from which on a register, at some width, is not zero.
     nonzero: FxHashMap<VReg, (ir::Block, Width)>,
@@ -118,7 +120,7 @@ struct Lower<'a> {
     source_block: ir::Block,
     source_inst: Option<ir::Inst>,
     location: SourceLoc,
-    rank: u32,
+    rank: Rank,
     current: BlockId,
     /// The current block does not dominate what follows, so nothing in it is reused.
     on_side_path: bool,
@@ -171,14 +173,14 @@ impl<'a> Lower<'a> {
         ssa.insts.reserve(size);
         ssa.vregs.reserve(size);
         ssa.blocks.reserve(3 * func.dfg.num_blocks());
-        ssa.new_block(0);
+        ssa.new_block(Rank::default());
         let mut values = SecondaryMap::new();
         values.resize(func.dfg.num_values());
         Self {
             job,
             context,
             func,
-            demand: Demand::new(context, job.callees, job.isa.target.has(Feature::Jump32)),
+            demand: Demand::new(context, job.callees, job.isa.target),
             ssa,
             values,
             entrances: SecondaryMap::with_capacity(func.dfg.num_blocks()),
@@ -188,6 +190,7 @@ impl<'a> Lower<'a> {
             references: FxHashMap::default(),
             anchors: FxHashMap::default(),
             computed: FxHashMap::with_capacity_and_hasher(size / 4, Default::default()),
+            displacements: SecondaryMap::new(),
             conds: Conds::new(),
             nonzero: FxHashMap::default(),
             checked_at: SecondaryMap::with_capacity(size),
@@ -200,7 +203,7 @@ impl<'a> Lower<'a> {
                 .layout
                 .first_inst(entry)
                 .map_or_else(SourceLoc::default, |inst| func.srcloc(inst)),
-            rank: 0,
+            rank: Rank::default(),
             current: ENTRY,
             on_side_path: false,
             pinned: false,
@@ -223,19 +226,17 @@ impl<'a> Lower<'a> {
                     !domtree.block_dominates(successor, block);
             }
         }
-        // A loop's blocks rank before its exits, which keeps them together.
         let mut loops = LoopAnalysis::new();
         if self.entrances.values().any(|entrance| entrance.is_header) {
             loops.compute(func, cfg, domtree);
         }
         for (index, block) in (0..).zip(func.layout.blocks()) {
             let depth = if loops.is_valid() {
-                loops.loop_level(block).level() as u32
+                loops.loop_level(block).level() as u8
             } else {
                 0
             };
-            self.entrances[block].rank =
-                (62 - depth.min(62)) << 26 | u32::from(func.layout.is_cold(block)) << 25 | index;
+            self.entrances[block].rank = Rank::new(depth, func.layout.is_cold(block), index);
         }
         self.entrances[self.source_block].start_at(ENTRY);
         self.rank = self.entrances[self.source_block].rank;
@@ -259,7 +260,8 @@ impl<'a> Lower<'a> {
                     crate::check::why_unsupported(func, inst),
                 ));
             };
-            if let Some(error) = self.error.take() {
+            if let Some(mut error) = self.error.take() {
+                error.rules = self.fired.take().unwrap_or_default();
                 return Err(error);
             }
             for (&result, lowered) in func.dfg.inst_results(inst).iter().zip(output) {

@@ -1,8 +1,11 @@
 //! The machine IR: BPF's instructions over virtual registers, and then over real ones.
 
+mod exit;
 mod identity;
 mod op;
 mod print;
+
+use std::cmp::Reverse;
 
 use cranelift_bpf_asm::Reg;
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
@@ -11,6 +14,7 @@ use smallvec::SmallVec;
 
 use crate::RelocationTarget;
 use crate::known::{Bits, Known};
+pub(crate) use exit::*;
 pub(crate) use identity::Identity;
 pub(crate) use op::*;
 
@@ -150,8 +154,32 @@ pub(crate) struct SsaBlock {
     /// What a jump passes to its target's parameters.
     pub args: SmallVec<[VReg; 2]>,
     pub location: SourceLoc,
-    /// Its place in the source, which the layout follows where it can.
-    pub rank: u32,
+    pub rank: Rank,
+}
+
+/// The order that the layout follows where it can. A loop's blocks come before its exits, which
+/// keeps them together.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    loop_depth: Reverse<u8>,
+    is_cold: bool,
+    place_in_source: u32,
+}
+
+impl Rank {
+    pub(crate) const LAST: Rank = Rank::new(0, true, u32::MAX);
+
+    pub(crate) const fn new(loop_depth: u8, is_cold: bool, place_in_source: u32) -> Self {
+        Self {
+            loop_depth: Reverse(loop_depth),
+            is_cold,
+            place_in_source,
+        }
+    }
+
+    pub(crate) fn loop_depth(self) -> u8 {
+        self.loop_depth.0
+    }
 }
 
 /// A function in SSA form. Instructions stand in the order in which they were
@@ -165,7 +193,7 @@ pub(crate) struct Ssa {
 }
 
 impl Ssa {
-    pub(crate) fn new_block(&mut self, rank: u32) -> BlockId {
+    pub(crate) fn new_block(&mut self, rank: Rank) -> BlockId {
         self.blocks.push(SsaBlock {
             params: SmallVec::new(),
             exit: Exit::Return(None),

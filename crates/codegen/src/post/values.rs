@@ -216,10 +216,10 @@ impl Values {
             .position(|&held| held == number)
             .map(|index| self.source(state, Reg::ALL[index], Role::Use));
         match (self.facts[number as usize].constant, holder) {
+            (Some(Constant::Int(_, int)), _) if is_short(int) && matches!(op, Op::Const { .. }) => {
+            }
             (Some(value @ Constant::Int(_, int)), _) if is_short(int) => {
-                if !matches!(op, Op::Const { .. }) {
-                    *op = Op::Const { dst, value };
-                }
+                *op = Op::Const { dst, value }
             }
             (_, Some(src)) if !matches!(op, Op::Unary { .. }) => {
                 *op = Op::Unary {

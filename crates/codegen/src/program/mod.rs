@@ -205,6 +205,17 @@ fn interfaces(
                 cause,
             ));
         }
+        if convention.area_size() as u64 > STACK_LIMIT {
+            let cause = format!(
+                "its arguments and results need {} bytes of its caller's stack, and the kernel allows {STACK_LIMIT}",
+                convention.area_size()
+            );
+            return Err(CompileError::in_function(
+                &function.name,
+                ErrorKind::StackOverflow,
+                cause,
+            ));
+        }
         let (is_entry, result_is_bounded) = match function.role {
             Role::Program { result_is_checked } => (true, result_is_checked),
             Role::Hook => (false, false),

@@ -10,9 +10,12 @@ use super::cfg::Cfg;
 use super::pointees::Pointees;
 use crate::Feature;
 use crate::mir::{
-    Addr, CallKind, Constant, Def, Exit, Op, Region, SlotId, Src, Ssa, Test, Unary, VReg,
+    Addr, CallKind, Constant, Def, Exit, Op, Region, SlotId, SlotKind, Src, Ssa, Test, Unary, VReg,
 };
 use crate::program::Job;
+
+/// How many stores and comparisons in a row a need is followed through, which keeps the pass linear.
+const MOST_ROUNDS: usize = 16;
 
 /// In rising order of what is asked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,10 +76,14 @@ pub(crate) fn keep_needed_bounds(
         work: Vec::new(),
     };
     needs.start(job);
-    while !needs.work.is_empty() {
+    for _ in 0..MOST_ROUNDS {
         needs.follow_definitions();
         needs.follow_stores_and_comparisons();
+        if needs.work.is_empty() {
+            break;
+        }
     }
+    needs.follow_definitions();
     let Needs {
         of_reg, of_slot, ..
     } = needs;
@@ -156,7 +163,7 @@ impl Needs<'_> {
         }
         for slot in ssa.tables.slots.keys() {
             let is_read_elsewhere = self.pointees.is_read_elsewhere(slot)
-                || ssa.tables.slots[slot].kind == crate::mir::SlotKind::Temporary;
+                || ssa.tables.slots[slot].kind == SlotKind::Temporary;
             self.of_slot[slot.index()] = if is_read_elsewhere {
                 Need::Bounds
             } else {
@@ -166,7 +173,11 @@ impl Needs<'_> {
         for (id, block) in &ssa.blocks {
             let matters = match block.exit {
                 Exit::Return(_) => job.interface().result_is_bounded,
-                _ => self.cfg.cycle_around(id).is_some(),
+                Exit::Branch(_, [a, b]) => {
+                    self.cfg.cycle_around(id).is_some()
+                        && ssa.blocks[a].rank.loop_depth() != ssa.blocks[b].rank.loop_depth()
+                }
+                Exit::Jump(_) => false,
             };
             if matters {
                 block.exit.each_use(|reg| self.ask(reg, Need::Bounds));

@@ -5,7 +5,7 @@ use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 use cranelift_codegen::ir::SourceLoc;
 use smallvec::SmallVec;
 
-use crate::mir::{BlockId, Def, ENTRY, Exit, Ssa, SsaBlock, SsaInst};
+use crate::mir::{BlockId, Def, ENTRY, Exit, Rank, Ssa, SsaBlock, SsaInst};
 
 pub(crate) struct Cfg {
     /// Each block's predecessors, in rising order.
@@ -156,7 +156,7 @@ pub(crate) fn order_blocks(ssa: &mut Ssa) -> Cfg {
             exit: Exit::Return(None),
             args: SmallVec::new(),
             location: SourceLoc::default(),
-            rank: 0,
+            rank: Rank::default(),
         };
         let mut block = std::mem::replace(&mut ssa.blocks[old], empty);
         for successor in block.exit.successors_mut() {

@@ -246,7 +246,7 @@ impl<'a> Fits<'a> {
         let mut tested = EntitySet::new();
         for block in ssa.blocks.values() {
             if let Exit::Branch(Test::Compare { cond, .. }, _) = block.exit
-                && !matches!(cond, JumpCond::Eq | JumpCond::Ne | JumpCond::Set)
+                && cond != JumpCond::Set
             {
                 block.exit.each_use(|reg| _ = tested.insert(reg));
             }

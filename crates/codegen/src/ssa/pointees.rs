@@ -95,12 +95,11 @@ impl Pointees {
             match data.def {
                 Def::Const(Constant::Stack(slot, _)) => self.slot[reg] = slot.into(),
                 Def::Const(_) => {}
-                Def::Inst(index) => match ssa.insts[index as usize].op {
-                    op @ (Op::Unary { .. } | Op::Alu { .. }) => {
-                        op.each_use(|source| changed |= self.derive(reg, source))
+                Def::Inst(index) => {
+                    if let op @ (Op::Unary { .. } | Op::Alu { .. }) = ssa.insts[index as usize].op {
+                        op.each_use(|source| changed |= self.derive(reg, source));
                     }
-                    _ => {}
-                },
+                }
                 Def::Param(block, index) => {
                     if ssa
                         .blocks

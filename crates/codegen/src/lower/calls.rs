@@ -1,0 +1,222 @@
+//! Calls: of the unit's functions, of the backend's routines, and of the kernel.
+
+use cranelift_bpf_asm::AluOp;
+use cranelift_codegen::ir::types::{I32, I64, I128};
+use cranelift_codegen::ir::{self, ExternalName, Value};
+
+use super::abi::{Convention, Words, declared_form, word_facts};
+use super::demand::Form;
+use super::{Lower, Lowered, rules};
+use crate::known::{Bits, Known};
+use crate::mir::{Addr, Args, CallKind, Constant, Op, Region, VReg};
+use crate::program::{Interface, Routine, name_of};
+use crate::unit::{CallResult, Callee};
+use crate::{ErrorKind, RelocationTarget};
+
+impl Lower<'_> {
+    pub(super) fn emit_call(
+        &mut self,
+        kind: CallKind,
+        args: &[VReg],
+        result: Option<(Known, Region)>,
+    ) -> Option<VReg> {
+        let dst = result.map(|(known, region)| self.new_result(known, region));
+        self.push(Op::Call {
+            kind,
+            dst,
+            args: Args::new(args),
+        });
+        dst
+    }
+
+    /// Calls a function of the unit, and passes its trap on.
+    fn call_local(
+        &mut self,
+        index: usize,
+        convention: Convention,
+        words: &[VReg],
+        mut facts: impl Iterator<Item = Known>,
+    ) -> Words {
+        let (in_registers, in_area) = words.split_at(convention.words_in_registers());
+        let mut args = Words::from(in_registers);
+        let area = convention
+            .uses_area()
+            .then(|| self.temporary_slot(convention.area_size() as u32));
+        if let Some(area) = area {
+            for (word, &reg) in (in_registers.len()..).zip(in_area) {
+                self.store_word(Addr::Slot(area, convention.argument_offset(word)), reg);
+            }
+            args.push(self.constant(Constant::Stack(area, 0)));
+        }
+
+        let kind = CallKind::Linked(self.reference(RelocationTarget::Function(index)));
+        let in_r0 = if convention.reports_traps {
+            Some(Known::visible(Bits::unsigned(1)))
+        } else {
+            facts.next()
+        };
+        let mut results: Words = self
+            .emit_call(kind, &args, in_r0.map(|known| (known, Region::Unknown)))
+            .into_iter()
+            .collect();
+        if convention.reports_traps {
+            let trapped = self.boolean_cond(results.remove(0));
+            self.trap_when(trapped);
+        }
+        if let Some(area) = area {
+            for (word, known) in (1..).zip(facts) {
+                results
+                    .push(self.load_word(Addr::Slot(area, convention.result_offset(word)), known));
+            }
+        }
+        results
+    }
+
+    pub(super) fn call_routine(&mut self, routine: Routine, words: &[VReg]) -> Words {
+        let signature = routine.signature();
+        self.call_local(
+            routine.index(self.job.interfaces.len()),
+            Convention::new(&signature, false),
+            words,
+            word_facts(&signature.returns, true),
+        )
+    }
+
+    fn call_outside(
+        &mut self,
+        kind: CallKind,
+        result: CallResult,
+        signature: &ir::Signature,
+        args: &[Value],
+    ) -> Words {
+        if Convention::new(signature, false).uses_area() {
+            self.fail(ErrorKind::Unsupported, "a function outside the module takes at most five 64-bit arguments, and gives at most one result");
+            return Words::new();
+        }
+        let words = self.words_of(args, &signature.params, true);
+        let region = match (result, kind) {
+            (CallResult::Memory, _) => Region::Memory,
+            (_, CallKind::Helper { .. }) => Region::NotContext,
+            _ => Region::Unknown,
+        };
+        let returned = self.emit_call(
+            kind,
+            &words,
+            signature.returns.first().map(|_| (Known::NOTHING, region)),
+        );
+        let masked = |reg| {
+            if result == CallResult::Bool {
+                rules::constructor_alu_imm(self, &AluOp::And, I32, reg, 1)
+            } else {
+                reg
+            }
+        };
+        returned.map(masked).into_iter().collect()
+    }
+
+    /// Gives the words of the results, unless the call is refused.
+    fn call_words(&mut self, callee: ir::FuncRef, args: &[Value]) -> Option<Words> {
+        let data = &self.func.dfg.ext_funcs[callee];
+        let signature = &self.func.dfg.signatures[data.signature];
+        let words = match (self.job.callees[callee], &data.name) {
+            (Some(Callee::Local(index)), _) => {
+                let Interface {
+                    convention,
+                    is_internal,
+                    ..
+                } = self.job.interfaces[index];
+                let words = self.words_of(args, &signature.params, !is_internal);
+                self.call_local(
+                    index,
+                    convention,
+                    &words,
+                    word_facts(&signature.returns, is_internal),
+                )
+            }
+            (
+                Some(Callee::Helper {
+                    number,
+                    result,
+                    bounded_args,
+                }),
+                _,
+            ) => self.call_outside(
+                CallKind::Helper {
+                    number,
+                    bounded_args,
+                },
+                result,
+                signature,
+                args,
+            ),
+            (Some(Callee::External { result }), name) => {
+                let kind = CallKind::Linked(
+                    self.reference(RelocationTarget::Symbol(name_of(self.func, name)?)),
+                );
+                self.call_outside(kind, result, signature, args)
+            }
+            (Some(Callee::Intrinsic(intrinsic)), _) => self.intrinsic(intrinsic, signature, args),
+            (None, &ExternalName::LibCall(libcall)) => {
+                self.library_call(libcall, 1, signature, args)
+            }
+            (None, _) => return None,
+        };
+        self.error.is_none().then_some(words)
+    }
+
+    pub(super) fn call(&mut self, callee: ir::FuncRef, args: &[Value]) {
+        let Some(inst) = self.source_inst else { return };
+        let results = self.func.dfg.inst_results(inst);
+        if let Some(cond) = self.fused_loop_budget(callee, inst) {
+            self.values[results[0]] = Lowered::Cond(cond);
+        } else if let Some(words) = self.call_words(callee, args) {
+            self.define_words(results, &words);
+        }
+    }
+
+    pub(super) fn tail_call(&mut self, callee: ir::FuncRef, args: &[Value]) {
+        let Some(words) = self.call_words(callee, args) else {
+            return;
+        };
+        let is_entry = self.job.interface().is_entry;
+        let mut words = words.into_iter();
+        let mut results = Words::new();
+        for param in &self.func.signature.returns {
+            let form = if is_entry {
+                Some(Form::Zero)
+            } else {
+                declared_form(param)
+            };
+            match (param.value_type, form) {
+                (I128, _) => results.extend(words.by_ref().take(2)),
+                (ty, Some(form)) => {
+                    results.extend(words.next().map(|word| self.extend(form, ty, word)))
+                }
+                (_, None) => results.extend(words.next()),
+            }
+        }
+        self.return_words(results);
+    }
+
+    pub(super) fn address_of_function(&mut self, callee: ir::FuncRef) -> VReg {
+        let target = match self.job.callees[callee] {
+            Some(Callee::Local(index)) => Some(RelocationTarget::Function(
+                self.job.interfaces[index].as_callback.unwrap_or(index),
+            )),
+            Some(Callee::External { .. }) => {
+                name_of(self.func, &self.func.dfg.ext_funcs[callee].name)
+                    .map(RelocationTarget::Symbol)
+            }
+            _ => None,
+        };
+        let Some(target) = target else {
+            self.fail(
+                ErrorKind::Unsupported,
+                "helpers, intrinsics and library calls have no address",
+            );
+            return self.int(I64, 0);
+        };
+        let reference = self.reference(target);
+        self.constant(Constant::Address(reference))
+    }
+}

@@ -1,0 +1,218 @@
+//! The function as regalloc2 sees it.
+
+use cranelift_bpf_asm::Reg;
+use cranelift_codegen::entity::EntityRef;
+use regalloc2 as ra;
+
+use super::{preg, reg_set};
+use crate::mir::{BlockId, ENTRY, Exit, Op, Role, Ssa, VReg};
+use crate::ssa::cfg::Cfg;
+use crate::ssa::schedule::{Schedule, takes_constants};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Plain,
+    Call { keeps_r0: bool },
+    Branch,
+    Return,
+}
+
+/// A run of one of `Problem`'s flat lists.
+type Span = (u32, u32);
+
+struct BlockSpans {
+    insts: ra::InstRange,
+    preds: Span,
+    successors: Span,
+    params: Span,
+    args: Span,
+}
+
+/// Instruction 0 defines the arguments, and the rest
+/// are numbered one above their positions in the schedule.
+#[derive(Default)]
+pub(super) struct Problem {
+    blocks: Vec<BlockSpans>,
+    edges: Vec<ra::Block>,
+    merged: Vec<ra::VReg>,
+    kinds: Vec<Kind>,
+    operand_ends: Vec<u32>,
+    operands: Vec<ra::Operand>,
+    numbers: Vec<u32>,
+    vreg_count: u32,
+}
+
+fn push_span<T>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) -> Span {
+    let start = list.len() as u32;
+    list.extend(items);
+    (start, list.len() as u32)
+}
+
+fn spanned<T>(list: &[T], (start, end): Span) -> &[T] {
+    &list[start as usize..end as usize]
+}
+
+impl Problem {
+    pub(super) fn new(ssa: &Ssa, cfg: &Cfg, schedule: &Schedule) -> Self {
+        let size = ssa.insts.len() + ssa.blocks.len() + 1;
+        let mut problem = Self {
+            blocks: Vec::with_capacity(ssa.blocks.len()),
+            edges: Vec::with_capacity(4 * ssa.blocks.len()),
+            kinds: Vec::with_capacity(size),
+            operand_ends: Vec::with_capacity(size + 1),
+            operands: Vec::with_capacity(2 * size),
+            numbers: vec![u32::MAX; ssa.vregs.len()],
+            ..Self::default()
+        };
+        problem.operand_ends.push(0);
+        for (&argument, &reg) in ssa.blocks[ENTRY].params.iter().zip(&Reg::ALL[1..]) {
+            problem.add_operand(argument, Role::FixedDef(reg));
+        }
+        problem.end_inst(Kind::Plain);
+
+        for (id, block) in &ssa.blocks {
+            let first = if id == ENTRY { 0 } else { problem.kinds.len() };
+            for inst in schedule.insts(ssa, id) {
+                let skips_constants = takes_constants(&inst.op);
+                inst.op.map(|reg, role| {
+                    if !(skips_constants && ssa.constant(reg).is_some()) {
+                        problem.add_operand(reg, role);
+                    }
+                });
+                problem.end_inst(if let Op::Call { dst, .. } = inst.op {
+                    Kind::Call {
+                        keeps_r0: dst.is_some(),
+                    }
+                } else {
+                    Kind::Plain
+                });
+            }
+            block.exit.map(|reg, role| {
+                if ssa.constant(reg).is_none() {
+                    problem.add_operand(reg, role);
+                }
+            });
+            problem.end_inst(if matches!(block.exit, Exit::Return(_)) {
+                Kind::Return
+            } else {
+                Kind::Branch
+            });
+
+            let as_block = |block: &BlockId| ra::Block::new(block.index());
+            let spans = BlockSpans {
+                insts: ra::InstRange::new(ra::Inst::new(first), ra::Inst::new(problem.kinds.len())),
+                preds: push_span(&mut problem.edges, cfg.preds(id).iter().map(as_block)),
+                successors: push_span(
+                    &mut problem.edges,
+                    block.exit.successors().iter().map(as_block),
+                ),
+                params: problem.add_merged(if id == ENTRY { &[] } else { &block.params }),
+                args: problem.add_merged(&block.args),
+            };
+            problem.blocks.push(spans);
+        }
+        problem
+    }
+
+    /// Numbers the registers densely, since most of those made in lowering are gone.
+    fn vreg(&mut self, reg: VReg) -> ra::VReg {
+        let number = &mut self.numbers[reg.index()];
+        if *number == u32::MAX {
+            *number = self.vreg_count;
+            self.vreg_count += 1;
+        }
+        ra::VReg::new(*number as usize, ra::RegClass::Int)
+    }
+
+    fn add_merged(&mut self, regs: &[VReg]) -> Span {
+        let start = self.merged.len() as u32;
+        for &reg in regs {
+            let vreg = self.vreg(reg);
+            self.merged.push(vreg);
+        }
+        (start, self.merged.len() as u32)
+    }
+
+    fn add_operand(&mut self, reg: VReg, role: Role) {
+        let vreg = self.vreg(reg);
+        self.operands.push(match role {
+            Role::Use | Role::TiedUse => ra::Operand::reg_use(vreg),
+            Role::FixedUse(reg) => ra::Operand::reg_fixed_use(vreg, preg(reg)),
+            Role::Def => ra::Operand::reg_def(vreg),
+            Role::TiedDef => ra::Operand::reg_reuse_def(vreg, 0),
+            Role::FixedDef(reg) => ra::Operand::reg_fixed_def(vreg, preg(reg)),
+        });
+    }
+
+    fn end_inst(&mut self, kind: Kind) {
+        self.kinds.push(kind);
+        self.operand_ends.push(self.operands.len() as u32);
+    }
+}
+
+impl ra::Function for Problem {
+    fn num_insts(&self) -> usize {
+        self.kinds.len()
+    }
+
+    fn num_blocks(&self) -> usize {
+        self.blocks.len()
+    }
+
+    fn num_vregs(&self) -> usize {
+        self.vreg_count as usize
+    }
+
+    fn entry_block(&self) -> ra::Block {
+        ra::Block::new(0)
+    }
+
+    fn block_insns(&self, block: ra::Block) -> ra::InstRange {
+        self.blocks[block.index()].insts
+    }
+
+    fn block_succs(&self, block: ra::Block) -> &[ra::Block] {
+        spanned(&self.edges, self.blocks[block.index()].successors)
+    }
+
+    fn block_preds(&self, block: ra::Block) -> &[ra::Block] {
+        spanned(&self.edges, self.blocks[block.index()].preds)
+    }
+
+    fn block_params(&self, block: ra::Block) -> &[ra::VReg] {
+        spanned(&self.merged, self.blocks[block.index()].params)
+    }
+
+    fn branch_blockparams(&self, block: ra::Block, _: ra::Inst, _: usize) -> &[ra::VReg] {
+        spanned(&self.merged, self.blocks[block.index()].args)
+    }
+
+    fn is_ret(&self, inst: ra::Inst) -> bool {
+        self.kinds[inst.index()] == Kind::Return
+    }
+
+    fn is_branch(&self, inst: ra::Inst) -> bool {
+        self.kinds[inst.index()] == Kind::Branch
+    }
+
+    fn inst_operands(&self, inst: ra::Inst) -> &[ra::Operand] {
+        spanned(
+            &self.operands,
+            (
+                self.operand_ends[inst.index()],
+                self.operand_ends[inst.index() + 1],
+            ),
+        )
+    }
+
+    fn inst_clobbers(&self, inst: ra::Inst) -> ra::PRegSet {
+        match self.kinds[inst.index()] {
+            Kind::Call { keeps_r0 } => reg_set(&Reg::ALL[usize::from(keeps_r0)..6]),
+            _ => ra::PRegSet::empty(),
+        }
+    }
+
+    fn spillslot_size(&self, _: ra::RegClass) -> usize {
+        1
+    }
+}

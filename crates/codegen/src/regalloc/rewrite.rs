@@ -1,0 +1,173 @@
+//! Applies regalloc2's answer.
+
+use cranelift_bpf_asm::Reg;
+use cranelift_codegen::entity::{EntityRef, PrimaryMap};
+use cranelift_codegen::ir::SourceLoc;
+use regalloc2 as ra;
+
+use crate::mir::{
+    Allocated, Block, Constant, Identity, Inst, Op, Role, Slot, SlotId, SlotKind, Ssa, Unary, VReg,
+};
+use crate::ssa::cfg::Cfg;
+use crate::ssa::lifetimes::{cover_cycles, cycle_spans};
+use crate::ssa::schedule::Schedule;
+
+pub(super) fn rewrite(
+    mut ssa: Ssa,
+    cfg: &Cfg,
+    schedule: &Schedule,
+    output: &ra::Output,
+) -> Allocated {
+    let mut tables = std::mem::take(&mut ssa.tables);
+    let first_spill = tables.slots.next_key();
+    for _ in 0..output.num_spillslots {
+        tables.slots.push(Slot {
+            kind: SlotKind::Spill,
+            size: 8,
+            align: 8,
+            live: None,
+        });
+    }
+    let allocated = Allocated {
+        blocks: PrimaryMap::with_capacity(ssa.blocks.len() + 1),
+        tables,
+        first_spill,
+    };
+    Rewriter {
+        ssa: &ssa,
+        output,
+        edits: &output.edits,
+        allocated,
+        insts: Vec::new(),
+    }
+    .rewrite(cfg, schedule)
+}
+
+struct Rewriter<'a> {
+    ssa: &'a Ssa,
+    output: &'a ra::Output,
+    edits: &'a [(ra::ProgPoint, ra::Edit)],
+    allocated: Allocated,
+    insts: Vec<Inst>,
+}
+
+impl Rewriter<'_> {
+    fn rewrite(mut self, cfg: &Cfg, schedule: &Schedule) -> Allocated {
+        let ssa = self.ssa;
+        for (id, block) in &ssa.blocks {
+            let insts = schedule.insts(ssa, id);
+            self.insts.reserve(insts.len() * 3 / 2);
+            for (position, inst) in (schedule.first_position(id)..).zip(insts) {
+                self.apply_edits(position, inst.location);
+                let mut allocations = self.allocations(position);
+                let op = inst
+                    .op
+                    .map(|reg, role| self.register(reg, role, &mut allocations, inst.location));
+                if !matches!(op, Op::Discard(_)) {
+                    self.insts.push(Inst {
+                        op,
+                        location: inst.location,
+                        identity: Identity::of(inst, ssa, &self.allocated.tables),
+                    });
+                }
+            }
+            let position = schedule.exit_position(id);
+            self.apply_edits(position, block.location);
+            let mut allocations = self.allocations(position);
+            let exit = block
+                .exit
+                .map(|reg, role| self.register(reg, role, &mut allocations, block.location));
+            self.allocated.blocks.push(Block {
+                insts: std::mem::take(&mut self.insts),
+                exit,
+                location: block.location,
+                place: id.as_u32(),
+            });
+        }
+        let cycles = cycle_spans(cfg, schedule);
+        for slot in self
+            .allocated
+            .tables
+            .slots
+            .values_mut()
+            .filter(|slot| slot.kind == SlotKind::Spill)
+        {
+            slot.live = slot.live.map(|live| cover_cycles(live, &cycles));
+        }
+        self.allocated
+    }
+
+    fn allocations(&self, position: u32) -> std::ops::RangeFrom<usize> {
+        self.output.inst_alloc_offsets[position as usize + 1] as usize..
+    }
+
+    fn register(
+        &mut self,
+        reg: VReg,
+        role: Role,
+        allocations: &mut std::ops::RangeFrom<usize>,
+        location: SourceLoc,
+    ) -> Reg {
+        if let (Some(value), Role::FixedUse(dst)) = (self.ssa.constant(reg), role) {
+            self.push(Op::Const { dst, value }, location);
+            return dst;
+        }
+        allocations
+            .next()
+            .and_then(|index| real(self.output.allocs[index]))
+            .expect("every operand asks for a register")
+    }
+
+    fn push(&mut self, op: Op<Reg>, location: SourceLoc) {
+        let identity = if let Op::Const {
+            value: Constant::Core { .. },
+            ..
+        } = op
+        {
+            Identity::Unique
+        } else {
+            Identity::Anonymous
+        };
+        self.insts.push(Inst {
+            op,
+            location,
+            identity,
+        });
+    }
+
+    /// Adds the moves that come before the instruction at `position`.
+    fn apply_edits(&mut self, position: u32, location: SourceLoc) {
+        let point = ra::ProgPoint::before(ra::Inst::new(position as usize + 1));
+        while let Some((_, ra::Edit::Move { from, to })) =
+            self.edits.first().filter(|(at, _)| *at <= point)
+        {
+            self.edits = &self.edits[1..];
+            let mut slot = |place: &ra::Allocation| {
+                let slot = SlotId::new(self.allocated.first_spill.index() + place.index());
+                self.allocated.tables.slots[slot].touch(position);
+                slot
+            };
+            let op = match (real(*from), real(*to)) {
+                (Some(src), Some(dst)) => Op::Unary {
+                    op: Unary::Copy,
+                    dst,
+                    src,
+                },
+                (Some(src), None) => Op::Spill {
+                    slot: slot(to),
+                    src,
+                },
+                (None, Some(dst)) => Op::Fill {
+                    dst,
+                    slot: slot(from),
+                },
+                (None, None) => unreachable!("regalloc2 moves between slots through a register"),
+            };
+            self.push(op, location);
+        }
+    }
+}
+
+fn real(allocation: ra::Allocation) -> Option<Reg> {
+    allocation.as_reg().map(|reg| Reg::ALL[reg.hw_enc()])
+}
