@@ -12,10 +12,17 @@ pub enum ProgramKind {
 pub struct Plan {
     pub kind: ProgramKind,
     pub body: Vec<Statement>,
-    /// Leave out what the verifiers of 5.10 and 6.1 cannot follow even as it is written. They
-    /// explore impossible paths after signed and unsigned tests of one value, and after a test for
-    /// equality with a number outside its range. And they round the range of a narrowed result of a
-    /// 64-bit right shift.
+    pub forms: Forms,
+}
+
+/// Which of the forms at the edge of the contract a program may have.
+#[derive(Clone, Copy)]
+pub struct Forms {
+    /// Test one value both as signed and as unsigned, or a sign-extended one as unsigned.
+    pub mixes_signs: bool,
+    /// Leave out what 5.10 and 6.1 cannot follow even as it is written. They explore the impossible
+    /// path after a test for equality with a number outside the range, and they round the range of a
+    /// narrowed result of a 64-bit right shift.
     pub for_old_verifier: bool,
 }
 
@@ -69,16 +76,12 @@ impl Form {
 }
 
 impl Plan {
-    pub fn new(seed: u64, for_old_verifier: bool) -> Plan {
+    pub fn new(seed: u64, forms: Forms) -> Plan {
         let mut dice = Dice::new(seed, 0);
         let kind = dice.pick(&[ProgramKind::Xdp, ProgramKind::RawTracepoint]);
         let size = dice.between(3, 10);
         let body = statements(&mut dice, size, &[]);
-        Plan {
-            kind,
-            body,
-            for_old_verifier,
-        }
+        Plan { kind, body, forms }
     }
 
     /// Plans that are one step simpler, the biggest steps first.

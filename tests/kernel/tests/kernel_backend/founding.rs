@@ -62,7 +62,11 @@ fn the_verifier_bounds_the_second_stack_buffer_by_800() -> Result<()> {
             let object = guest.load_with(&object(&file, config)?, &options)?;
             let log = object.program("user_and_kernel_stack")?.log();
             let before_calls: Vec<_> = log.split("call bpf_get_stack").collect();
-            let states = before_calls[1].split_whitespace();
+            // The lines that have no instruction's number look back at earlier states.
+            let steps = before_calls[1]
+                .lines()
+                .filter(|line| line.starts_with(char::is_numeric));
+            let states = steps.flat_map(str::split_whitespace);
             let mut r2 =
                 states.filter(|state| state.starts_with("R2=") || state.starts_with("R2_w="));
             let buffer = r2.next_back().unwrap_or_default();

@@ -61,7 +61,11 @@ impl Writer<'_> {
         let number = self.number();
         self.statements(&statement.before);
         let (value, range) = self.bound_without_branch(number);
-        let bounded = self.remember_as(value, Fact::Bounded(range), number.is_signed);
+        let bounded = self.remember_as(
+            value,
+            Fact::Bounded(range),
+            number.is_signed || range.low < 0,
+        );
         self.use_after(bounded, &statement.body);
     }
 
@@ -126,7 +130,8 @@ impl Writer<'_> {
             if let Some(range) = item.range()
                 && let Some((value, range)) = self.derive_once(item, range)
             {
-                item = self.remember_as(value, Fact::Bounded(range), item.is_signed);
+                item =
+                    self.remember_as(value, Fact::Bounded(range), item.is_signed || range.low < 0);
             }
         }
         item
@@ -169,7 +174,7 @@ impl Writer<'_> {
                 let new = Range {
                     low: low >> count,
                     high: high >> count,
-                    is_wide_only: x.bits == 64 && self.plan.for_old_verifier,
+                    is_wide_only: x.bits == 64 && self.plan.forms.for_old_verifier,
                 };
                 Some((self.text.with_constant(opcode, x, count), new))
             }
@@ -192,7 +197,7 @@ impl Writer<'_> {
 
     /// Another bounded number, no wider than `first`.
     fn partner_for(&mut self, first: Item) -> Option<(Value, Range)> {
-        let may_differ = !self.plan.for_old_verifier;
+        let may_differ = self.plan.forms.mixes_signs;
         let item = self.find(|item| {
             item.range().is_some()
                 && item.value.bits <= first.value.bits
@@ -219,6 +224,7 @@ impl Writer<'_> {
             _ if bits == 64 || !self.dice.one_in(2) => "",
             Some(range) if range.low < 0 => " sext",
             Some(range) if !range.fits_signed(bits) => " uext",
+            None if !item.is_signed && !self.plan.forms.mixes_signs => " uext",
             _ => self.dice.pick(&[" uext", " sext"]),
         };
         format!("i{bits}{attribute}")

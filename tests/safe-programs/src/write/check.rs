@@ -98,9 +98,9 @@ impl Writer<'_> {
             _ => {
                 let is_equality = self.dice.one_in(12);
                 let mut item = self.number();
-                if is_equality && self.plan.for_old_verifier {
+                if is_equality && self.plan.forms.for_old_verifier {
                     // No other statement sees it before its test.
-                    item.value = self.unknown(item.value.bits);
+                    item.value = self.unknown(item.value.bits, item.is_signed);
                     item.identity = self.dice.identity();
                 }
                 if self.dice.one_in(4) {

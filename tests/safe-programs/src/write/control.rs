@@ -41,7 +41,7 @@ impl Writer<'_> {
     }
 
     fn coin(&mut self) -> Value {
-        let byte = self.unknown(8);
+        let byte = self.unknown(8, true);
         self.text.with_constant("band", byte, 1)
     }
 

@@ -54,7 +54,7 @@ struct Item {
     identity: u64,
     value: Value,
     fact: Fact,
-    /// How to test it for an old verifier. What may share its register has the same.
+    /// How to test it, unless signs are mixed. What may share its register has the same.
     is_signed: bool,
 }
 
@@ -148,10 +148,10 @@ impl Writer<'_> {
     /// Chooses whether to test an item as signed.
     fn signedness(&mut self, item: Item) -> bool {
         let free = self.dice.one_in(2);
-        if self.plan.for_old_verifier {
-            item.is_signed
-        } else {
+        if self.plan.forms.mixes_signs {
             free
+        } else {
+            item.is_signed
         }
     }
 

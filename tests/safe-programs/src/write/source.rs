@@ -16,12 +16,14 @@ impl Writer<'_> {
         let known = self.reuse(|item| matches!(item.fact, Fact::Unknown | Fact::Bounded(_)));
         known.unwrap_or_else(|| {
             let bits = self.dice.pick(&WIDTHS);
-            let value = self.unknown(bits);
-            self.remember(value, Fact::Unknown)
+            let is_signed = self.dice.one_in(2);
+            let value = self.unknown(bits, is_signed);
+            self.remember_as(value, Fact::Unknown, is_signed)
         })
     }
 
-    pub(super) fn unknown(&mut self, bits: u32) -> Value {
+    pub(super) fn unknown(&mut self, bits: u32, is_signed: bool) -> Value {
+        let extends_sign = (is_signed || self.plan.forms.mixes_signs) && self.dice.one_in(2);
         match self.dice.below(10) {
             0..=2 => self.table_word(bits),
             3 => {
@@ -39,7 +41,7 @@ impl Writer<'_> {
             }
             6 if bits > 8 => {
                 let (table, offset) = self.table_place();
-                let opcode = self.dice.pick(&["uload8", "sload8"]);
+                let opcode = if extends_sign { "sload8" } else { "uload8" };
                 let load = format!("{opcode}.i{bits} notrap {table}+{offset}");
                 self.text.value(bits, load)
             }
@@ -56,7 +58,7 @@ impl Writer<'_> {
             _ => {
                 let width = self.dice.pick(&WIDTHS);
                 let word = self.table_word(width);
-                let extension = self.dice.pick(&["uextend", "sextend"]);
+                let extension = if extends_sign { "sextend" } else { "uextend" };
                 self.text.resize(extension, word, bits)
             }
         }
