@@ -233,7 +233,7 @@ impl Checker {
             &only,
             include_str!("observe.rs"),
         );
-        let llc = match case.cached(&name, key, || observe(llc_object))? {
+        let llc = match case.cached(&name, &key, || observe(llc_object))? {
             Ok(loaded) => loaded,
             Err(reason) => return Ok(Verdict::NotFromLlc(reason)),
         };
@@ -242,7 +242,9 @@ impl Checker {
             Ok(Err(error)) => return Ok(Verdict::Failed(format!("not compiled: {error:#}"))),
             Ok(Ok(object)) => object,
         };
-        let ours = match observe(our_object)? {
+        let ours = match case.cached(&format!("{name}.ours"), (&key, our_object), || {
+            observe(our_object)
+        })? {
             Ok(loaded) => loaded,
             Err(reason) => return Ok(Verdict::Failed(format!("refused: {reason}"))),
         };
