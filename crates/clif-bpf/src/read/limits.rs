@@ -42,13 +42,19 @@ struct FunctionBudget {
 
 impl Budget {
     pub fn spend(&mut self, code: &str) -> Result<(), String> {
-        for (index, part) in code.split("->").enumerate() {
-            if index > 0 {
-                self.function.alias = self.function.last_value;
-            }
-            let is_separator = |c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '%');
-            for word in part.split(is_separator).filter(|word| !word.is_empty()) {
-                self.word(word)?;
+        let bytes = code.as_bytes();
+        let in_word = |&byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'%');
+        let mut at = 0;
+        while let Some(rest @ [first, ..]) = bytes.get(at..) {
+            if in_word(first) {
+                let length = rest.iter().take_while(|byte| in_word(byte)).count();
+                self.word(&code[at..at + length])?;
+                at += length;
+            } else {
+                if rest.starts_with(b"->") {
+                    self.function.alias = self.function.last_value;
+                }
+                at += 1;
             }
         }
         Ok(())
@@ -62,8 +68,9 @@ impl Budget {
         let alias = function.alias.take();
         function.last_value = None;
 
-        let prefix = word.trim_end_matches(|c: char| c.is_ascii_digit());
-        if prefix.len() == word.len() {
+        let digits = word.bytes().rev().take_while(u8::is_ascii_digit).count();
+        let prefix = &word[..word.len() - digits];
+        if digits == 0 {
             return Ok(());
         }
         if prefix == "u" {

@@ -6,6 +6,21 @@ use crate::error::{AtLine, Fault};
 /// The commands to Cranelift's own test runner, which come before the first function.
 const COMMANDS: [&str; 4] = ["test", "set", "target", "feature"];
 
+/// The bytes that CLIF has outside its strings and comments.
+const IS_PLAIN: [bool; 256] = {
+    const PUNCTUATION: &[u8] = b" \t\x0c(){}[]<>,.:=!+-*%#@_";
+    let mut table = [false; 256];
+    let mut index = 0;
+    while index < 128 {
+        table[index] |= (index as u8).is_ascii_alphanumeric();
+        if index < PUNCTUATION.len() {
+            table[PUNCTUATION[index] as usize] = true;
+        }
+        index += 1;
+    }
+    table
+};
+
 /// The parts of a file. Code and header keep the file's line numbers.
 #[derive(Default)]
 pub struct Parts<'a> {
@@ -21,6 +36,7 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
     let mut parts = Parts::default();
     let mut budget = Budget::default();
     let mut before_functions = true;
+    let has_stray_bytes = text.contains('\0') || text.contains('\r');
     for (number, line) in (1..).zip(text.lines()) {
         if number > limits::LINES {
             return Err(Fault::at(
@@ -29,13 +45,13 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
             ));
         }
         let line = line.trim_end_matches('\r');
-        if line.contains('\0') {
+        if has_stray_bytes && line.contains('\0') {
             return Err(Fault::at(
                 number,
                 "this is not UTF-8 text: it holds a zero byte",
             ));
         }
-        if line.contains('\r') {
+        if has_stray_bytes && line.contains('\r') {
             let cause = "a carriage return stands alone: end lines with LF or CRLF";
             return Err(Fault::at(number, cause));
         }
@@ -50,16 +66,18 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
         }
         parts.header.push('\n');
 
-        let mut words = code.split_whitespace();
-        match words.next() {
-            Some(command) if before_functions && COMMANDS.contains(&command) => {
-                parts
-                    .targets
-                    .extend(words.next().filter(|_| command == "target"));
-                code = "";
+        if before_functions {
+            let mut words = code.split_whitespace();
+            match words.next() {
+                Some(command) if COMMANDS.contains(&command) => {
+                    parts
+                        .targets
+                        .extend(words.next().filter(|_| command == "target"));
+                    code = "";
+                }
+                Some(_) => before_functions = false,
+                None => {}
             }
-            Some(_) => before_functions = false,
-            None => {}
         }
         budget.spend(code).at(number)?;
         parts.code.push(code);
@@ -75,13 +93,20 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
 
 /// Also refuses the characters that CLIF lacks, for which its parser blames something else.
 fn split_comment(line: &str) -> Result<(&str, &str), String> {
+    let plain = line
+        .bytes()
+        .take_while(|&byte| IS_PLAIN[usize::from(byte)])
+        .count();
     let mut in_string = false;
-    for (index, c) in line.char_indices() {
+    for (index, c) in line[plain..]
+        .char_indices()
+        .map(|(index, c)| (plain + index, c))
+    {
         match c {
             '"' => in_string = !in_string,
             _ if in_string => {}
             ';' => return Ok(line.split_at(index)),
-            _ if c.is_ascii_alphanumeric() || " \t\x0c(){}[]<>,.:=!+-*%#@_".contains(c) => {}
+            _ if IS_PLAIN.get(c as usize) == Some(&true) => {}
             _ if line[..index].trim().is_empty() && c.is_whitespace() => {}
             _ => {
                 return Err(format!(
