@@ -100,11 +100,10 @@ impl Demand {
         let has = |kinds: u8| self.uses[value].kinds & kinds != 0;
         if ty.bits() > 32 || !has(UNSIGNED_CHECK | SIGNED_CHECK) {
             None
-        } else if ty == types::I32 && self.has_jump32 && !has(SIGNED_CHECK) {
-            // The newest verifiers forget an unsigned least value of a sign-extended register.
-            has(ZERO_EXTENDED).then_some(Form::Zero)
         } else if ty == types::I32 && self.has_jump32 {
-            self.extension(value)
+            // A sign extension follows the checks. In a sign-extended register, 6.1 loses the range
+            // at a 32-bit jump, and the newest verifiers forget an unsigned least value.
+            has(ZERO_EXTENDED).then_some(Form::Zero)
         } else if has(SIGNED_CHECK) {
             Some(Form::Sign)
         } else {

@@ -61,15 +61,17 @@ fn the_verifier_bounds_the_second_stack_buffer_by_800() -> Result<()> {
         for config in kernel_tests::configs(guest) {
             let object = guest.load_with(&object(&file, config)?, &options)?;
             let log = object.program("user_and_kernel_stack")?.log();
-            let before_calls: Vec<_> = log.split("call bpf_get_stack").collect();
             // The lines that have no instruction's number look back at earlier states.
-            let steps = before_calls[1]
+            let is_call = |line: &&str| line.contains("call bpf_get_stack");
+            let steps = log
                 .lines()
                 .filter(|line| line.starts_with(char::is_numeric));
+            let steps = steps.skip_while(|line| !is_call(line)).skip(1);
+            let steps = steps.take_while(|line| !is_call(line));
             let states = steps.flat_map(str::split_whitespace);
-            let mut r2 =
+            let r2 =
                 states.filter(|state| state.starts_with("R2=") || state.starts_with("R2_w="));
-            let buffer = r2.next_back().unwrap_or_default();
+            let buffer = r2.last().unwrap_or_default();
             assert!(buffer.contains("=map_value("), "[{config}] {log}");
             let mut maximum = buffer.split(',').filter(|field| field.contains("umax="));
             assert!(
