@@ -9,6 +9,7 @@ mod filetest;
 mod goal;
 mod jobs;
 mod model;
+mod replay;
 mod solver;
 mod term;
 mod validate;

@@ -10,7 +10,7 @@ use crate::term::{Assignment, Op, Tape, Term};
 
 /// The work that one question may take, in Z3's own units. Unlike a time, it does not depend on
 /// the machine or on its load.
-const RESOURCE_LIMIT: u64 = 200_000_000;
+const RESOURCE_LIMIT: u64 = 400_000_000;
 
 /// Z3's default does more to prepare a question than most of these take to answer.
 const TACTIC: &str = "(then simplify bit-blast sat)";

@@ -8,15 +8,16 @@ use cranelift_bpf_asm::Endianness;
 use cranelift_bpf_codegen::Division;
 use cranelift_bpf_codegen::unit::Role;
 use cranelift_codegen::data_value::DataValue;
-use cranelift_codegen::ir::{InstructionData, Opcode};
+use cranelift_codegen::ir::{DataFlowGraph, Inst, Opcode, TrapCode, types};
 use cranelift_interpreter::environment::FunctionStore;
 use cranelift_interpreter::interpreter::{Interpreter, InterpreterState};
 use cranelift_interpreter::step::{ControlFlow, CraneliftTrap};
 
 use crate::case::Case;
 use crate::environment::name_of;
-use crate::filetest::{Replay, failures, filetest};
+use crate::filetest::{failures, filetest};
 use crate::goal::Meaning;
+use crate::replay::Replay;
 use crate::term::{Assignment, mask};
 
 const RUNS: u64 = 4;
@@ -62,16 +63,28 @@ impl Runs {
     }
 }
 
-fn instructions(case: &Case) -> impl Iterator<Item = InstructionData> {
+fn instructions(case: &Case) -> impl Iterator<Item = (&DataFlowGraph, Inst)> {
     case.functions.iter().flat_map(|function| {
         let (layout, dfg) = (&function.body.layout, &function.body.dfg);
         let insts = layout.blocks().flat_map(|block| layout.block_insts(block));
-        insts.map(|inst| dfg.insts[inst])
+        insts.map(move |inst| (dfg, inst))
     })
 }
 
 fn opcodes(case: &Case) -> impl Iterator<Item = Opcode> {
-    instructions(case).map(|data| data.opcode())
+    instructions(case).map(|(dfg, inst)| dfg.insts[inst].opcode())
+}
+
+fn cranelift_has((dfg, inst): (&DataFlowGraph, Inst)) -> bool {
+    let data = &dfg.insts[inst];
+    match data.opcode() {
+        Opcode::Umulhi | Opcode::Smulhi => dfg.ctrl_typevar(inst) != types::I128,
+        Opcode::Isplit => dfg.ctrl_typevar(inst) == types::I128,
+        Opcode::Iconcat => dfg.ctrl_typevar(inst) == types::I64,
+        // It takes an offset for unsigned.
+        _ if data.load_store_offset().is_some_and(|offset| offset < 0) => false,
+        opcode => !BEYOND_CRANELIFT.contains(&opcode),
+    }
 }
 
 fn cranelift_can_run(case: &Case) -> bool {
@@ -86,13 +99,10 @@ fn cranelift_can_run(case: &Case) -> bool {
         .flat_map(|f| f.body.dfg.ext_funcs.values());
     case.division == Division::Trapping
         && callees.all(|callee| name_of(&callee.name).is_ok_and(is_static))
-        && opcodes(case).all(|opcode| !BEYOND_CRANELIFT.contains(&opcode))
-        // It takes an offset for unsigned.
-        && instructions(case).all(|data| data.load_store_offset().unwrap_or(0) >= 0)
+        && instructions(case).all(cranelift_has)
 }
 
-/// None for a trap.
-fn interpret(case: &Case, replay: &Replay) -> Result<Option<Vec<u128>>> {
+fn interpret(case: &Case, replay: &Replay) -> Result<Result<Vec<u128>, TrapCode>> {
     let entry = cranelift_reader::parse_functions(&replay.function)?.remove(0);
     let mut store = FunctionStore::default();
     for function in case.functions.iter().map(|f| &f.body).chain([&entry]) {
@@ -108,8 +118,8 @@ fn interpret(case: &Case, replay: &Replay) -> Result<Option<Vec<u128>>> {
         u128::from_le_bytes(bytes) & mask(value.ty().bits())
     };
     match interpreter.call_by_name("%replay", &args)? {
-        ControlFlow::Return(values) => Ok(Some(values.iter().map(number).collect())),
-        ControlFlow::Trap(CraneliftTrap::User(_)) => Ok(None),
+        ControlFlow::Return(values) => Ok(Ok(values.iter().map(number).collect())),
+        ControlFlow::Trap(CraneliftTrap::User(code)) => Ok(Err(code)),
         other => bail!("Cranelift's interpreter ended with {other:?}"),
     }
 }
@@ -134,6 +144,13 @@ fn compare_case(case: &Case, index: usize, runs: &mut Runs) -> Result<()> {
         for replay in (0..RUNS).filter_map(|run| Replay::new(case, &meaning, &seed(run))) {
             let (args, modelled) = (&replay.args, &replay.results);
             let found = interpret(case, &replay).with_context(|| replay.function.clone())?;
+            // It traps on the remainder of the least value by -1, which CLIF defines as 0.
+            if found == Err(TrapCode::INTEGER_OVERFLOW)
+                && opcodes(case).any(|op| op == Opcode::Srem)
+            {
+                continue;
+            }
+            let found = found.ok();
             ensure!(
                 found == *modelled,
                 "for {args:x?} the model gives {modelled:x?}, and Cranelift {found:x?}"
