@@ -149,6 +149,7 @@ fn listed() -> impl Iterator<Item = &'static str> {
 }
 
 /// Writes past the test harness, which hides what a passing test prints.
+#[allow(clippy::explicit_write, reason = "the harness captures `eprintln!`")]
 fn report(line: &str) {
     writeln!(std::io::stderr(), "{line}").unwrap();
 }
