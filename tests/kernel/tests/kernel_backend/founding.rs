@@ -69,8 +69,7 @@ fn the_verifier_bounds_the_second_stack_buffer_by_800() -> Result<()> {
             let steps = steps.skip_while(|line| !is_call(line)).skip(1);
             let steps = steps.take_while(|line| !is_call(line));
             let states = steps.flat_map(str::split_whitespace);
-            let r2 =
-                states.filter(|state| state.starts_with("R2=") || state.starts_with("R2_w="));
+            let r2 = states.filter(|state| state.starts_with("R2=") || state.starts_with("R2_w="));
             let buffer = r2.last().unwrap_or_default();
             assert!(buffer.contains("=map_value("), "[{config}] {log}");
             let mut maximum = buffer.split(',').filter(|field| field.contains("umax="));
