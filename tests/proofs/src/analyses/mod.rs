@@ -14,7 +14,7 @@ use cranelift_bpf_codegen::internals as real;
 use cranelift_codegen::ir::Type;
 
 use self::describe::{Bits, Maybe, count, width_of};
-use self::tie::{Sample, Symbols};
+use self::tie::{Real, Sample, Symbols};
 use crate::checks::{ALU_OPS, JUMP_CONDS, zeros_of_product};
 use crate::jobs;
 use crate::model::arithmetic::{leading_zeros, trailing_zeros};
@@ -32,7 +32,7 @@ struct Subject {
     claim: Term,
     /// Steps towards a claim that is too hard at once. Each is proved, and then assumed.
     lemmas: Vec<Term>,
-    real: Box<dyn Fn(&Sample) -> Vec<u128>>,
+    real: Box<Real>,
 }
 
 /// A transfer function. Its set must hold `result`.

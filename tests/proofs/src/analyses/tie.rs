@@ -27,6 +27,8 @@ pub struct Inputs<Set, Word, Count> {
 
 pub type Symbols = Inputs<Bits, Term, Term>;
 pub type Sample = Inputs<real::Bits, u64, u32>;
+/// A function of the backend, with its result as numbers.
+pub type Real = dyn Fn(&Sample) -> Vec<u128>;
 
 impl Symbols {
     pub fn new() -> Self {
@@ -129,12 +131,7 @@ impl Samples {
     }
 
     /// Gives how many results were compared.
-    pub fn compare(
-        &self,
-        name: &str,
-        described: &[Term],
-        real: &dyn Fn(&Sample) -> Vec<u128>,
-    ) -> Result<usize> {
+    pub fn compare(&self, name: &str, described: &[Term], real: &Real) -> Result<usize> {
         let tape = Tape::new(described);
         let reads = |input| tape.steps.iter().any(|step| step.op == Op::Input(input));
         let samples = match (reads("a"), reads("b")) {
