@@ -84,7 +84,9 @@ fn check(file: &ClifFile, target: &str) -> (usize, bool) {
 fn every_distance_around_the_limit_works() {
     let mut has_long_jump = Vec::new();
     let wide = 10_000;
-    let short = looping(wide, 0)
+    // The allocator adds a move now and then, so the distance is measured close to the limit.
+    let plain = 2_700;
+    let short = looping(wide, plain)
         .compile(&Options::from(Config::default()))
         .unwrap();
     let distances = short.functions()[0].insts.iter().map(|inst| match *inst {
@@ -93,7 +95,7 @@ fn every_distance_around_the_limit_works() {
     });
     let longest = distances.max().unwrap();
     for distance in 32_766..=32_771 {
-        let file = looping(wide, distance - longest);
+        let file = looping(wide, plain + distance - longest);
         assert!(!check(&file, "v3").1);
         has_long_jump.push(check(&file, "v4").1);
     }
