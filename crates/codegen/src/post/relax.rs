@@ -10,7 +10,8 @@ use crate::{CompiledFunction, Relocation, RelocationKind, SourceRun};
 
 pub(super) type Label = u32;
 
-/// Without the long jump, a far jump goes by way of islands of jumps, this many slots apart.
+/// A far jump goes by way of islands of jumps, this many slots apart. With the long jump, the
+/// first island is enough.
 const ISLAND_SPACING: i64 = 24_000;
 
 /// With more jumps on an island than this, the next island could be out of reach.
@@ -42,6 +43,7 @@ impl Item {
 }
 
 const GOTO: Inst = Inst::Jump { offset: 0 };
+const GOTOL: Inst = Inst::JumpLong { offset: 0 };
 
 /// Instructions whose jumps name labels.
 pub(crate) struct Code {
@@ -97,52 +99,24 @@ impl Code {
             {
                 return Ok(());
             }
-            if has_long_jump {
-                self.lengthen()
-            } else {
-                self.add_islands()?
-            }
+            self.add_islands(has_long_jump)?;
         }
         Err(TooManyFarJumps)
     }
 
-    fn lengthen(&mut self) {
-        const GOTOL: Inst = Inst::JumpLong { offset: 0 };
-        let old: Vec<_> = self
-            .with_slots()
-            .map(|(slot, item)| (self.is_far(slot, item), item))
-            .collect();
-        self.items.clear();
-        for (is_far, item) in old {
-            match item {
-                Item::Jump(GOTO, label, location) if is_far => {
-                    self.items.push(Item::Jump(GOTOL, label, location))
-                }
-                Item::Jump(test, label, location) if is_far => {
-                    let (taken, rest) = (self.new_label(), self.new_label());
-                    self.items.extend([
-                        Item::Jump(test, taken, location),
-                        Item::Jump(GOTO, rest, location),
-                        Item::Label(taken),
-                    ]);
-                    self.items
-                        .extend([Item::Jump(GOTOL, label, location), Item::Label(rest)]);
-                }
-                _ => self.items.push(item),
-            }
-        }
-    }
-
-    fn add_islands(&mut self) -> Result<(), TooManyFarJumps> {
+    fn add_islands(&mut self, has_long_jump: bool) -> Result<(), TooManyFarJumps> {
         // For each island, and each label that it leads towards: its own label, and where it jumps.
         let mut islands: BTreeMap<i64, BTreeMap<Label, (Label, Label)>> = BTreeMap::new();
         let mut old: Vec<_> = self.with_slots().collect();
         for (slot, item) in &mut old {
             let is_far = self.is_far(*slot, *item);
-            let Item::Jump(_, label, _) = item else {
+            let Item::Jump(inst, label, _) = item else {
                 continue;
             };
             if !is_far {
+                continue;
+            } else if has_long_jump && *inst == GOTO {
+                *inst = GOTOL;
                 continue;
             }
             let (goal, from, to) = (
@@ -155,7 +129,12 @@ impl Code {
             } else {
                 (to + 1..=from).collect()
             };
-            for island in from_the_goal {
+            let skipped = if has_long_jump {
+                from_the_goal.len() - 1
+            } else {
+                0
+            };
+            for &island in &from_the_goal[skipped..] {
                 *label = islands
                     .entry(island)
                     .or_default()
@@ -186,7 +165,11 @@ impl Code {
                 for (label, onwards) in island.remove().into_values() {
                     self.items.extend([
                         Item::Label(label),
-                        Item::Jump(GOTO, onwards, SourceLoc::default()),
+                        Item::Jump(
+                            if has_long_jump { GOTOL } else { GOTO },
+                            onwards,
+                            SourceLoc::default(),
+                        ),
                     ]);
                 }
                 self.items.push(Item::Label(rest));

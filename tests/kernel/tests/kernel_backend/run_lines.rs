@@ -84,6 +84,12 @@ impl Tally {
                 self.count("are unsupported", lines.len());
             } else if error.to_string().contains("needs Linux") {
                 self.count("need a newer kernel", lines.len());
+            } else if guest.kernel() == Kernel::S390x
+                && error
+                    .downcast_ref()
+                    .is_some_and(|refusal: &Refusal| refusal.reason().contains("non-JITed"))
+            {
+                self.count("need a JIT, which this guest lacks", lines.len());
             } else if let Some(cranelift_bpf::Error::Link { .. }) = error.downcast_ref() {
                 self.count("call a function that no kernel has", lines.len());
             } else if error.is::<Refusal>() && is_listed {
