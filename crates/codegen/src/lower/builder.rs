@@ -1,6 +1,6 @@
 //! Emits machine instructions, tracks their known bits, and reuses earlier results.
 
-use cranelift_bpf_asm::{AluOp, Size, SwapSize, Width};
+use cranelift_bpf_asm::{AluOp, Size, Width};
 use cranelift_codegen::ir::{self, Type};
 
 use super::{Lower, numbers};
@@ -8,7 +8,7 @@ use crate::RelocationTarget;
 use crate::known::{Bits, Known};
 use crate::mir::{
     Addr, BlockId, Constant, Def, Op, RefId, Region, Slot, SlotId, SlotKind, Src, SsaInst, Unary,
-    VReg, VRegData, narrow_bits,
+    VReg, VRegData,
 };
 
 /// A computation that depends on its operands alone.
@@ -258,20 +258,16 @@ impl Lower<'_> {
                 )),
                 false,
             ),
-            Unary::Swap(size) => {
-                let bits = match size {
-                    SwapSize::H => 16,
-                    SwapSize::W => 32,
-                    SwapSize::DW => 64,
-                };
-                number(Known::hidden(Bits::unsigned(bits)), false)
-            }
+            Unary::Swap(size) => number(
+                Known::hidden(Bits::unsigned(Size::from(size).bits())),
+                false,
+            ),
             Unary::ZeroExtend => number(
                 operand.map(|bits| bits.zero_extend(32)),
                 operand.actual.is_unsigned(32),
             ),
             Unary::SignExtend(size) | Unary::ShiftPair(size) => {
-                let from = narrow_bits(size);
+                let from = Size::from(size).bits();
                 number(
                     operand.map(|bits| bits.sign_extend(from)),
                     operand.actual.is_signed(from),

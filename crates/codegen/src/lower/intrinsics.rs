@@ -1,5 +1,6 @@
 //! The operations that CLIF lacks, which are written as calls.
 
+use cranelift_bpf_asm::Size;
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{self, LibCall, Opcode, Type, Value};
 use smallvec::smallvec;
@@ -9,7 +10,7 @@ use super::cond::Cond;
 use super::memory::Access;
 use super::{Lower, rules};
 use crate::known::{Bits, Known};
-use crate::mir::{CallKind, Constant, Op, Region, Test, Unary, narrow_bits};
+use crate::mir::{CallKind, Constant, Op, Region, Test, Unary};
 use crate::unit::{CallResult, Callee, Intrinsic};
 use crate::{ErrorKind, Feature};
 
@@ -129,7 +130,7 @@ impl Lower<'_> {
                     Some(offset) => (CallKind::Packet(size, offset as i32), smallvec![context]),
                     None => (CallKind::Packet(size, 0), smallvec![context, offset]),
                 };
-                let loaded = Known::hidden(Bits::unsigned(narrow_bits(size)));
+                let loaded = Known::hidden(Bits::unsigned(Size::from(size).bits()));
                 self.emit_call(kind, &regs, Some((loaded, Region::Unknown)))
                     .into_iter()
                     .collect()

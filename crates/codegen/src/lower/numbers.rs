@@ -36,8 +36,7 @@ pub(super) fn truncated(ty: Type, value: u64) -> u64 {
 }
 
 pub(super) fn sign_extended(ty: Type, value: u64) -> u64 {
-    let unused = 64 - ty.bits();
-    ((value << unused) as i64 >> unused) as u64
+    size(ty).sign_extend(value) as u64
 }
 
 pub(super) fn bytes_swapped(ty: Type, value: u64) -> u64 {

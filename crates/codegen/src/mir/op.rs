@@ -374,11 +374,3 @@ pub(crate) fn commutes(op: AluOp) -> bool {
         AluOp::Add | AluOp::Mul | AluOp::And | AluOp::Or | AluOp::Xor
     )
 }
-
-pub(crate) fn narrow_bits(size: NarrowSize) -> u32 {
-    match size {
-        NarrowSize::B => 8,
-        NarrowSize::H => 16,
-        NarrowSize::W => 32,
-    }
-}

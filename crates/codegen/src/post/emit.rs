@@ -14,7 +14,6 @@ use super::relax::{Code, Item, Label};
 use super::values::is_short;
 use crate::mir::{
     Addr, Allocated, Block, BlockId, CallKind, Constant, Exit, Op, RefId, Src, Test, Unary,
-    narrow_bits,
 };
 use crate::{Feature, RelocationKind, Target};
 
@@ -196,7 +195,7 @@ impl Emitter<'_> {
             }
             Unary::ShiftPair(size) => {
                 for op in [AluOp::Lsh, AluOp::Arsh] {
-                    self.alu(op, dst, 64 - narrow_bits(size) as i32);
+                    self.alu(op, dst, 64 - Size::from(size).bits() as i32);
                 }
             }
             Unary::Extend(how, size) => self.extend(how, size, dst),

@@ -12,7 +12,7 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use super::cfg::Cfg;
 use crate::mir::{
     Addr, BlockId, CallKind, Constant, Def, ENTRY, Exit, Extension, Op, Region, Src, Ssa, Test,
-    Unary, VReg, narrow_bits,
+    Unary, VReg,
 };
 use crate::program::Job;
 use crate::{Feature, KernelVersion};
@@ -66,7 +66,7 @@ pub(super) fn keep_ranges(job: &Job, ssa: &mut Ssa, cfg: &Cfg, is_bounded: impl 
         let Some(dst) = inst.op.dst() else { continue };
         let mut fit = fits.of_result(inst.op);
         if let Some((src, size, signed)) = needed(inst.op) {
-            let bits = narrow_bits(size);
+            let bits = Size::from(size).bits();
             let has_range = (ANY_RANGE..Fit::Bits(bits)).contains(&fits.of(src));
             let known = ssa.vregs[src].known.actual;
             let how = match (signed, has_range) {
@@ -112,7 +112,10 @@ fn sign_merged_constants(ssa: &mut Ssa, cfg: &Cfg) {
         };
         let can_be_signed = |argument| {
             signed(argument).is_some()
-                || ssa.vregs[argument].known.seen.is_signed(narrow_bits(size))
+                || ssa.vregs[argument]
+                    .known
+                    .seen
+                    .is_signed(Size::from(size).bits())
         };
         // Another use of the parameter might read the bits that change.
         if !inst.is_reachable()
@@ -306,7 +309,7 @@ impl<'a> Fits<'a> {
 
     fn of_result(&mut self, op: Op<VReg>) -> Fit {
         if let Some((src, size, _)) = extension(op) {
-            let bits = narrow_bits(size);
+            let bits = Size::from(size).bits();
             let keeps = |before: u32| {
                 if size == NarrowSize::W {
                     before.min(bits)

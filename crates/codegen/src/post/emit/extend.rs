@@ -1,16 +1,16 @@
 //! The extensions that keep the verifier's range. Each is a few instructions with jumps of their own.
 
-use cranelift_bpf_asm::{self as asm, AluOp, JumpCond, NarrowSize, Operand, Reg, Width};
+use cranelift_bpf_asm::{self as asm, AluOp, JumpCond, NarrowSize, Operand, Reg, Size, Width};
 
 use super::{Emitter, Item, encodable};
-use crate::mir::{Extension, Src, Test, Unary, narrow_bits};
+use crate::mir::{Extension, Src, Test, Unary};
 
 impl Emitter<'_> {
     /// A number that may be negative is first raised by a bias, in 32 bits. Only then does the
     /// verifier carry the range of the lower half over to the whole register.
     pub(super) fn extend(&mut self, how: Extension, size: NarrowSize, reg: Reg) {
         // No immediate can raise every i32, so the lowest of them take the shifts.
-        let half = 1 << (narrow_bits(size) - 1).min(30);
+        let half = 1 << (Size::from(size).bits() - 1).min(30);
         let mask = half - 1 + half;
         let alu32 = |emitter: &mut Self, op, imm| {
             emitter.push(asm::Inst::Alu {
