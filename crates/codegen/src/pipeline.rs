@@ -100,7 +100,7 @@ pub(crate) fn compile(
         code.relax(target.has(Feature::LongJump)).map_err(|_| {
             error(
                 ErrorKind::Unsupported,
-                "too many jumps reach beyond 16 bits for a target without the long jump".into(),
+                "too many jumps reach beyond 16 bits, each to a place of its own".into(),
             )
         })?;
         code.finish(&function.tables, &mut compiled);

@@ -28,6 +28,16 @@ pub(super) type Words = SmallVec<[VReg; 6]>;
 
 const ARGUMENT_REGISTERS: usize = 5;
 
+/// Who gets an argument or a result, which decides the form of a narrow one with no attribute.
+#[derive(Clone, Copy)]
+pub(super) enum Reader {
+    /// A function that may read the whole register.
+    Outside,
+    /// A function that the verifier enters or returns to with all that it knows.
+    Static,
+    UnknownCaller,
+}
+
 /// Where a signature's words go.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Convention {
@@ -131,12 +141,11 @@ impl Lower<'_> {
         }
     }
 
-    /// The words of some values. With `outside` set, a narrow one is zero-extended by default.
     pub(super) fn words_of(
         &mut self,
         values: &[Value],
         params: &[AbiParam],
-        outside: bool,
+        reader: Reader,
     ) -> Words {
         let mut words = Words::new();
         for (&value, param) in values.iter().zip(params) {
@@ -145,8 +154,13 @@ impl Lower<'_> {
                 continue;
             }
             let reg = self.reg_of(value);
-            let form = declared_form(param).or(outside.then_some(Form::Zero));
-            words.push(form.map_or(reg, |form| self.extend(form, param.value_type, reg)));
+            let ty = param.value_type;
+            words.push(match (declared_form(param), reader) {
+                (Some(form), _) => self.extend(form, ty, reg),
+                (None, Reader::Outside) => self.extend(Form::Zero, ty, reg),
+                (None, Reader::Static) => self.for_word_jumps(ty, reg),
+                (None, Reader::UnknownCaller) => reg,
+            });
         }
         words
     }
@@ -177,14 +191,24 @@ impl Lower<'_> {
     }
 
     pub(super) fn return_from_function(&mut self, values: &[Value]) {
-        let Interface { is_entry, .. } = self.job.interface();
+        let Interface {
+            is_entry,
+            is_internal,
+            has_callers,
+            ..
+        } = self.job.interface();
         let mut returns: SmallVec<[AbiParam; 2]> = self.func.signature.returns.as_slice().into();
         if is_entry {
             returns
                 .iter_mut()
                 .for_each(|param| param.extension = ArgumentExtension::Uext);
         }
-        let words = self.words_of(values, &returns, false);
+        let reader = if is_internal && has_callers {
+            Reader::Static
+        } else {
+            Reader::UnknownCaller
+        };
+        let words = self.words_of(values, &returns, reader);
         self.return_words(words);
     }
 

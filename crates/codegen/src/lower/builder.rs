@@ -7,8 +7,8 @@ use super::{Lower, numbers};
 use crate::RelocationTarget;
 use crate::known::{Bits, Known};
 use crate::mir::{
-    Addr, BlockId, Constant, Def, Op, RefId, Region, Slot, SlotId, SlotKind, Src, SsaInst, Unary,
-    VReg, VRegData,
+    Addr, BlockId, Constant, Def, ENTRY, Op, RefId, Region, Slot, SlotId, SlotKind, Src, SsaInst,
+    Unary, VReg, VRegData,
 };
 
 /// A computation that depends on its operands alone.
@@ -235,7 +235,7 @@ impl Lower<'_> {
         let number = |known, is_hint| (known, Region::Unknown, is_hint);
         match op {
             Unary::Copy => (operand, self.region(src), false),
-            Unary::Extend(..) => unreachable!("a later pass makes it"),
+            Unary::Extend(..) | Unary::ShiftInHalf(..) => unreachable!("a later pass makes it"),
             Unary::Opaque => (Known::NOTHING, self.region(src), false),
             Unary::Patched(op, width, _) => {
                 let region = if (op, width) == (AluOp::Add, Width::W64) {
@@ -308,6 +308,16 @@ impl Lower<'_> {
             _ => Region::Unknown,
         };
         (known, region, is_hint)
+    }
+
+    /// Whether `reg` was worked out here, so that it is no pointer, and its bit 31 may be set.
+    pub(super) fn is_computed_word(&self, reg: VReg) -> bool {
+        let is_computed = match self.ssa.vregs[reg].def {
+            Def::Const(_) => false,
+            Def::Param(block, _) => block != ENTRY && self.region(reg) != Region::Packet,
+            Def::Inst(index) => matches!(self.ssa.insts[index as usize].op, Op::Alu { .. }),
+        };
+        is_computed && !self.known(reg).seen.is_unsigned(31)
     }
 
     /// The instruction that made a register, looking through any that change no bit.

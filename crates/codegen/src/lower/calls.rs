@@ -4,7 +4,7 @@ use cranelift_bpf_asm::AluOp;
 use cranelift_codegen::ir::types::{I32, I64, I128};
 use cranelift_codegen::ir::{self, ExternalName, Value};
 
-use super::abi::{Convention, Words, declared_form, word_facts};
+use super::abi::{Convention, Reader, Words, declared_form, word_facts};
 use super::demand::Form;
 use super::{Lower, Lowered, rules};
 use crate::known::{Bits, Known};
@@ -93,7 +93,7 @@ impl Lower<'_> {
             self.fail(ErrorKind::Unsupported, "a function outside the module takes at most five 64-bit arguments, and gives at most one result");
             return Words::new();
         }
-        let words = self.words_of(args, &signature.params, true);
+        let words = self.words_of(args, &signature.params, Reader::Outside);
         let region = match (result, kind) {
             (CallResult::Memory, _) => Region::Memory,
             (_, CallKind::Helper { .. }) => Region::NotContext,
@@ -125,7 +125,12 @@ impl Lower<'_> {
                     is_internal,
                     ..
                 } = self.job.interfaces[index];
-                let words = self.words_of(args, &signature.params, !is_internal);
+                let reader = if is_internal {
+                    Reader::Static
+                } else {
+                    Reader::Outside
+                };
+                let words = self.words_of(args, &signature.params, reader);
                 self.call_local(
                     index,
                     convention,

@@ -86,14 +86,7 @@ impl Conds {
         lhs: VReg,
         rhs: Src<VReg>,
     ) -> Cond {
-        self.test(Test::Compare {
-            cond,
-            width,
-            lhs,
-            rhs,
-            guards: false,
-            settles: false,
-        })
+        self.test(Test::compare(cond, width, lhs, rhs))
     }
 
     pub(super) fn both(&mut self, a: Cond, b: Cond) -> Cond {
@@ -190,7 +183,11 @@ impl Lower<'_> {
         let region = pointers
             .map(|&source| self.region(source))
             .reduce(Region::meet);
-        self.new_param(block, known, region.unwrap_or(Region::Unknown))
+        let param = self.new_param(block, known, region.unwrap_or(Region::Unknown));
+        if !known.seen.is_signed(32) && sources.iter().any(|&source| self.may_hold_sign(source)) {
+            self.partly_signed.insert(param);
+        }
+        param
     }
 
     pub(super) fn select<const N: usize>(

@@ -91,6 +91,10 @@ impl Demand {
         self.uses[value].kinds & COMPUTED_WITH == 0
     }
 
+    pub(super) fn is_compared(&self, value: Value) -> bool {
+        self.uses[value].kinds & (UNSIGNED_CHECK | SIGNED_CHECK) != 0
+    }
+
     pub(super) fn wants_sign(&self, value: Value, ty: ir::Type) -> bool {
         self.uses[value].kinds & USED_AS_IS == 0 || self.home(value, ty) == Some(Form::Sign)
     }
@@ -98,7 +102,7 @@ impl Demand {
     /// The form that a value is given where it is defined.
     pub(super) fn home(&self, value: Value, ty: ir::Type) -> Option<Form> {
         let has = |kinds: u8| self.uses[value].kinds & kinds != 0;
-        if ty.bits() > 32 || !has(UNSIGNED_CHECK | SIGNED_CHECK) {
+        if ty.bits() > 32 || !self.is_compared(value) {
             None
         } else if ty == types::I32 && self.has_jump32 {
             // A sign extension follows the checks. In a sign-extended register, 6.1 loses the range

@@ -148,6 +148,8 @@ impl Lower<'_> {
                 reg = rules::constructor_alu_imm(self, &AluOp::And, I64, reg, 1);
             } else if let Some(form) = self.demand.promise(param, ty) {
                 reg = self.extend(form, ty, reg);
+            } else if self.demand.is_compared(param) {
+                reg = self.for_word_jumps(ty, reg);
             }
         }
         words.push(reg);

@@ -281,6 +281,7 @@ impl rules::Context for Lower<'_> {
         fn const_reg(reg: Reg) -> Option<u64> = self.int_value(reg);
         fn shown_nonzero(ty: Type, reg: Reg) -> bool = self.is_shown_nonzero(ty, reg);
         fn low_half(reg: Reg) -> Option<Reg> = if let Op::Unary { op: Unary::ZeroExtend, src, .. } = self.ssa.defining(reg)?.op { Some(src) } else { None };
+        fn computed_word(reg: Reg) -> Option<Reg> = self.is_computed_word(reg).then_some(reg);
         fn boolean_reg(reg: Reg) -> Option<Reg> = self.is_boolean(reg).then_some(reg);
         fn displaced(reg: Reg) -> Option<(Reg, i64)> = self.as_displaced(reg);
         fn zero_extension(ty: Type, x: Reg) -> Certainty = self.known(x).certainty(|bits| bits.is_unsigned(ty.bits()));

@@ -39,7 +39,7 @@ mod rules {
 
 use cranelift_bpf_asm::Width;
 use cranelift_codegen::Context;
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{self, SourceLoc, Type, Value, types};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 use rustc_hash::FxHashMap;
@@ -50,9 +50,10 @@ use self::cond::{Cond, Conds};
 pub(crate) use self::demand::constant;
 use self::demand::{Demand, Form};
 use self::edges::Entrance;
+use crate::known::Known;
 use crate::mir::{BlockId, Constant, ENTRY, Rank, RefId, SlotId, Ssa, VReg};
 use crate::program::Job;
-use crate::{CompileError, ErrorKind, RelocationTarget};
+use crate::{CompileError, ErrorKind, Feature, RelocationTarget};
 
 /// The name of every rule.
 pub const RULES: &[&str] = include!(concat!(env!("OUT_DIR"), "/rule_names.rs"));
@@ -112,6 +113,8 @@ struct Lower<'a> {
     /// When a jump last tested each register.
     checked_at: SecondaryMap<VReg, u32>,
     time: u32,
+    /// The merges that are sign-extended on some paths only.
+    partly_signed: EntitySet<VReg>,
 
     /// The pointer into the caller's frame.
     caller_area: Option<VReg>,
@@ -195,6 +198,7 @@ impl<'a> Lower<'a> {
             nonzero: FxHashMap::default(),
             checked_at: SecondaryMap::with_capacity(size),
             time: 0,
+            partly_signed: EntitySet::new(),
             caller_area: None,
             trap_block: None,
             source_block: entry,
@@ -298,10 +302,34 @@ impl<'a> Lower<'a> {
                 }
             }
             (Lowered::Word(reg), Some(form)) if self.int_value(reg).is_none() => {
-                Lowered::Word(self.extend(form, ty, reg))
+                Lowered::Word(match form {
+                    Form::Zero => rules::constructor_zext_for_tests(self, ty, reg),
+                    Form::Sign => rules::constructor_sext(self, ty, reg),
+                })
+            }
+            (Lowered::Word(reg), None)
+                if self.partly_signed.contains(reg) && self.demand.is_compared(value) =>
+            {
+                Lowered::Word(self.for_word_jumps(ty, reg))
             }
             _ => lowered,
         };
+    }
+
+    /// Whether the upper half may be ones on some path, and the verifier may know it.
+    fn may_hold_sign(&self, reg: VReg) -> bool {
+        let Known { seen, exact, .. } = self.known(reg);
+        self.partly_signed.contains(reg) || (seen.is_signed(32) && !seen.is_unsigned(32) && !exact)
+    }
+
+    /// An i32 for code that cannot tell whether it is sign-extended. If it were, a 32-bit jump on 6.1
+    /// would lose the range of each of its copies.
+    fn for_word_jumps(&mut self, ty: Type, reg: VReg) -> VReg {
+        if ty == types::I32 && self.job.isa.target.has(Feature::Jump32) && self.may_hold_sign(reg) {
+            self.extend(Form::Zero, ty, reg)
+        } else {
+            reg
+        }
     }
 
     fn extend(&mut self, form: Form, ty: Type, reg: VReg) -> VReg {

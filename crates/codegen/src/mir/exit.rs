@@ -15,9 +15,34 @@ pub(crate) enum Test<R> {
         guards: bool,
         /// Where it equals an immediate, the verifier knows the whole of `lhs` to be that number.
         settles: bool,
+        split: Option<Split>,
     },
     /// `may_goto`
     BudgetSpent,
+}
+
+/// An unsigned test with an immediate may be made by two jumps, of which the first looks at a
+/// sign. `ssa::signs` says why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Split {
+    AtSign,
+    /// At bit 31 of a zero-extended word.
+    AtSignOfWord,
+}
+
+impl<R> Test<R> {
+    /// A comparison of which nothing has been found out yet.
+    pub(crate) fn compare(cond: JumpCond, width: Width, lhs: R, rhs: Src<R>) -> Self {
+        Test::Compare {
+            cond,
+            width,
+            lhs,
+            rhs,
+            guards: false,
+            settles: false,
+            split: None,
+        }
+    }
 }
 
 /// How a block ends.
@@ -59,6 +84,7 @@ impl<R: Copy> Exit<R> {
                     rhs,
                     guards,
                     settles,
+                    split,
                 },
                 targets,
             ) => Exit::Branch(
@@ -69,6 +95,7 @@ impl<R: Copy> Exit<R> {
                     rhs: rhs.map(&mut f),
                     guards,
                     settles,
+                    split,
                 },
                 targets,
             ),
@@ -114,4 +141,15 @@ pub(crate) fn inverse(cond: JumpCond) -> Option<JumpCond> {
         SLt => SGe,
         SLe => SGt,
     })
+}
+
+/// The signed test that goes with an unsigned one.
+pub(crate) fn signed(cond: JumpCond) -> Option<JumpCond> {
+    match cond {
+        JumpCond::Gt => Some(JumpCond::SGt),
+        JumpCond::Ge => Some(JumpCond::SGe),
+        JumpCond::Lt => Some(JumpCond::SLt),
+        JumpCond::Le => Some(JumpCond::SLe),
+        _ => None,
+    }
 }

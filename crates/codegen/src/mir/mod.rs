@@ -217,6 +217,14 @@ impl Ssa {
         }
     }
 
+    /// Whether `reg` is a parameter of a block that has not been dropped.
+    pub(crate) fn is_param(&self, reg: VReg) -> bool {
+        let Def::Param(block, index) = self.vregs[reg].def else {
+            return false;
+        };
+        (self.blocks.get(block)).is_some_and(|block| block.params.get(index as usize) == Some(&reg))
+    }
+
     pub(crate) fn new_constant(&mut self, constant: Constant) -> VReg {
         let (known, region) = match constant {
             Constant::Int(_, value) => (Known::constant(value), Region::Unknown),

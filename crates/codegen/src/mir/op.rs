@@ -59,6 +59,9 @@ pub(crate) enum Unary {
     ShiftPair(NarrowSize),
     /// To 64 bits, in a longer way that keeps the verifier's range.
     Extend(Extension, NarrowSize),
+    /// A 64-bit right shift that is made in 32 bits if the operand is small, which keeps the range
+    /// of the lower half.
+    ShiftInHalf(AluOp, u8),
     /// An operation whose immediate CO-RE will patch.
     Patched(AluOp, Width, CoreValue),
 }
@@ -66,16 +69,19 @@ pub(crate) enum Unary {
 /// The ways to extend that `ssa::extensions` chooses among.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Extension {
-    /// Keeps any range of an i8 or an i16, whether it is held as signed or as unsigned.
-    Zero,
+    /// Keeps any range of an i8 or an i16. Each negative term that was added to it as unsigned has
+    /// left a carry above it.
+    Zero { carries: u8 },
     /// The same, with the sign.
-    Sign,
+    Sign { carries: u8 },
     /// A shorter `Zero`, for an operand that is not negative.
-    ZeroOfNatural,
+    ZeroOfNatural { carries: u8 },
     /// A shorter `Zero`, for an operand that is sign-extended.
     ZeroOfSigned,
     /// Keeps an i32's range in the lower half as well as in the whole.
     SignOfWord,
+    /// Parts an i32's negative values from the others, so that each part has an unsigned range.
+    ZeroOfWord,
     /// For an i8 or an i16 with no range yet: gives the lower half one too.
     SignByMask,
 }

@@ -88,11 +88,16 @@ impl<R: Display> Display for Exit<R> {
                     lhs,
                     rhs,
                     guards,
+                    split,
                     ..
                 },
                 [taken, otherwise],
             ) => {
-                let note = if *guards { " ; guard" } else { "" };
+                let note = match (guards, split) {
+                    (_, Some(_)) => " ; guard, split at a sign",
+                    (true, None) => " ; guard",
+                    (false, None) => "",
+                };
                 write!(
                     f,
                     "If {cond:?}.{} {lhs}, {rhs} then {taken} else {otherwise}{note}",

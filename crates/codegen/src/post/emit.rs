@@ -1,6 +1,6 @@
 //! Machine IR to instructions.
 
-mod extend;
+mod ranges;
 
 use cranelift_bpf_asm::{
     self as asm, AluOp, CallTarget, Endianness, NarrowSize, Operand, Reg, SignExtension, Size,
@@ -93,10 +93,10 @@ impl Emitter<'_> {
         self.items.push(Item::Relocation(kind, reference));
     }
 
-    fn alu(&mut self, op: AluOp, dst: Reg, imm: i32) {
+    fn alu(&mut self, op: AluOp, width: Width, dst: Reg, imm: i32) {
         self.push(asm::Inst::Alu {
             op,
-            width: Width::W64,
+            width,
             dst,
             src: Operand::Imm(imm),
         });
@@ -142,7 +142,7 @@ impl Emitter<'_> {
             }
             Constant::Frame(offset) => {
                 self.mov(Width::W64, dst, Operand::Reg(Reg::R10));
-                self.alu(AluOp::Add, dst, offset);
+                self.alu(AluOp::Add, Width::W64, dst, offset);
             }
             Constant::Data(reference, addend) => {
                 self.relocate(RelocationKind::Address, reference);
@@ -195,20 +195,21 @@ impl Emitter<'_> {
             }
             Unary::ShiftPair(size) => {
                 for op in [AluOp::Lsh, AluOp::Arsh] {
-                    self.alu(op, dst, 64 - Size::from(size).bits() as i32);
+                    self.alu(op, Width::W64, dst, 64 - Size::from(size).bits() as i32);
                 }
             }
             Unary::Extend(how, size) => self.extend(how, size, dst),
+            Unary::ShiftInHalf(op, count) => self.shift_in_half(op, count, dst),
             Unary::Patched(op, width, patched) => {
                 self.relocate(RelocationKind::Core, patched.reference);
-                self.push(asm::Inst::Alu {
-                    op,
-                    width,
-                    dst,
-                    src: Operand::Imm(patched.value),
-                });
+                self.alu(op, width, dst, patched.value);
             }
         }
+    }
+
+    fn jump(&mut self, target: Label) {
+        let jump = asm::Inst::Jump { offset: 0 };
+        self.items.push(Item::Jump(jump, target, self.location));
     }
 
     fn jump_if(&mut self, test: Test<Reg>, target: Label) {
@@ -353,11 +354,7 @@ impl Emitter<'_> {
         if is_bare_exit(&self.function.blocks[target]) {
             self.push(asm::Inst::Exit);
         } else {
-            self.items.push(Item::Jump(
-                asm::Inst::Jump { offset: 0 },
-                label(target),
-                self.location,
-            ));
+            self.jump(label(target));
         }
     }
 
@@ -366,6 +363,7 @@ impl Emitter<'_> {
             Exit::Return(_) => self.push(asm::Inst::Exit),
             Exit::Jump(target) => self.goto(target, next),
             Exit::Branch(test, [taken, otherwise]) => {
+                let test = self.settle_sign(test, [taken, otherwise].map(label));
                 let as_written =
                     encodable(test, false, self.target).map(|test| (test, taken, otherwise));
                 let opposite =
@@ -379,11 +377,7 @@ impl Emitter<'_> {
                     choice.expect("every level has a test or its opposite");
                 self.jump_if(test, label(taken));
                 if Some(otherwise) != next {
-                    self.items.push(Item::Jump(
-                        asm::Inst::Jump { offset: 0 },
-                        label(otherwise),
-                        self.location,
-                    ));
+                    self.jump(label(otherwise));
                 }
             }
         }

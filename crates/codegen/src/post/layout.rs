@@ -8,42 +8,23 @@ use crate::mir::{Allocated, BlockId, ENTRY, Exit, Src, Test, inverse, mirrored};
 use crate::{Feature, Target};
 
 /// The jump for `test`, or for its opposite, if the target has one.
-pub(super) fn encodable(test: Test<Reg>, opposite: bool, target: Target) -> Option<Test<Reg>> {
-    let Test::Compare {
-        cond,
-        width,
-        lhs,
-        rhs,
-        guards,
-        settles,
-    } = test
-    else {
+pub(super) fn encodable(mut test: Test<Reg>, opposite: bool, target: Target) -> Option<Test<Reg>> {
+    let Test::Compare { cond, lhs, rhs, .. } = &mut test else {
         return Some(test).filter(|_| !opposite);
     };
-    let cond = if opposite { inverse(cond)? } else { cond };
+    if opposite {
+        *cond = inverse(*cond)?;
+    }
     let is_missing = matches!(
         cond,
         JumpCond::Lt | JumpCond::Le | JumpCond::SLt | JumpCond::SLe
     ) && !target.has(Feature::LessThanJumps);
-    match rhs {
-        _ if !is_missing => Some(Test::Compare {
-            cond,
-            width,
-            lhs,
-            rhs,
-            guards,
-            settles,
-        }),
-        Src::Reg(rhs) => Some(Test::Compare {
-            cond: mirrored(cond),
-            width,
-            lhs: rhs,
-            rhs: Src::Reg(lhs),
-            guards,
-            settles,
-        }),
-        Src::Imm(_) => None,
+    if is_missing {
+        let Src::Reg(rhs) = rhs else { return None };
+        std::mem::swap(lhs, rhs);
+        *cond = mirrored(*cond);
     }
+    Some(test)
 }
 
 /// Only edges that go forwards fall through: older verifiers refuse a loop that is closed by one.

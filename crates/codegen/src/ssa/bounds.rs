@@ -3,14 +3,18 @@
 //! A bound is needed where a number becomes part of an address, a helper's size, a checked
 //! result or the test that ends a loop, and so on back through all that it is computed from.
 
-use cranelift_bpf_asm::{AluOp, NarrowSize, Size, Width};
+use cranelift_bpf_asm::{AluOp, Size, Width};
 use cranelift_codegen::entity::EntityRef;
 
 use super::cfg::Cfg;
+use super::fits::Fits;
 use super::pointees::Pointees;
+use super::signs::{self, Signs};
+use super::{extensions, links};
 use crate::Feature;
 use crate::mir::{
-    Addr, CallKind, Constant, Def, Exit, Op, Region, SlotId, SlotKind, Src, Ssa, Test, Unary, VReg,
+    Addr, CallKind, Constant, Def, Exit, Op, Region, SlotId, SlotKind, Src, Ssa, SsaInst, Test,
+    Unary, VReg,
 };
 use crate::program::Job;
 
@@ -91,8 +95,8 @@ pub(crate) fn keep_needed_bounds(
 
     mark_guards(ssa, is_bounded);
     drop_hints(ssa, is_bounded);
-    keep_signed_ranges(ssa, is_bounded);
-    super::extensions::keep_ranges(job, ssa, cfg, is_bounded);
+    negate_by_subtracting(ssa, is_bounded);
+    protect_ranges(job, ssa, cfg, is_bounded);
     let is_read = |group: SlotId| of_slot[group.index()] != Need::Nothing;
     for inst in &mut ssa.insts {
         inst.stores_bytes = !inst.pinned
@@ -193,8 +197,8 @@ impl Needs<'_> {
             match ssa.vregs[reg].def {
                 Def::Const(_) => {}
                 Def::Param(block, index) => {
-                    for &pred in self.cfg.preds(block) {
-                        self.ask(ssa.blocks[pred].args[index as usize], need);
+                    for argument in self.cfg.arguments(ssa, block, index) {
+                        self.ask(argument, need);
                     }
                 }
                 Def::Inst(index) => match ssa.insts[index as usize].op {
@@ -289,8 +293,27 @@ impl Needs<'_> {
     }
 }
 
+/// Replaces the instructions in which the verifier would lose a range that is needed.
+fn protect_ranges(job: &Job, ssa: &mut Ssa, cfg: &Cfg, is_bounded: impl Fn(VReg) -> bool + Copy) {
+    extensions::sign_merged_constants(ssa, cfg);
+    let is_at_risk = |inst: &SsaInst| {
+        (extensions::may_lose_range(inst.op) || links::link(inst.op).is_some())
+            && inst.op.dst().is_some_and(is_bounded)
+    };
+    if !ssa.insts.iter().any(is_at_risk) && !ssa.blocks.values().any(signs::may_need_splitting) {
+        return;
+    }
+    let (target, interface) = (job.isa.target, job.interface());
+    let fits = Fits::new(ssa, cfg, interface.is_internal && interface.has_callers);
+    let mut signs = Signs::new(ssa, cfg, &fits, is_bounded);
+    signs.mark_tests(ssa, &fits, target.has(Feature::Jump32));
+    extensions::keep_ranges(target, ssa, cfg, &fits, signs, is_bounded);
+    links::cut_harmful_links(ssa, cfg, &fits, is_bounded);
+}
+
 fn mark_guards(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
-    for block in ssa.blocks.values_mut() {
+    for block in ssa.blocks.keys() {
+        let mut exit = ssa.blocks[block].exit;
         if let Exit::Branch(
             Test::Compare {
                 lhs,
@@ -300,25 +323,14 @@ fn mark_guards(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
                 ..
             },
             _,
-        ) = &mut block.exit
+        ) = &mut exit
         {
             *guards = is_bounded(*lhs) || matches!(*rhs, Src::Reg(rhs) if is_bounded(rhs));
             let data = ssa.vregs[*lhs];
-            *settles = data.known.seen.is_unsigned(32)
-                && !ssa
-                    .insts
-                    .get(def_index(data.def))
-                    .is_some_and(|inst| inst.is_hint)
-                || data.region == Region::Memory;
+            let is_hint = ssa.defining(*lhs).is_some_and(|inst| inst.is_hint);
+            *settles = data.known.seen.is_unsigned(32) && !is_hint || data.region == Region::Memory;
+            ssa.blocks[block].exit = exit;
         }
-    }
-}
-
-fn def_index(def: Def) -> usize {
-    if let Def::Inst(index) = def {
-        index as usize
-    } else {
-        usize::MAX
     }
 }
 
@@ -350,33 +362,24 @@ fn drop_hints(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
     }
 }
 
-/// The verifier loses a range in a 32-bit `movsx` and in a negation. It follows one through two
-/// shifts, and through a subtraction from zero.
-fn keep_signed_ranges(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
+/// The verifier loses a range in a negation, and follows one through a subtraction from zero.
+fn negate_by_subtracting(ssa: &mut Ssa, is_bounded: impl Fn(VReg) -> bool) {
     for index in 0..ssa.insts.len() {
-        ssa.insts[index].op = match ssa.insts[index].op {
-            Op::Unary {
-                op: Unary::SignExtend(NarrowSize::W),
-                dst,
-                src,
-            } if is_bounded(dst) => Op::Unary {
-                op: Unary::ShiftPair(NarrowSize::W),
-                dst,
-                src,
-            },
-            Op::Unary {
-                op: Unary::Neg(width),
-                dst,
-                src,
-            } if is_bounded(dst) => Op::Alu {
+        if let Op::Unary {
+            op: Unary::Neg(width),
+            dst,
+            src,
+        } = ssa.insts[index].op
+            && is_bounded(dst)
+        {
+            ssa.insts[index].op = Op::Alu {
                 op: AluOp::Sub,
                 width,
                 dst,
                 lhs: ssa.new_constant(Constant::Int(width, 0)),
                 rhs: Src::Reg(src),
-            },
-            _ => continue,
-        };
+            };
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 use cranelift_codegen::ir::SourceLoc;
 use smallvec::SmallVec;
 
-use crate::mir::{BlockId, Def, ENTRY, Exit, Rank, Ssa, SsaBlock, SsaInst};
+use crate::mir::{BlockId, Def, ENTRY, Exit, Rank, Ssa, SsaBlock, SsaInst, VReg};
 
 pub(crate) struct Cfg {
     /// Each block's predecessors, in rising order.
@@ -30,6 +30,17 @@ impl Cfg {
     pub(crate) fn preds(&self, block: BlockId) -> &[BlockId] {
         &self.preds
             [self.first_pred[block.index()] as usize..self.first_pred[block.index() + 1] as usize]
+    }
+
+    /// What each predecessor passes to one of a block's parameters.
+    pub(crate) fn arguments(
+        &self,
+        ssa: &Ssa,
+        block: BlockId,
+        index: u32,
+    ) -> impl Iterator<Item = VReg> {
+        let preds = self.preds(block).iter();
+        preds.map(move |&pred| ssa.blocks[pred].args[index as usize])
     }
 
     pub(crate) fn idom(&self, block: BlockId) -> BlockId {

@@ -1,4 +1,4 @@
-//! Keeps a range through an extension.
+//! Keeps a range through an extension, and through a 64-bit right shift.
 //!
 //! A mask makes the verifier forget a number's least value and round its greatest up. A pair of
 //! shifts makes it forget a range that may be negative, and older verifiers then round the range of
@@ -6,97 +6,193 @@
 //! already have a range, a jump passes over the extension if it would change nothing. The verifier
 //! decides that jump from the range, and never sees the extension.
 
-use cranelift_bpf_asm::{AluOp, JumpCond, NarrowSize, Size, Width};
+use cranelift_bpf_asm::{AluOp, NarrowSize, Size, Width};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
 use super::cfg::Cfg;
+use super::fits::{Fit, Fits, extension, may_be_a_frame};
+use super::signs::Signs;
 use crate::mir::{
-    Addr, BlockId, CallKind, Constant, Def, ENTRY, Exit, Extension, Op, Region, Src, Ssa, Test,
-    Unary, VReg,
+    CallKind, Constant, Def, ENTRY, Exit, Extension, Op, Region, Src, Ssa, SsaInst, Unary, VReg,
 };
-use crate::program::Job;
-use crate::{Feature, KernelVersion};
+use crate::{Feature, KernelVersion, Target};
 
-/// The narrowest width that the verifier's range for a register may fit in. A guess that is too
-/// low costs a jump, and never a wrong result.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
-    /// On each path the verifier knows the very value, and so loses nothing.
-    Exact,
-    Bits(u32),
+/// A longer sum of negative numbers that are held as unsigned loses its range.
+const MOST_TERMS: u8 = 4;
+
+/// What the oldest verifier that a target may meet cannot do.
+struct Weaknesses {
+    /// A pair of shifts loses the range of an i32 that may be negative.
+    shifts_lose_words: bool,
+    /// A 64-bit right shift rounds the range of the lower half.
+    shifts_round_halves: bool,
+    /// An i32 is tested by a 64-bit jump, which loses a range that may be negative.
+    jumps_lose_words: bool,
 }
 
-const ANY_RANGE: Fit = Fit::Bits(0);
-const NO_RANGE: Fit = Fit::Bits(64);
-
-impl Fit {
-    fn map(self, f: impl Fn(u32) -> u32) -> Fit {
-        match self {
-            Fit::Exact => self,
-            Fit::Bits(bits) => Fit::Bits(f(bits)),
+impl Weaknesses {
+    fn of(target: Target) -> Self {
+        let may_precede = |major, minor, level_with: Feature| match target.kernel() {
+            Some(kernel) => kernel < KernelVersion::new(major, minor),
+            None => !target.has(level_with),
+        };
+        Self {
+            shifts_lose_words: may_precede(6, 1, Feature::FetchAtomics),
+            shifts_round_halves: may_precede(6, 12, Feature::SignExtension),
+            jumps_lose_words: !target.has(Feature::Jump32),
         }
     }
 }
 
-pub(super) fn keep_ranges(job: &Job, ssa: &mut Ssa, cfg: &Cfg, is_bounded: impl Fn(VReg) -> bool) {
-    sign_merged_constants(ssa, cfg);
-    let needed = |op| extension(op).filter(|_| op.dst().is_some_and(&is_bounded));
-    let insts = || {
-        (0..)
-            .zip(&ssa.insts)
-            .filter(|(_, inst)| inst.is_reachable())
+struct Chooser<'a> {
+    ssa: &'a Ssa,
+    cfg: &'a Cfg,
+    signs: Signs,
+    weaknesses: Weaknesses,
+    lower_half_matters: EntitySet<VReg>,
+    fits: &'a Fits,
+    /// How many narrow numbers have been added up in a register, less one. Each may be negative
+    /// and be held as unsigned, which leaves a carry above the sum.
+    additions: SecondaryMap<VReg, u8>,
+}
+
+/// Whether the verifier may lose a range in `op`.
+pub(super) fn may_lose_range(op: Op<VReg>) -> bool {
+    extension(op).is_some() || right_shift(op).is_some()
+}
+
+pub(super) fn keep_ranges(
+    target: Target,
+    ssa: &mut Ssa,
+    cfg: &Cfg,
+    fits: &Fits,
+    signs: Signs,
+    is_bounded: impl Fn(VReg) -> bool,
+) {
+    let is_at_risk = |inst: &SsaInst| {
+        may_lose_range(inst.op) && inst.is_reachable() && inst.op.dst().is_some_and(&is_bounded)
     };
-    if !insts().any(|(_, inst)| needed(inst.op).is_some()) {
-        return;
-    }
-    let lower_half_matters = lower_halves_that_matter(ssa, cfg, &is_bounded);
-    // Shifts lose an i32's range on 5.10 if it may be negative. A level below v3 may be meant for it.
-    let target = job.isa.target;
-    let shifts_lose_words = match target.kernel() {
-        Some(kernel) => kernel < KernelVersion::new(6, 1),
-        None => !target.has(Feature::FetchAtomics),
-    };
-    let mut fits = Fits::new(
+    let mut chooser = Chooser {
         ssa,
         cfg,
-        job.interface().is_internal && job.interface().has_callers,
-    );
-    let mut changes: Vec<(usize, _)> = Vec::new();
-    for (index, inst) in insts() {
-        let Some(dst) = inst.op.dst() else { continue };
-        let mut fit = fits.of_result(inst.op);
-        if let Some((src, size, signed)) = needed(inst.op) {
-            let bits = Size::from(size).bits();
-            let has_range = (ANY_RANGE..Fit::Bits(bits)).contains(&fits.of(src));
-            let known = ssa.vregs[src].known.actual;
-            let how = match (signed, has_range) {
-                (true, _) if size == NarrowSize::W => (has_range
-                    && (shifts_lose_words || lower_half_matters.contains(dst)))
-                .then_some(Extension::SignOfWord),
-                (true, true) => Some(Extension::Sign),
-                (true, false) => (fit != Fit::Exact && lower_half_matters.contains(dst))
-                    .then_some(Extension::SignByMask),
-                (false, false) => None,
-                (false, true) if known.is_signed(bits) => Some(Extension::ZeroOfSigned),
-                (false, true) if known.is_unsigned(31) => Some(Extension::ZeroOfNatural),
-                (false, true) => Some(Extension::Zero),
-            };
-            if let Some(how) = how {
-                fit = fit.min(fits.of(src));
-                let op = Unary::Extend(how, size);
-                changes.push((index, Op::Unary { op, dst, src }));
-            }
+        signs,
+        weaknesses: Weaknesses::of(target),
+        lower_half_matters: lower_halves_that_matter(ssa, cfg, &is_bounded),
+        fits,
+        additions: SecondaryMap::new(),
+    };
+    let mut changes = Vec::new();
+    for (index, inst) in ssa.insts.iter().enumerate() {
+        if let Some(dst) = inst.op.dst().filter(|_| is_at_risk(inst))
+            && let Some((op, src)) = chooser.choose(inst.op, dst)
+        {
+            changes.push((index, Op::Unary { op, dst, src }));
+        } else if inst.is_reachable() {
+            chooser.count_additions(inst.op);
         }
-        fits.set(dst, fit);
     }
     for (index, op) in changes {
         ssa.insts[index].op = op;
     }
 }
 
+/// The operand and the count of a 64-bit right shift that leaves something of a lower half.
+fn right_shift(op: Op<VReg>) -> Option<(AluOp, VReg, u8)> {
+    match op {
+        Op::Alu {
+            op: op @ (AluOp::Rsh | AluOp::Arsh),
+            width: Width::W64,
+            lhs,
+            rhs: Src::Imm(count @ 1..=30),
+            ..
+        } => Some((op, lhs, count as u8)),
+        _ => None,
+    }
+}
+
+impl Chooser<'_> {
+    /// What to do in place of `op`, and to which operand.
+    fn choose(&mut self, op: Op<VReg>, dst: VReg) -> Option<(Unary, VReg)> {
+        let half_matters = self.lower_half_matters.contains(dst);
+        if let Some((op, src, count)) = right_shift(op) {
+            let rounds = self.weaknesses.shifts_round_halves && self.fits.of(src).has_range(31);
+            return (rounds && half_matters).then_some((Unary::ShiftInHalf(op, count), src));
+        }
+        let (src, size, signed) = extension(op)?;
+        let bits = Size::from(size).bits();
+        let has_range = self.fits.of(src).has_range(bits);
+        let known = self.ssa.vregs[src].known.actual;
+        let terms = (self.additions_in(src) + 1).min(MOST_TERMS);
+        let carries = if self.signs.may_carry(src) { terms } else { 0 };
+        let how = match (size, signed, has_range) {
+            (NarrowSize::W, true, true) if self.weaknesses.shifts_lose_words || half_matters => {
+                Extension::SignOfWord
+            }
+            // The verifier loses a range that may be negative in a 32-bit `movsx`.
+            (NarrowSize::W, true, _) if has_range || !self.is_fresh_from_memory(src) => {
+                return Some((Unary::ShiftPair(size), src));
+            }
+            (NarrowSize::W, false, true)
+                if self.weaknesses.jumps_lose_words
+                    && self.signs.is_spanning_word_tested_whole(dst) =>
+            {
+                Extension::ZeroOfWord
+            }
+            (NarrowSize::W, false, _) if self.ssa.vregs[src].known.seen.is_unsigned(32) => {
+                return Some((Unary::Copy, src));
+            }
+            (NarrowSize::W, ..) => return None,
+            (_, true, true) => Extension::Sign { carries },
+            (_, true, false) if self.fits.of(src) != Fit::Exact && half_matters => {
+                Extension::SignByMask
+            }
+            (_, _, false) => return None,
+            _ if known.is_signed(bits) => Extension::ZeroOfSigned,
+            _ if known.is_unsigned(31) => Extension::ZeroOfNatural { carries },
+            _ => Extension::Zero { carries },
+        };
+        Some((Unary::Extend(how, size), src))
+    }
+
+    fn is_fresh_from_memory(&self, reg: VReg) -> bool {
+        let Some(Op::Load { addr, .. }) = self.ssa.defining(reg).map(|inst| inst.op) else {
+            return false;
+        };
+        let region = addr.base().map(|base| self.ssa.vregs[base].region);
+        matches!(region, Some(Region::Memory | Region::Packet))
+    }
+
+    fn additions_in(&self, reg: VReg) -> u8 {
+        match self.ssa.vregs[reg].def {
+            Def::Param(block, index) if block != ENTRY => {
+                let merged = self.cfg.arguments(self.ssa, block, index);
+                merged.map(|reg| self.additions[reg]).max().unwrap_or(0)
+            }
+            _ => self.additions[reg],
+        }
+    }
+
+    fn count_additions(&mut self, op: Op<VReg>) {
+        if let Op::Alu {
+            op: op @ (AluOp::Add | AluOp::Sub),
+            width: Width::W32,
+            dst,
+            lhs,
+            rhs,
+        } = op
+        {
+            let more = match rhs {
+                Src::Reg(rhs) if op == AluOp::Add => self.additions_in(rhs) + 1,
+                _ => 0,
+            };
+            self.additions[dst] = (self.additions_in(lhs) + more).min(MOST_TERMS);
+        }
+    }
+}
+
 /// A signed clamp merges a sign-extended number with a narrow constant. With the constant's sign
 /// extended too, the result needs no extension.
-fn sign_merged_constants(ssa: &mut Ssa, cfg: &Cfg) {
+pub(super) fn sign_merged_constants(ssa: &mut Ssa, cfg: &Cfg) {
     let mut uses = None;
     for index in 0..ssa.insts.len() {
         let inst = ssa.insts[index];
@@ -120,12 +216,12 @@ fn sign_merged_constants(ssa: &mut Ssa, cfg: &Cfg) {
         // Another use of the parameter might read the bits that change.
         if !inst.is_reachable()
             || block == ENTRY
-            || !arguments(ssa, cfg, block, position).all(can_be_signed)
+            || !cfg.arguments(ssa, block, position).all(can_be_signed)
             || uses.get_or_insert_with(|| count_uses(ssa))[src] > 1
         {
             continue;
         }
-        let values: Vec<_> = arguments(ssa, cfg, block, position).map(signed).collect();
+        let values: Vec<_> = cfg.arguments(ssa, block, position).map(signed).collect();
         for (&pred, value) in cfg.preds(block).iter().zip(values) {
             if let Some(value) = value {
                 ssa.blocks[pred].args[position as usize] =
@@ -148,39 +244,6 @@ fn count_uses(ssa: &Ssa) -> SecondaryMap<VReg, u32> {
         block.args.iter().for_each(|&reg| uses[reg] += 1);
     }
     uses
-}
-
-/// The operand and the size of an extension that can lose a range, and whether it is signed.
-fn extension(op: Op<VReg>) -> Option<(VReg, NarrowSize, bool)> {
-    match op {
-        Op::Alu {
-            op: AluOp::And,
-            width: Width::W32,
-            lhs,
-            rhs,
-            ..
-        } => match rhs {
-            Src::Imm(0xff) => Some((lhs, NarrowSize::B, false)),
-            Src::Imm(0xffff) => Some((lhs, NarrowSize::H, false)),
-            _ => None,
-        },
-        Op::Unary {
-            op: Unary::SignExtend(size) | Unary::ShiftPair(size),
-            src,
-            ..
-        } => Some((src, size, true)),
-        _ => None,
-    }
-}
-
-/// Whether an argument or a result of a static call may pass through `addr`.
-fn may_be_a_frame(ssa: &Ssa, addr: Addr<VReg>) -> bool {
-    (addr.base()).is_none_or(|base| ssa.vregs[base].region == Region::Unknown)
-}
-
-fn arguments(ssa: &Ssa, cfg: &Cfg, block: BlockId, index: u32) -> impl Iterator<Item = VReg> {
-    let preds = cfg.preds(block).iter();
-    preds.map(move |&pred| ssa.blocks[pred].args[index as usize])
 }
 
 /// The registers from whose lower half a bound is computed, here or perhaps in another function.
@@ -227,136 +290,10 @@ fn lower_halves_that_matter(
             continue;
         }
         match (ssa.vregs[reg].def, ssa.defining(reg).map(|inst| inst.op)) {
-            (Def::Param(block, index), _) => work.extend(arguments(ssa, cfg, block, index)),
+            (Def::Param(block, index), _) => work.extend(cfg.arguments(ssa, block, index)),
             (_, Some(op @ Op::Alu { .. })) => op.each_use(|operand| work.push(operand)),
             _ => {}
         }
     }
     found
-}
-
-struct Fits<'a> {
-    ssa: &'a Ssa,
-    cfg: &'a Cfg,
-    tested: EntitySet<VReg>,
-    /// What the function's parameters fit in.
-    from_caller: Fit,
-    of_reg: SecondaryMap<VReg, Option<Fit>>,
-}
-
-impl<'a> Fits<'a> {
-    fn new(ssa: &'a Ssa, cfg: &'a Cfg, follows_callers: bool) -> Self {
-        let mut tested = EntitySet::new();
-        for block in ssa.blocks.values() {
-            if let Exit::Branch(Test::Compare { cond, .. }, _) = block.exit
-                && cond != JumpCond::Set
-            {
-                block.exit.each_use(|reg| _ = tested.insert(reg));
-            }
-        }
-        Fits {
-            ssa,
-            cfg,
-            tested,
-            from_caller: if follows_callers { ANY_RANGE } else { NO_RANGE },
-            of_reg: SecondaryMap::new(),
-        }
-    }
-
-    fn set(&mut self, reg: VReg, fit: Fit) -> Fit {
-        let most = if self.tested.contains(reg) {
-            ANY_RANGE
-        } else {
-            NO_RANGE
-        };
-        *self.of_reg[reg].insert(fit.min(most))
-    }
-
-    fn of(&mut self, reg: VReg) -> Fit {
-        match (self.of_reg[reg], self.ssa.vregs[reg].def) {
-            (Some(fit), _) => fit,
-            (None, Def::Const(_)) => Fit::Exact,
-            (None, Def::Param(ENTRY, _)) => self.set(reg, self.from_caller),
-            (None, Def::Param(block, index)) => {
-                let fits = arguments(self.ssa, self.cfg, block, index)
-                    .filter(|&argument| !self.is_constant_or_step(argument, reg))
-                    .map(|argument| self.of_reg[argument].unwrap_or(ANY_RANGE));
-                let fit = fits.filter(|&fit| fit != Fit::Exact).min();
-                self.set(reg, fit.unwrap_or(Fit::Exact))
-            }
-            (None, _) => ANY_RANGE,
-        }
-    }
-
-    /// Whether `reg` is a constant, or is `counter` moved by one.
-    fn is_constant_or_step(&self, mut reg: VReg, counter: VReg) -> bool {
-        // An addition, and an extension on each side of it.
-        for _ in 0..3 {
-            reg = match self.ssa.defining(reg).map(|inst| inst.op) {
-                Some(
-                    Op::Unary { src, .. }
-                    | Op::Alu {
-                        lhs: src,
-                        rhs: Src::Imm(_),
-                        ..
-                    },
-                ) => src,
-                _ => break,
-            };
-        }
-        reg == counter || self.ssa.constant(reg).is_some()
-    }
-
-    fn of_result(&mut self, op: Op<VReg>) -> Fit {
-        if let Some((src, size, _)) = extension(op) {
-            let bits = Size::from(size).bits();
-            let keeps = |before: u32| {
-                if size == NarrowSize::W {
-                    before.min(bits)
-                } else {
-                    bits
-                }
-            };
-            return self.of(src).map(keeps);
-        }
-        match op {
-            Op::Alu {
-                op,
-                width,
-                lhs,
-                rhs,
-                ..
-            } => match (op, rhs) {
-                (AluOp::Add | AluOp::Sub | AluOp::Mul, Src::Reg(rhs)) => {
-                    self.of(lhs).max(self.of(rhs))
-                }
-                (AluOp::Add | AluOp::Sub | AluOp::Mul | AluOp::Lsh, Src::Imm(_)) => self.of(lhs),
-                (AluOp::Rsh | AluOp::Arsh, Src::Imm(count)) => {
-                    (self.of(lhs)).map(|bits| bits.min(width.bits()).saturating_sub(count as u32))
-                }
-                (AluOp::And, Src::Imm(mask)) => {
-                    self.of(lhs).map(|bits| bits.min(32 - mask.leading_zeros()))
-                }
-                _ => NO_RANGE,
-            },
-            Op::Unary {
-                op: Unary::Neg(_) | Unary::Swap(_),
-                ..
-            } => NO_RANGE,
-            Op::Unary { src, .. } => self.of(src),
-            Op::Load {
-                size: Size::DW,
-                addr,
-                ..
-            } if may_be_a_frame(self.ssa, addr) => {
-                addr.base().map_or(ANY_RANGE, |_| self.from_caller)
-            }
-            Op::Load { size, .. } => Fit::Bits(size.bits()),
-            Op::Call {
-                kind: CallKind::Linked(_),
-                ..
-            } => ANY_RANGE,
-            _ => NO_RANGE,
-        }
-    }
 }

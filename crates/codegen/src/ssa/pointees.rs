@@ -101,11 +101,7 @@ impl Pointees {
                     }
                 }
                 Def::Param(block, index) => {
-                    if ssa
-                        .blocks
-                        .get(block)
-                        .is_some_and(|data| data.params.get(index as usize) == Some(&reg))
-                    {
+                    if ssa.is_param(reg) {
                         for pred in cfg
                             .preds(block)
                             .iter()

@@ -1,0 +1,161 @@
+//! Stops a test of `x + c` from spoiling the range of `x`.
+//!
+//! Linux 6.12 links a copy to which a positive constant was added with its original. A test of
+//! either then overwrites the other's range, and leaves only the signed one right. It does not link
+//! a subtraction. A program may rely on a link, so one is cut only where the unsigned range is read.
+
+use cranelift_bpf_asm::{AluOp, JumpCond, Size, Width};
+
+use super::cfg::Cfg;
+use super::fits::{Fits, each_shared};
+use super::sets::{Facts, Sets};
+use crate::mir::{CallKind, ENTRY, Exit, Op, Src, Ssa, Test, Unary, VReg};
+
+/// What is done with some registers that the verifier may link.
+#[derive(Clone, Copy, Default)]
+struct Linked {
+    is_tested: bool,
+    is_read_as_unsigned: bool,
+    /// The verifier refuses to subtract from a pointer into the stack.
+    is_no_pointer: bool,
+}
+
+impl Facts for Linked {
+    fn absorb(&mut self, other: Self) {
+        self.is_tested |= other.is_tested;
+        self.is_read_as_unsigned |= other.is_read_as_unsigned;
+        self.is_no_pointer |= other.is_no_pointer;
+    }
+}
+
+/// Another function may do anything.
+const SHARED: Linked = Linked {
+    is_tested: true,
+    is_read_as_unsigned: true,
+    is_no_pointer: false,
+};
+
+/// The original and the constant of an addition that the verifier links.
+pub(super) fn link(op: Op<VReg>) -> Option<(VReg, i32)> {
+    match op {
+        Op::Alu {
+            op: AluOp::Add,
+            width: Width::W64,
+            lhs,
+            rhs: Src::Imm(addend @ 1..),
+            ..
+        } => Some((lhs, addend)),
+        _ => None,
+    }
+}
+
+pub(super) fn cut_harmful_links(
+    ssa: &mut Ssa,
+    cfg: &Cfg,
+    fits: &Fits,
+    is_bounded: impl Fn(VReg) -> bool,
+) {
+    let at_risk =
+        |op: Op<VReg>| link(op).filter(|&(src, _)| is_bounded(src) && fits.of(src).has_range(32));
+    if !ssa.insts.iter().any(|inst| at_risk(inst.op).is_some()) {
+        return;
+    }
+    let mut sets = linked_sets(ssa, cfg, fits, &is_bounded);
+    for inst in &mut ssa.insts {
+        if let Some((src, addend)) = at_risk(inst.op)
+            && let Linked {
+                is_tested: true,
+                is_read_as_unsigned: true,
+                is_no_pointer: true,
+            } = sets.of(src)
+            && let Op::Alu { op, rhs, .. } = &mut inst.op
+        {
+            (*op, *rhs) = (AluOp::Sub, Src::Imm(-addend));
+        }
+    }
+}
+
+fn linked_sets(
+    ssa: &Ssa,
+    cfg: &Cfg,
+    fits: &Fits,
+    is_bounded: impl Fn(VReg) -> bool,
+) -> Sets<Linked> {
+    let mut sets = Sets::<Linked>::new(ssa);
+    for inst in ssa.insts.iter().filter(|inst| inst.is_reachable()) {
+        each_shared(ssa, inst.op, |reg| sets.of(reg).absorb(SHARED));
+        match inst.op {
+            Op::Call {
+                kind: CallKind::Helper { bounded_args, .. },
+                args,
+                ..
+            } => {
+                for (index, arg) in args.iter().enumerate() {
+                    sets.of(arg).is_read_as_unsigned |= bounded_args >> index & 1 == 1;
+                }
+            }
+            Op::Load { size, dst, .. } => {
+                sets.of(dst).is_no_pointer |= size.bits() < Size::W.bits()
+            }
+            Op::Unary { dst, .. } | Op::Alu { dst, .. } if is_bounded(dst) => {
+                note_computation(&mut sets, inst.op, dst);
+            }
+            _ => {}
+        }
+    }
+    for (id, block) in &ssa.blocks {
+        for (index, &param) in (0..).zip(&block.params) {
+            if id != ENTRY {
+                (cfg.arguments(ssa, id, index))
+                    .filter(|&argument| ssa.constant(argument).is_none())
+                    .for_each(|argument| sets.join(param, argument));
+            } else if fits.follows_callers() {
+                sets.of(param).absorb(SHARED);
+            }
+        }
+        match block.exit {
+            Exit::Return(Some(result)) if fits.follows_callers() => sets.of(result).absorb(SHARED),
+            Exit::Branch(Test::Compare { cond, lhs, rhs, .. }, _) => {
+                sets.of(lhs).is_tested = true;
+                sets.of(lhs).is_no_pointer |=
+                    matches!(rhs, Src::Imm(1..)) && !matches!(cond, JumpCond::Eq | JumpCond::Ne);
+            }
+            _ => {}
+        }
+    }
+    sets
+}
+
+fn note_computation(sets: &mut Sets<Linked>, op: Op<VReg>, dst: VReg) {
+    match op {
+        _ if let Some((src, _)) = link(op) => sets.join(dst, src),
+        Op::Unary {
+            op: Unary::Copy | Unary::Opaque,
+            src,
+            ..
+        } => sets.join(dst, src),
+        Op::Alu {
+            op: AluOp::Add | AluOp::Sub,
+            width: Width::W64,
+            lhs,
+            rhs,
+            ..
+        } => {
+            let is_number = |sets: &mut Sets<Linked>, reg| sets.of(reg).is_no_pointer;
+            let both =
+                is_number(sets, lhs) && !matches!(rhs, Src::Reg(rhs) if !is_number(sets, rhs));
+            sets.of(dst).is_no_pointer |= both;
+        }
+        Op::Unary {
+            op: Unary::Patched(..),
+            ..
+        } => {}
+        _ => {
+            sets.of(dst).is_no_pointer = true;
+            op.each_use(|operand| {
+                sets.of(operand).is_read_as_unsigned = true;
+                sets.of(operand).is_no_pointer = true;
+            });
+        }
+    }
+}
