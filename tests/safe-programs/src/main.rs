@@ -16,7 +16,7 @@ use anyhow::Result;
 use clap::Parser;
 use guest::{Guest, Kernel};
 
-use plan::{Forms, Plan};
+use plan::Plan;
 use trial::{Bench, Failure};
 use write::write;
 
@@ -35,9 +35,6 @@ struct Arguments {
     /// Give each kernel each program at one CPU and optimisation level, in turn, not at all of them.
     #[arg(long)]
     rotate: bool,
-    /// Also test single values both as signed and as unsigned. Some such programs are refused.
-    #[arg(long)]
-    mixed_signs: bool,
     /// How many failures of each sort to shrink, for each kernel.
     #[arg(long, default_value_t = 2)]
     shrink: u64,
@@ -56,14 +53,8 @@ fn kernel_named(name: &str) -> Result<Kernel, &'static str> {
     found.ok_or("there is no such guest")
 }
 
-impl Arguments {
-    fn plan(&self, kernel: Kernel, seed: u64) -> Plan {
-        let forms = Forms {
-            mixes_signs: self.mixed_signs,
-            for_old_verifier: kernel <= Kernel::V6_1,
-        };
-        Plan::new(seed, forms)
-    }
+fn plan(kernel: Kernel, seed: u64) -> Plan {
+    Plan::new(seed, kernel <= Kernel::V6_1)
 }
 
 fn main() -> Result<ExitCode> {
@@ -75,7 +66,7 @@ fn main() -> Result<ExitCode> {
         for seed in (arguments.seed..).take(arguments.count as usize) {
             println!(
                 ";; Seed {seed}\n{}",
-                write(&arguments.plan(arguments.kernel[0], seed))
+                write(&plan(arguments.kernel[0], seed))
             );
         }
         return Ok(ExitCode::SUCCESS);
@@ -105,7 +96,7 @@ fn try_kernel(kernel: Kernel, arguments: &Arguments) -> Result<u64> {
             true => &every_config[turn..=turn],
             false => &every_config[..],
         };
-        let plan = arguments.plan(kernel, seed);
+        let plan = plan(kernel, seed);
         if let Some(failure) = bench.try_plan(&plan, seed, configs)? {
             let count = sorts.entry(failure.sort()).or_default();
             *count += 1;

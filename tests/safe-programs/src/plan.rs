@@ -12,17 +12,8 @@ pub enum ProgramKind {
 pub struct Plan {
     pub kind: ProgramKind,
     pub body: Vec<Statement>,
-    pub forms: Forms,
-}
-
-/// Which of the forms at the edge of the contract a program may have.
-#[derive(Clone, Copy)]
-pub struct Forms {
-    /// Test one value both as signed and as unsigned, or a sign-extended one as unsigned.
-    pub mixes_signs: bool,
-    /// Leave out what 5.10 and 6.1 cannot follow even as it is written. They explore the impossible
-    /// path after a test for equality with a number outside the range, and they round the range of a
-    /// narrowed result of a 64-bit right shift.
+    /// 5.10 and 6.1 explore the impossible path after a test for equality with a number outside the
+    /// range, so for them such a test takes a value that has no range.
     pub for_old_verifier: bool,
 }
 
@@ -76,12 +67,16 @@ impl Form {
 }
 
 impl Plan {
-    pub fn new(seed: u64, forms: Forms) -> Plan {
+    pub fn new(seed: u64, for_old_verifier: bool) -> Plan {
         let mut dice = Dice::new(seed, 0);
         let kind = dice.pick(&[ProgramKind::Xdp, ProgramKind::RawTracepoint]);
         let size = dice.between(3, 10);
         let body = statements(&mut dice, size, &[]);
-        Plan { kind, body, forms }
+        Plan {
+            kind,
+            body,
+            for_old_verifier,
+        }
     }
 
     /// Plans that are one step simpler, the biggest steps first.

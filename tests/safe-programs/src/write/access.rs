@@ -83,9 +83,7 @@ impl Writer<'_> {
     /// Passes a number to a helper as a size.
     fn copy_bytes(&mut self, x: Value, range: Range) {
         let table = self.given(Fact::Table);
-        let bits = self
-            .dice
-            .pick(&[if range.is_wide_only { 64 } else { 32 }, 64]);
+        let bits = self.dice.pick(&[32, 64]);
         let size = self.resize(x, range, bits);
         let to = self
             .text

@@ -7,11 +7,7 @@ use crate::plan::Statement;
 
 impl Range {
     pub(super) fn new(low: i64, high: i64) -> Range {
-        Range {
-            low,
-            high,
-            is_wide_only: false,
-        }
+        Range { low, high }
     }
 
     fn fits_signed(self, bits: u32) -> bool {
@@ -31,7 +27,6 @@ impl Range {
         Range {
             low: self.low.min(other.low),
             high: self.high.max(other.high),
-            is_wide_only: self.is_wide_only || other.is_wide_only,
         }
     }
 }
@@ -60,17 +55,12 @@ impl Writer<'_> {
     pub(super) fn clamp(&mut self, statement: &Statement) {
         let number = self.number();
         self.statements(&statement.before);
-        let (value, range) = self.bound_without_branch(number);
-        let bounded = self.remember_as(
-            value,
-            Fact::Bounded(range),
-            number.is_signed || range.low < 0,
-        );
+        let (value, range) = self.bound_without_branch(number.value);
+        let bounded = self.remember(value, Fact::Bounded(range));
         self.use_after(bounded, &statement.body);
     }
 
-    fn bound_without_branch(&mut self, number: Item) -> (Value, Range) {
-        let x = number.value;
+    fn bound_without_branch(&mut self, x: Value) -> (Value, Range) {
         match self.dice.below(8) {
             0 | 1 => {
                 let mask = self.dice.pick(&[15, 1, 7, 0x3c, 0x55, 0x7f, 0xff]);
@@ -90,7 +80,7 @@ impl Writer<'_> {
                 (byte, self.dice.pick(&range))
             }
             _ => {
-                let is_signed = self.signedness(number);
+                let is_signed = self.dice.one_in(2);
                 let range = self.any_range(is_signed);
                 let mut limits = vec![("min", range.high)];
                 if is_signed || range.low > 0 {
@@ -130,8 +120,7 @@ impl Writer<'_> {
             if let Some(range) = item.range()
                 && let Some((value, range)) = self.derive_once(item, range)
             {
-                item =
-                    self.remember_as(value, Fact::Bounded(range), item.is_signed || range.low < 0);
+                item = self.remember(value, Fact::Bounded(range));
             }
         }
         item
@@ -140,15 +129,14 @@ impl Writer<'_> {
     /// Nothing, if the step that it chose could overflow.
     fn derive_once(&mut self, item: Item, range: Range) -> Option<(Value, Range)> {
         let x = item.value;
-        let Range { low, high, .. } = range;
-        let usable =
-            |low, high| Some(Range { low, high, ..range }).filter(|new| new.is_usable(x.bits));
+        let Range { low, high } = range;
+        let usable = |low, high| Some(Range::new(low, high)).filter(|new| new.is_usable(x.bits));
         // No verifier follows a product or a left shift of a number that may be negative.
         let natural = |new: Option<Range>| new.filter(|_| low >= 0);
         match self.dice.below(10) {
             0 | 1 => {
                 let bits = self.dice.pick(&WIDTHS);
-                (bits >= x.bits || low >= 0 && range.is_usable(bits) && !range.is_wide_only)
+                (bits >= x.bits || low >= 0 && range.is_usable(bits))
                     .then(|| (self.resize(x, range, bits), range))
             }
             2 | 3 => {
@@ -171,17 +159,12 @@ impl Writer<'_> {
                 let count = self.dice.between(1, 3);
                 let is_signed = low < 0 || range.fits_signed(x.bits) && self.dice.one_in(3);
                 let opcode = if is_signed { "sshr" } else { "ushr" };
-                let new = Range {
-                    low: low >> count,
-                    high: high >> count,
-                    is_wide_only: x.bits == 64 && self.plan.forms.for_old_verifier,
-                };
+                let new = Range::new(low >> count, high >> count);
                 Some((self.text.with_constant(opcode, x, count), new))
             }
             7 => {
                 let (y, other) = self.partner_for(item)?;
-                let mut new = usable(low + other.low, high + other.high)?;
-                new.is_wide_only |= other.is_wide_only;
+                let new = usable(low + other.low, high + other.high)?;
                 let y = self.resize(y, other, x.bits);
                 Some((self.text.binary("iadd", x, y), new))
             }
@@ -197,12 +180,8 @@ impl Writer<'_> {
 
     /// Another bounded number, no wider than `first`.
     fn partner_for(&mut self, first: Item) -> Option<(Value, Range)> {
-        let may_differ = self.plan.forms.mixes_signs;
-        let item = self.find(|item| {
-            item.range().is_some()
-                && item.value.bits <= first.value.bits
-                && (may_differ || item.is_signed == first.is_signed)
-        })?;
+        let item =
+            self.find(|item| item.range().is_some() && item.value.bits <= first.value.bits)?;
         Some((item.value, item.range()?))
     }
 
@@ -224,7 +203,6 @@ impl Writer<'_> {
             _ if bits == 64 || !self.dice.one_in(2) => "",
             Some(range) if range.low < 0 => " sext",
             Some(range) if !range.fits_signed(bits) => " uext",
-            None if !item.is_signed && !self.plan.forms.mixes_signs => " uext",
             _ => self.dice.pick(&[" uext", " sext"]),
         };
         format!("i{bits}{attribute}")

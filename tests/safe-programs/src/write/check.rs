@@ -52,6 +52,18 @@ impl Comparison {
 pub(super) struct Goal {
     item: Item,
     fact: Fact,
+    /// How to test a range.
+    is_signed: bool,
+}
+
+impl Goal {
+    fn of_pointer(item: Item, fact: Fact) -> Goal {
+        Goal {
+            item,
+            fact,
+            is_signed: false,
+        }
+    }
 }
 
 /// A value to branch on, and whether the check passes when it is not zero.
@@ -78,7 +90,7 @@ impl Writer<'_> {
     pub(super) fn check_packet_at(&mut self, place: Value) {
         let item = self.remember(place, Fact::Packet(0));
         let fact = Fact::Packet(self.dice.between(1, 16));
-        let conditions = self.conditions(&[Goal { item, fact }]);
+        let conditions = self.conditions(&[Goal::of_pointer(item, fact)]);
         self.guard(&conditions, |writer| {
             let checked = writer.learn(item, fact);
             writer.use_after(checked, &[]);
@@ -87,34 +99,33 @@ impl Writer<'_> {
 
     fn goal(&mut self) -> Goal {
         match self.dice.below(6) {
-            3 => Goal {
-                item: self.nullable(),
-                fact: Fact::Table,
-            },
-            4 | 5 if self.plan.kind == ProgramKind::Xdp => Goal {
-                item: self.packet_place(),
-                fact: Fact::Packet(self.dice.between(1, 40)),
-            },
+            3 => Goal::of_pointer(self.nullable(), Fact::Table),
+            4 | 5 if self.plan.kind == ProgramKind::Xdp => {
+                Goal::of_pointer(self.packet_place(), Fact::Packet(self.dice.between(1, 40)))
+            }
             _ => {
                 let is_equality = self.dice.one_in(12);
                 let mut item = self.number();
-                if is_equality && self.plan.forms.for_old_verifier {
+                if is_equality && self.plan.for_old_verifier {
                     // No other statement sees it before its test.
-                    item.value = self.unknown(item.value.bits, item.is_signed);
+                    item.value = self.unknown(item.value.bits);
                     item.identity = self.dice.identity();
                 }
                 if self.dice.one_in(4) {
                     // The same extension will be computed again after the check.
                     self.observe(item.value);
                 }
-                item.is_signed = self.signedness(item);
-                let mut range = self.any_range(item.is_signed);
+                let is_signed = self.dice.one_in(2);
+                let mut range = self.any_range(is_signed);
                 if is_equality {
                     range.high = range.low;
+                } else if range.high == range.low {
+                    range.high += 1;
                 }
                 Goal {
                     item,
                     fact: Fact::Bounded(range),
+                    is_signed,
                 }
             }
         }
@@ -140,7 +151,14 @@ impl Writer<'_> {
     }
 
     /// The comparisons that all hold when a goal is met.
-    fn comparisons(&mut self, Goal { item, fact }: Goal) -> Vec<Comparison> {
+    fn comparisons(
+        &mut self,
+        Goal {
+            item,
+            fact,
+            is_signed,
+        }: Goal,
+    ) -> Vec<Comparison> {
         let x = item.value;
         match fact {
             Fact::Packet(bytes) => {
@@ -148,8 +166,7 @@ impl Writer<'_> {
                 let relation = self.dice.pick(&["le", "le", "lt"]);
                 vec![Comparison::new('u', relation, past, self.packet_end())]
             }
-            Fact::Bounded(Range { low, high, .. }) => {
-                let is_signed = item.is_signed;
+            Fact::Bounded(Range { low, high }) => {
                 let sign = if is_signed { 's' } else { 'u' };
                 let mut limits = vec![self.dice.pick(&[("le", high), ("lt", high + 1)])];
                 if low == high {
@@ -172,6 +189,7 @@ impl Writer<'_> {
             Goal {
                 item,
                 fact: Fact::Table,
+                ..
             },
         ] = goals
             && !self.dice.one_in(2)

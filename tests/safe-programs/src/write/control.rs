@@ -41,7 +41,7 @@ impl Writer<'_> {
     }
 
     fn coin(&mut self) -> Value {
-        let byte = self.unknown(8, true);
+        let byte = self.unknown(8);
         self.text.with_constant("band", byte, 1)
     }
 
@@ -167,7 +167,7 @@ impl Writer<'_> {
             self.sum = results[results.len() - 1];
         }
         if let Some(item) = returned {
-            let item = self.remember_as(results[0], item.fact, item.is_signed);
+            let item = self.remember(results[0], item.fact);
             self.use_after(item, &[]);
         }
     }

@@ -29,9 +29,6 @@ const WIDTHS: [u32; 4] = [64, 32, 16, 8];
 struct Range {
     low: i64,
     high: i64,
-    /// It may not be narrowed. After a 64-bit right shift, an old verifier rounds the range of the
-    /// lower half.
-    is_wide_only: bool,
 }
 
 /// What the program has made sure of.
@@ -54,8 +51,6 @@ struct Item {
     identity: u64,
     value: Value,
     fact: Fact,
-    /// How to test it, unless signs are mixed. What may share its register has the same.
-    is_signed: bool,
 }
 
 /// Writes one function.
@@ -128,31 +123,15 @@ impl Writer<'_> {
     }
 
     fn remember(&mut self, value: Value, fact: Fact) -> Item {
-        let is_signed = self.dice.one_in(2);
-        self.remember_as(value, fact, is_signed)
-    }
-
-    fn remember_as(&mut self, value: Value, fact: Fact, is_signed: bool) -> Item {
         self.dice.word();
         let identity = self.dice.identity();
         let item = Item {
             identity,
             value,
             fact,
-            is_signed,
         };
         self.scope.push(item);
         item
-    }
-
-    /// Chooses whether to test an item as signed.
-    fn signedness(&mut self, item: Item) -> bool {
-        let free = self.dice.one_in(2);
-        if self.plan.forms.mixes_signs {
-            free
-        } else {
-            item.is_signed
-        }
     }
 
     /// Records what a check has shown of a value.

@@ -16,14 +16,13 @@ impl Writer<'_> {
         let known = self.reuse(|item| matches!(item.fact, Fact::Unknown | Fact::Bounded(_)));
         known.unwrap_or_else(|| {
             let bits = self.dice.pick(&WIDTHS);
-            let is_signed = self.dice.one_in(2);
-            let value = self.unknown(bits, is_signed);
-            self.remember_as(value, Fact::Unknown, is_signed)
+            let value = self.unknown(bits);
+            self.remember(value, Fact::Unknown)
         })
     }
 
-    pub(super) fn unknown(&mut self, bits: u32, is_signed: bool) -> Value {
-        let extends_sign = (is_signed || self.plan.forms.mixes_signs) && self.dice.one_in(2);
+    pub(super) fn unknown(&mut self, bits: u32) -> Value {
+        let extends_sign = self.dice.one_in(2);
         match self.dice.below(10) {
             0..=2 => self.table_word(bits),
             3 => {
