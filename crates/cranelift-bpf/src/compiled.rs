@@ -73,7 +73,7 @@ impl CompiledModule {
 
     /// What [`BpfModule::source_location`](crate::BpfModule::source_location) was given for `location`.
     pub fn source_line(&self, location: SourceLoc) -> Option<&SourceLine> {
-        self.lines.get(location)
+        self.lines.get_owned(location)
     }
 
     /// The maps that a flat image may need: those that were declared, and then an array of one

@@ -181,7 +181,7 @@ impl Instance<'_> {
         Error::Fault {
             function: function.name.clone(),
             slot,
-            source_line: line.map(|(_, line)| Box::new(line.clone())),
+            source_line: line.map(|(_, line)| Box::new(line.into())),
             cause: Box::new(fault.cause),
         }
     }

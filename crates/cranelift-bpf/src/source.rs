@@ -1,6 +1,7 @@
 //! The user's source lines, behind Cranelift's source locations.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use cranelift_codegen::ir::SourceLoc;
 
@@ -31,32 +32,98 @@ impl fmt::Display for SourceLine {
 /// first, and a front end's own locations, which are mostly small, must not match ours.
 const FIRST_LOCATION: u32 = 0xc000_0000;
 
+/// A [`SourceLine`] that borrows its strings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Line<'a> {
+    pub file: &'a str,
+    pub line: u32,
+    pub column: u32,
+    pub text: &'a str,
+}
+
+impl From<Line<'_>> for SourceLine {
+    fn from(line: Line) -> Self {
+        Self {
+            file: line.file.into(),
+            line: line.line,
+            column: line.column,
+            text: line.text.into(),
+        }
+    }
+}
+
+/// There may be a line for every instruction, so they share their storage.
 #[derive(Debug, Default)]
-pub(crate) struct SourceLines(Vec<SourceLine>);
+pub(crate) struct SourceLines {
+    entries: Vec<Entry>,
+    /// One name for each run of entries in one file.
+    files: Vec<String>,
+    texts: String,
+    /// Made when a user first asks for a line.
+    owned: OnceLock<Vec<SourceLine>>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    file: u32,
+    line: u32,
+    column: u32,
+    text_end: usize,
+}
 
 impl SourceLines {
-    pub fn add(&mut self, line: SourceLine) -> SourceLoc {
-        if self.0.last() != Some(&line) {
-            self.0.push(line);
+    pub fn add(&mut self, line: Line) -> SourceLoc {
+        let last = self.entries.len().checked_sub(1);
+        if last.is_none_or(|last| self.at(last) != line) {
+            if self.files.last().is_none_or(|file| file != line.file) {
+                self.files.push(line.file.into());
+            }
+            self.texts.push_str(line.text);
+            self.entries.push(Entry {
+                file: self.files.len() as u32 - 1,
+                line: line.line,
+                column: line.column,
+                text_end: self.texts.len(),
+            });
+            self.owned.take();
         }
-        u32::try_from(2 * (self.0.len() - 1))
+        u32::try_from(2 * (self.entries.len() - 1))
             .ok()
             .and_then(|distance| FIRST_LOCATION.checked_add(distance))
             .map_or_else(SourceLoc::default, SourceLoc::new)
     }
 
-    pub fn get(&self, location: SourceLoc) -> Option<&SourceLine> {
-        let distance = location.bits().checked_sub(FIRST_LOCATION)?;
-        self.0
-            .get(distance as usize / 2)
-            .filter(|_| distance % 2 == 0)
+    fn at(&self, index: usize) -> Line<'_> {
+        let entry = &self.entries[index];
+        let before = self.entries[..index].last();
+        Line {
+            file: &self.files[entry.file as usize],
+            line: entry.line,
+            column: entry.column,
+            text: &self.texts[before.map_or(0, |before| before.text_end)..entry.text_end],
+        }
+    }
+
+    fn index(&self, location: SourceLoc) -> Option<usize> {
+        let distance = location.bits().checked_sub(FIRST_LOCATION)? as usize;
+        Some(distance / 2).filter(|&index| distance.is_multiple_of(2) && index < self.entries.len())
+    }
+
+    pub fn get(&self, location: SourceLoc) -> Option<Line<'_>> {
+        self.index(location).map(|index| self.at(index))
+    }
+
+    pub fn get_owned(&self, location: SourceLoc) -> Option<&SourceLine> {
+        let all = || (0..self.entries.len()).map(|index| self.at(index).into());
+        let index = self.index(location)?;
+        self.owned.get_or_init(|| all().collect()).get(index)
     }
 
     /// The slots of `function` at which the line changes. The first line also covers the prologue.
     pub fn changes<'a>(
         &'a self,
         function: &'a CompiledFunction,
-    ) -> impl Iterator<Item = (u32, &'a SourceLine)> {
+    ) -> impl Iterator<Item = (u32, Line<'a>)> {
         let mut previous = None;
         function.source_locations.iter().filter_map(move |run| {
             let line = self.get(run.location)?;

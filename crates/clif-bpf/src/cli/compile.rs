@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -69,7 +70,8 @@ impl Compile {
             _ => {}
         }
 
-        let file = self.target.read(&self.file)?;
+        // The process is about to end, so these are not freed piece by piece.
+        let file = ManuallyDrop::new(self.target.read(&self.file)?);
         let mut options = Options::from(self.target.config());
         options.keep_passes = self.show_passes;
         options.source_name = Some(self.source_name).filter(|_| !self.no_line_info);
@@ -77,10 +79,10 @@ impl Compile {
             .function
             .as_deref()
             .map(|name| name.trim_start_matches('%'));
-        let module = match function {
+        let module = ManuallyDrop::new(match function {
             Some(name) => file.compile_function(name, &options)?,
             None => file.compile(&options)?,
-        };
+        });
         for function in module.functions() {
             for (pass, text) in &function.passes {
                 output::report(format_args!(

@@ -9,6 +9,7 @@ use cranelift_codegen::ir::{self, ExternalName, GlobalValueData, InstructionData
 use cranelift_codegen::isa::CallConv;
 use cranelift_reader::{Details, ParseOptions, parse_test};
 
+use super::lines::Code;
 use crate::error::Fault;
 
 /// One function of a file.
@@ -34,13 +35,10 @@ pub struct Use {
 }
 
 /// `declared` has the names of the header.
-pub fn parse(code: &[&str], declared: &HashSet<&str>) -> Result<Vec<Function>, Fault> {
-    let parse_lines = |count: usize| {
-        let text = code[..count].join("\n");
-        without_panic(|| parse_text(&text, declared))
-    };
-    parse_lines(code.len()).unwrap_or_else(|message| {
-        let counts: Vec<usize> = (0..code.len()).collect();
+pub fn parse(code: &Code, declared: &HashSet<&str>) -> Result<Vec<Function>, Fault> {
+    let parse_lines = |count| without_panic(|| parse_text(code.first(count), declared));
+    parse_lines(code.lines()).unwrap_or_else(|message| {
+        let counts: Vec<usize> = (0..code.lines()).collect();
         let line = counts.partition_point(|&count| parse_lines(count).is_ok());
         Err(Fault::at(line, format!("invalid CLIF: {message}")))
     })
@@ -111,7 +109,7 @@ fn locate(
     body.srclocs.clear();
     body.params = ir::Function::new().params;
     let mut uses = BTreeMap::new();
-    let mut lines = Vec::new();
+    let mut lines = Vec::with_capacity(body.dfg.num_insts());
     for inst in body
         .layout
         .blocks()

@@ -20,7 +20,27 @@ const ENTITIES_IN_A_FILE: u64 = 8_000_000;
 const ALIAS_DEPTH: u32 = 100;
 const NUMBERED_NAMES: u32 = 10_000;
 
-const ENTITIES: [&str; 8] = ["v", "block", "ss", "dss", "dt", "gv", "fn", "sig"];
+/// What a byte is to a word.
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Letter,
+    Digit,
+    Other,
+}
+
+static CLASSES: [Class; 256] = {
+    let mut table = [Class::Other; 256];
+    let mut index = 0;
+    while index < 256 {
+        table[index] = match index as u8 {
+            b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'%' => Class::Letter,
+            b'0'..=b'9' => Class::Digit,
+            _ => Class::Other,
+        };
+        index += 1;
+    }
+    table
+};
 
 /// Follows the code of a file, a line at a time.
 #[derive(Default)]
@@ -31,8 +51,8 @@ pub struct Budget {
 
 #[derive(Default)]
 struct FunctionBudget {
-    /// One more than the highest number of each of [`ENTITIES`].
-    counts: [u64; ENTITIES.len()],
+    /// One more than the highest number of each kind of entity.
+    counts: [u64; 8],
     alias_depths: HashMap<u64, u32>,
     numbered_names: u32,
     last_value: Option<u64>,
@@ -43,54 +63,65 @@ struct FunctionBudget {
 impl Budget {
     pub fn spend(&mut self, code: &str) -> Result<(), String> {
         let bytes = code.as_bytes();
-        let in_word = |&byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'%');
         let mut at = 0;
-        while let Some(rest @ [first, ..]) = bytes.get(at..) {
-            if in_word(first) {
-                let length = rest.iter().take_while(|byte| in_word(byte)).count();
-                self.word(&code[at..at + length])?;
-                at += length;
+        while let Some(&first) = bytes.get(at) {
+            let start = at;
+            let mut prefix_end = at;
+            while let Some(&class @ (Class::Letter | Class::Digit)) =
+                bytes.get(at).map(|&byte| &CLASSES[usize::from(byte)])
+            {
+                at += 1;
+                if class == Class::Letter {
+                    prefix_end = at;
+                }
+            }
+            if at > start {
+                self.word(&bytes[start..prefix_end], &bytes[prefix_end..at])?;
             } else {
-                if rest.starts_with(b"->") {
+                at += 1;
+                if first == b'-' && bytes.get(at) == Some(&b'>') {
                     self.function.alias = self.function.last_value;
                 }
-                at += 1;
             }
         }
         Ok(())
     }
 
-    fn word(&mut self, word: &str) -> Result<(), String> {
-        if word == "function" {
-            self.function = FunctionBudget::default();
-        }
+    fn word(&mut self, prefix: &[u8], digits: &[u8]) -> Result<(), String> {
         let function = &mut self.function;
         let alias = function.alias.take();
         function.last_value = None;
-
-        let digits = word.bytes().rev().take_while(u8::is_ascii_digit).count();
-        let prefix = &word[..word.len() - digits];
-        if digits == 0 {
+        if digits.is_empty() {
+            if prefix == b"function" {
+                self.function = FunctionBudget::default();
+            }
             return Ok(());
         }
-        if prefix == "u" {
-            function.numbered_names += 1;
-            if function.numbered_names > NUMBERED_NAMES {
+        let (kind, limit) = match prefix {
+            b"v" => (0, ENTITY_NUMBER),
+            b"block" => (1, BLOCK_NUMBER),
+            b"ss" => (2, ENTITY_NUMBER),
+            b"dss" => (3, ENTITY_NUMBER),
+            b"dt" => (4, ENTITY_NUMBER),
+            b"gv" => (5, ENTITY_NUMBER),
+            b"fn" => (6, ENTITY_NUMBER),
+            b"sig" => (7, ENTITY_NUMBER),
+            b"u" if function.numbered_names == NUMBERED_NAMES => {
                 return Err(format!(
                     "a function may hold {NUMBERED_NAMES} names such as u0:1"
                 ));
             }
-        }
-        let Some(kind) = ENTITIES.iter().position(|&entity| entity == prefix) else {
-            return Ok(());
+            _ => {
+                function.numbered_names += u32::from(prefix == b"u");
+                return Ok(());
+            }
         };
-        let number = word[prefix.len()..].parse().unwrap_or(u64::MAX);
-        let limit = if prefix == "block" {
-            BLOCK_NUMBER
-        } else {
-            ENTITY_NUMBER
-        };
+        let append =
+            |number: u64, digit: &u8| (10 * number + u64::from(digit - b'0')).min(limit + 1);
+        let number = digits.iter().fold(0, append);
         if number > limit {
+            let prefix = prefix.escape_ascii();
+            let word = format!("{prefix}{}", digits.escape_ascii());
             return Err(format!(
                 "`{word:.40}` is beyond the limit of {prefix}{limit}"
             ));
@@ -106,7 +137,7 @@ impl Budget {
             ));
         }
 
-        if prefix == "v" {
+        if prefix == b"v" {
             function.last_value = Some(number);
             if let Some(alias) = alias {
                 let depth = function

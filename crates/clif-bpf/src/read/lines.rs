@@ -1,5 +1,7 @@
 //! Splits a file into its code, its header and its comments.
 
+use std::iter::repeat_n;
+
 use super::limits::{self, Budget};
 use crate::error::{AtLine, Fault};
 
@@ -24,7 +26,7 @@ const IS_PLAIN: [bool; 256] = {
 /// The parts of a file. Code and header keep the file's line numbers.
 #[derive(Default)]
 pub struct Parts<'a> {
-    pub code: Vec<&'a str>,
+    pub code: Code,
     pub header: String,
     /// The line and the text after the semicolons.
     pub comments: Vec<(usize, &'a str)>,
@@ -32,8 +34,45 @@ pub struct Parts<'a> {
     pub targets: Vec<&'a str>,
 }
 
+/// Each line of a file without its comment and its indentation.
+#[derive(Default)]
+pub struct Code {
+    /// The lines, with a line feed after each.
+    text: String,
+    /// Where each line's line feed is.
+    ends: Vec<u32>,
+}
+
+impl Code {
+    fn push(&mut self, line: &str) {
+        self.text.push_str(line);
+        self.ends.push(self.text.len() as u32);
+        self.text.push('\n');
+    }
+
+    pub fn lines(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// The first `count` lines, without the last line feed.
+    pub fn first(&self, count: usize) -> &str {
+        &self.text[..self.ends[..count].last().map_or(0, |&end| end as usize)]
+    }
+
+    /// A line, counted from 1. One that the file lacks is empty.
+    pub fn line(&self, number: usize) -> &str {
+        match number {
+            _ if !(1..=self.lines()).contains(&number) => "",
+            1 => self.first(1),
+            _ => &self.first(number)[self.first(number - 1).len() + 1..],
+        }
+    }
+}
+
 pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
     let mut parts = Parts::default();
+    parts.code.text.reserve(text.len() + 1);
+    let (mut header_lines, mut header_bytes) = (1, 0);
     let mut budget = Budget::default();
     let mut before_functions = true;
     let has_stray_bytes = text.contains('\0') || text.contains('\r');
@@ -58,13 +97,16 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
         let (code, comment) = split_comment(line).at(number)?;
         let mut code = code.trim();
         match comment.strip_prefix(";;!") {
-            Some(toml) if code.is_empty() => parts.header.push_str(toml),
+            Some(toml) if code.is_empty() => {
+                parts.header.extend(repeat_n('\n', number - header_lines));
+                parts.header.push_str(toml);
+                (header_lines, header_bytes) = (number, header_bytes + toml.len());
+            }
             _ if comment.is_empty() => {}
             _ => parts
                 .comments
                 .push((number, comment.trim_start_matches(';').trim())),
         }
-        parts.header.push('\n');
 
         if before_functions {
             let mut words = code.split_whitespace();
@@ -82,7 +124,8 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
         budget.spend(code).at(number)?;
         parts.code.push(code);
     }
-    if parts.header.len() - parts.code.len() > limits::HEADER_BYTES {
+    parts.header.push('\n');
+    if header_bytes > limits::HEADER_BYTES {
         let limit = limits::HEADER_BYTES >> 20;
         return Err(Fault::in_file(format!(
             "the header is larger than the limit of {limit} MiB"

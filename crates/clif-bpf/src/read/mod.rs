@@ -24,8 +24,7 @@ pub struct ClifFile {
     pub(crate) header: Header,
     pub(crate) functions: Vec<Function>,
     pub(crate) comments: Vec<(usize, String)>,
-    /// Each line without its comment and its indentation.
-    code: Vec<String>,
+    code: lines::Code,
     by_name: HashMap<String, usize>,
     /// The triples of the file's `target` lines.
     pub(crate) targets: Vec<String>,
@@ -87,7 +86,7 @@ impl ClifFile {
                 .iter()
                 .map(|&(line, text)| (line, text.into()))
                 .collect(),
-            code: parts.code.iter().map(|&code| code.into()).collect(),
+            code: parts.code,
             by_name,
             targets: parts.targets.iter().map(|&triple| triple.into()).collect(),
         })
@@ -117,9 +116,7 @@ impl ClifFile {
 
     /// The code on a line, counted from 1, without its comment.
     pub(crate) fn code_at(&self, line: usize) -> &str {
-        self.code
-            .get(line.wrapping_sub(1))
-            .map_or("", String::as_str)
+        self.code.line(line)
     }
 
     pub(crate) fn function(&self, name: &str) -> Option<&Function> {

@@ -42,7 +42,7 @@ impl BpfModule {
         let functions = (self.isa)
             .compile_unit(unit, &names, self.threads)
             .map_err(|error| Error::Compile {
-                source_line: self.lines.get(error.location).cloned(),
+                source_line: self.lines.get(error.location).map(Into::into),
                 error: Box::new(error),
             })?;
 

@@ -17,9 +17,9 @@ use cranelift_codegen::ir;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 
-use crate::source::SourceLines;
+use crate::source::{Line, SourceLines};
 use crate::symbols::Symbols;
-use crate::{BpfIsa, SourceLine, Target};
+use crate::{BpfIsa, Target};
 
 /// The programs, subprograms, maps and data of one BPF object.
 ///
@@ -117,11 +117,11 @@ impl BpfModule {
         column: u32,
         text: &str,
     ) -> ir::SourceLoc {
-        self.lines.add(SourceLine {
-            file: file.to_owned(),
+        self.lines.add(Line {
+            file,
             line,
             column,
-            text: text.to_owned(),
+            text,
         })
     }
 }

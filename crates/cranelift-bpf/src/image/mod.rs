@@ -77,7 +77,7 @@ impl CompiledModule {
             );
             lines.push((start, None));
             let changes = self.lines.changes(function);
-            lines.extend(changes.map(|(slot, line)| (start + slot as usize, Some(line.clone()))));
+            lines.extend(changes.map(|(slot, line)| (start + slot as usize, Some(line.into()))));
         }
         code.relocations.clear();
         let info = (self

@@ -24,8 +24,8 @@ impl CompiledModule {
         let lines = self.lines.changes(function);
         code.lines.extend(lines.map(|(slot, line)| LineInfo {
             slot: start + slot,
-            file: &line.file,
-            text: &line.text,
+            file: line.file,
+            text: line.text,
             line: line.line,
             column: line.column,
         }));
