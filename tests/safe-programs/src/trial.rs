@@ -6,7 +6,7 @@ use anyhow::Result;
 use clif_bpf::{ClifFile, Config, Options};
 use cranelift_bpf::interpreter::Packet;
 use cranelift_bpf::{Bindings, CompiledModule};
-use guest::{Guest, Input, Map, RawProgram, Refusal, program_type};
+use guest::{Guest, Input, Log, Map, Program, RawProgram, Refusal, program_type};
 
 use crate::dice::Dice;
 use crate::plan::{Plan, ProgramKind};
@@ -19,7 +19,7 @@ pub struct Failure {
     pub config: Config,
     /// One line.
     pub reason: String,
-    /// The verifier's log, or the results that differ.
+    /// The verifier's log, after any results that differ.
     pub details: String,
 }
 
@@ -126,7 +126,9 @@ impl<'g> Bench<'g> {
             match expected {
                 Ok(expected) if *expected == found => {}
                 Ok(expected) => {
-                    let details = format!("interpreter: {expected:x?}\nkernel: {found:x?}");
+                    let program = self.load(&code, plan.kind, Log::Full)?;
+                    let log = program.log();
+                    let details = format!("interpreter: {expected:x?}\nkernel: {found:x?}\n{log}");
                     return failure("the results differ".into(), details);
                 }
                 Err(error) => return failure("the interpreter failed".into(), error.to_string()),
@@ -147,20 +149,26 @@ impl<'g> Bench<'g> {
         Ok(module.link(PROGRAM, &bindings)?.bytes())
     }
 
-    fn run(&mut self, code: &[u8], kind: ProgramKind, start: &State) -> Result<State> {
-        let (kind, input) = match kind {
-            ProgramKind::Xdp => (program_type::XDP, Input::packet(&start.input)),
-            ProgramKind::RawTracepoint => {
-                (program_type::RAW_TRACEPOINT, Input::context(&start.input))
-            }
-        };
+    fn load(&mut self, code: &[u8], kind: ProgramKind, log: Log) -> Result<Program<'g>> {
         self.loads += 1;
-        let program = self.guest.load_raw(&RawProgram {
-            kind,
+        self.guest.load_raw(&RawProgram {
+            kind: match kind {
+                ProgramKind::Xdp => program_type::XDP,
+                ProgramKind::RawTracepoint => program_type::RAW_TRACEPOINT,
+            },
             code,
             license: "GPL",
+            log,
             ..RawProgram::default()
-        })?;
+        })
+    }
+
+    fn run(&mut self, code: &[u8], kind: ProgramKind, start: &State) -> Result<State> {
+        let input = match kind {
+            ProgramKind::Xdp => Input::packet(&start.input),
+            ProgramKind::RawTracepoint => Input::context(&start.input),
+        };
+        let program = self.load(code, kind, Log::default())?;
         self.processed += program.processed().unwrap_or(0);
         let table = &self.maps[TABLE];
         table.set(&KEY, &start.table)?;

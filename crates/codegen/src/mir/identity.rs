@@ -72,7 +72,7 @@ impl Identity {
                 },
                 _,
             ) => args.iter().fold(Identity::Anonymous, |identity, arg| {
-                match value_of(ssa, arg) {
+                match ssa.constant_in(arg) {
                     Some(Constant::Address(map))
                         if identity == Identity::Anonymous && !tables.is_function(map) =>
                     {
@@ -84,13 +84,6 @@ impl Identity {
             }),
             _ => Identity::Anonymous,
         }
-    }
-}
-
-fn value_of(ssa: &Ssa, reg: VReg) -> Option<Constant> {
-    match ssa.defining(reg).map(|inst| inst.op) {
-        Some(Op::Const { value, .. }) => Some(value),
-        _ => ssa.constant(reg),
     }
 }
 
@@ -118,7 +111,7 @@ fn provenance(ssa: &Ssa, reg: VReg, steps: u32) -> u32 {
             args,
             ..
         }) if let Some(map @ Constant::Address(_)) =
-            args.iter().next().and_then(|first| value_of(ssa, first)) =>
+            args.iter().next().and_then(|first| ssa.constant_in(first)) =>
         {
             FxBuildHasher.hash_one((kind, map))
         }

@@ -210,6 +210,14 @@ impl Ssa {
         }
     }
 
+    /// Like `constant`, but also once the constant has been given a place.
+    pub(crate) fn constant_in(&self, reg: VReg) -> Option<Constant> {
+        match self.defining(reg).map(|inst| inst.op) {
+            Some(Op::Const { value, .. }) => Some(value),
+            _ => self.constant(reg),
+        }
+    }
+
     pub(crate) fn defining(&self, reg: VReg) -> Option<&SsaInst> {
         match self.vregs[reg].def {
             Def::Inst(index) => Some(&self.insts[index as usize]),

@@ -69,8 +69,7 @@ pub(crate) enum Unary {
 /// The ways to extend that `ssa::extensions` chooses among.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Extension {
-    /// Keeps any range of an i8 or an i16. Each negative term that was added to it as unsigned has
-    /// left a carry above it.
+    /// Keeps any range of an i8 or an i16. It may be out by `carries` times the size of its type.
     Zero { carries: u8 },
     /// The same, with the sign.
     Sign { carries: u8 },

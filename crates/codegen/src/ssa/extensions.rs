@@ -17,9 +17,6 @@ use crate::mir::{
 };
 use crate::{Feature, KernelVersion, Target};
 
-/// A longer sum of negative numbers that are held as unsigned loses its range.
-const MOST_TERMS: u8 = 4;
-
 /// What the oldest verifier that a target may meet cannot do.
 struct Weaknesses {
     /// A pair of shifts loses the range of an i32 that may be negative.
@@ -51,9 +48,9 @@ struct Chooser<'a> {
     weaknesses: Weaknesses,
     lower_half_matters: EntitySet<VReg>,
     fits: &'a Fits,
-    /// How many narrow numbers have been added up in a register, less one. Each may be negative
-    /// and be held as unsigned, which leaves a carry above the sum.
-    additions: SecondaryMap<VReg, u8>,
+    /// A negative i8 or i16 may be held as unsigned. Each such term of a result leaves a carry
+    /// above it, and this is the most that there may be.
+    carries: SecondaryMap<VReg, u8>,
 }
 
 /// Whether the verifier may lose a range in `op`.
@@ -79,7 +76,7 @@ pub(super) fn keep_ranges(
         weaknesses: Weaknesses::of(target),
         lower_half_matters: lower_halves_that_matter(ssa, cfg, &is_bounded),
         fits,
-        additions: SecondaryMap::new(),
+        carries: SecondaryMap::with_default(1),
     };
     let mut changes = Vec::new();
     for (index, inst) in ssa.insts.iter().enumerate() {
@@ -88,7 +85,7 @@ pub(super) fn keep_ranges(
         {
             changes.push((index, Op::Unary { op, dst, src }));
         } else if inst.is_reachable() {
-            chooser.count_additions(inst.op);
+            chooser.count_carries(inst.op);
         }
     }
     for (index, op) in changes {
@@ -122,8 +119,11 @@ impl Chooser<'_> {
         let bits = Size::from(size).bits();
         let has_range = self.fits.of(src).has_range(bits);
         let known = self.ssa.vregs[src].known.actual;
-        let terms = (self.additions_in(src) + 1).min(MOST_TERMS);
-        let carries = if self.signs.may_carry(src) { terms } else { 0 };
+        let carries = if self.signs.may_carry(src) {
+            self.carries_in(src)
+        } else {
+            0
+        };
         let how = match (size, signed, has_range) {
             (NarrowSize::W, true, true) if self.weaknesses.shifts_lose_words || half_matters => {
                 Extension::SignOfWord
@@ -162,30 +162,34 @@ impl Chooser<'_> {
         matches!(region, Some(Region::Memory | Region::Packet))
     }
 
-    fn additions_in(&self, reg: VReg) -> u8 {
+    fn carries_in(&self, reg: VReg) -> u8 {
         match self.ssa.vregs[reg].def {
             Def::Param(block, index) if block != ENTRY => {
                 let merged = self.cfg.arguments(self.ssa, block, index);
-                merged.map(|reg| self.additions[reg]).max().unwrap_or(0)
+                merged.map(|reg| self.carries[reg]).max().unwrap_or(1)
             }
-            _ => self.additions[reg],
+            _ => self.carries[reg],
         }
     }
 
-    fn count_additions(&mut self, op: Op<VReg>) {
+    fn count_carries(&mut self, op: Op<VReg>) {
         if let Op::Alu {
-            op: op @ (AluOp::Add | AluOp::Sub),
+            op,
             width: Width::W32,
             dst,
             lhs,
             rhs,
         } = op
         {
-            let more = match rhs {
-                Src::Reg(rhs) if op == AluOp::Add => self.additions_in(rhs) + 1,
-                _ => 0,
+            let before = self.carries_in(lhs);
+            let times = |factor: i32| before.saturating_mul(factor as u8);
+            self.carries[dst] = match (op, rhs) {
+                (AluOp::Add, Src::Reg(rhs)) => before.saturating_add(self.carries_in(rhs)),
+                (AluOp::Add | AluOp::Sub, _) => before,
+                (AluOp::Mul, Src::Imm(factor @ 1..128)) => times(factor),
+                (AluOp::Lsh, Src::Imm(count @ 0..7)) => times(1 << count),
+                _ => 1,
             };
-            self.additions[dst] = (self.additions_in(lhs) + more).min(MOST_TERMS);
         }
     }
 }

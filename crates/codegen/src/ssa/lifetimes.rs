@@ -72,11 +72,8 @@ impl Events<'_> {
     }
 
     fn group_of(&self, reg: VReg) -> Option<SlotId> {
-        match self.ssa.defining(reg).map(|inst| inst.op) {
-            Some(Op::Const {
-                value: Constant::Stack(slot, _),
-                ..
-            }) => Some(self.pointees.group(slot)),
+        match self.ssa.constant_in(reg) {
+            Some(Constant::Stack(slot, _)) => Some(self.pointees.group(slot)),
             _ => self.pointees.of(reg),
         }
     }

@@ -17,22 +17,16 @@ impl Emitter<'_> {
         let half = 1 << (Size::from(size).bits() - 1).min(30);
         let mask = half - 1 + half;
         match how {
-            Extension::Zero { carries } => {
-                self.alu(Add, W32, reg, mask + 1);
-                self.wrap(reg, mask, carries.max(1));
-            }
+            Extension::Zero { carries } => self.raise_and_wrap(reg, mask, 0, carries),
             Extension::Sign { carries } => {
-                self.alu(Add, W32, reg, mask + 1 + half);
-                self.wrap(reg, mask, carries + 1);
+                self.raise_and_wrap(reg, mask, half, carries);
                 self.alu(Add, W64, reg, -half);
             }
-            Extension::ZeroOfNatural { carries } => self.wrap(reg, mask, carries),
+            Extension::ZeroOfNatural { carries } => self.wrap(reg, mask, carries.into()),
+            // The addition comes first so that the jump tells nothing of the operand's other copies.
             Extension::ZeroOfSigned => {
-                let done = self.new_label();
-                self.skip_if(reg, JumpCond::SGe, W64, 0, done);
-                // An addition would be linked with its operand: see `ssa::links`.
-                self.alu(Sub, W64, reg, !mask);
-                self.items.push(Item::Label(done));
+                self.alu(Add, W32, reg, mask + 1);
+                self.if_above(reg, mask, Add, !mask);
             }
             Extension::SignOfWord => {
                 self.move_by_half_a_word(Add, W32, reg);
@@ -61,15 +55,28 @@ impl Emitter<'_> {
         }
     }
 
-    /// Brings a zero-extended word within `mask`: by subtracting, and if `steps` are too few by masking.
-    fn wrap(&mut self, reg: Reg, mask: i32, steps: u8) {
-        let done = self.new_label();
-        for _ in 0..steps {
-            self.skip_if(reg, JumpCond::Le, W64, mask, done);
-            self.alu(Add, W32, reg, !mask);
+    /// There may be as many borrows as carries.
+    fn raise_and_wrap(&mut self, reg: Reg, mask: i32, bias: i32, carries: u8) {
+        let borrows = i32::from(carries.max(1));
+        self.alu(Add, W32, reg, borrows * (mask + 1) + bias);
+        self.wrap(reg, mask, borrows + i32::from(carries));
+    }
+
+    /// Brings a zero-extended word within `mask`: by subtracting each bit of up to `carries` above
+    /// it, and if there are more by masking.
+    fn wrap(&mut self, reg: Reg, mask: i32, carries: i32) {
+        for bit in (0..i32::BITS - carries.leading_zeros()).rev() {
+            let carry = (mask + 1) << bit;
+            self.if_above(reg, carry - 1, Add, -carry);
         }
-        self.skip_if(reg, JumpCond::Le, W64, mask, done);
-        self.alu(And, W32, reg, mask);
+        self.if_above(reg, mask, And, mask);
+    }
+
+    /// Applies a 32-bit operation if the register is above `limit`.
+    fn if_above(&mut self, reg: Reg, limit: i32, op: AluOp, imm: i32) {
+        let done = self.new_label();
+        self.skip_if(reg, JumpCond::Le, W64, limit, done);
+        self.alu(op, W32, reg, imm);
         self.items.push(Item::Label(done));
     }
 

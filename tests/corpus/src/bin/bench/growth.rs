@@ -1,11 +1,15 @@
 //! Time and memory for generated modules.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use corpus::run;
 use corpus::synthetic::{SIZES, SMALL, Shape};
 use corpus::timing::{best_compile, microseconds};
+
+const ROUNDS: usize = 7;
+const RUNS_IN_A_ROUND: usize = 3;
 
 /// The cost of compiling one module to an object.
 #[derive(Clone, Copy)]
@@ -22,25 +26,31 @@ pub struct Growth {
 }
 
 pub fn measure() -> Result<Growth> {
-    let costs = |shape| {
-        Ok((
-            shape,
-            SIZES
-                .into_iter()
-                .map(|size| cost(shape, size))
-                .collect::<Result<_>>()?,
-        ))
-    };
+    let costs_of = |shape| Ok((shape, costs(shape, &SIZES)?));
     Ok(Growth {
-        small: cost(Shape::ManyBlocks, SMALL)?,
-        shapes: Shape::ALL.into_iter().map(costs).collect::<Result<_>>()?,
+        small: costs(Shape::ManyBlocks, &[SMALL])?[0],
+        shapes: Shape::ALL
+            .into_iter()
+            .map(costs_of)
+            .collect::<Result<_>>()?,
     })
 }
 
-fn cost(shape: Shape, size: usize) -> Result<Cost> {
-    let runs = (100_000 / size).max(5);
-    let time = best_compile(runs, || shape.module(size))
-        .with_context(|| format!("{shape:?} of {size}"))?;
+/// The sizes take turns, so that a slow spell of the machine falls on them all.
+fn costs(shape: Shape, sizes: &[usize]) -> Result<Vec<Cost>> {
+    let mut times = vec![Duration::MAX; sizes.len()];
+    for _ in 0..ROUNDS {
+        for (best, &size) in times.iter_mut().zip(sizes) {
+            let time = best_compile(RUNS_IN_A_ROUND, || shape.module(size))
+                .with_context(|| format!("{shape:?} of {size}"))?;
+            *best = time.min(*best);
+        }
+    }
+    let sizes = sizes.iter().zip(times);
+    sizes.map(|(&size, time)| cost(shape, size, time)).collect()
+}
+
+fn cost(shape: Shape, size: usize, time: Duration) -> Result<Cost> {
     let counter = std::env::current_exe()?.with_file_name("bench-memory");
     let output = String::from_utf8(run(Command::new(counter)
         .arg(shape.name())

@@ -8,7 +8,7 @@ use corpus::inputs::Round;
 use corpus::{cache_directory, interpret, run, target_directory, workspace};
 
 pub const RULES: u32 = 2_000;
-const RUNS: usize = 7;
+const RUNS: usize = 21;
 
 /// Milliseconds of CPU time.
 #[derive(Debug)]
@@ -35,10 +35,15 @@ pub fn rule_chain() -> Result<RuleChain> {
         "-o",
         "llc.o",
     ]);
-    let times = RuleChain {
-        ours: best_time(ours.current_dir(&folder))?,
-        llc: best_time(llc.current_dir(&folder))?,
+    let mut times = RuleChain {
+        ours: f64::MAX,
+        llc: f64::MAX,
     };
+    // In turn, so that a slow spell of the machine falls on both.
+    for _ in 0..RUNS {
+        times.ours = times.ours.min(time(ours.current_dir(&folder))?);
+        times.llc = times.llc.min(time(llc.current_dir(&folder))?);
+    }
 
     let (ours, llc) = (
         fs::read(folder.join("ours.o"))?,
@@ -49,14 +54,10 @@ pub fn rule_chain() -> Result<RuleChain> {
     Ok(times)
 }
 
-fn best_time(command: &mut Command) -> Result<f64> {
-    let mut best = f64::MAX;
-    for _ in 0..RUNS {
-        let before = children_milliseconds();
-        run(command)?;
-        best = best.min(children_milliseconds() - before);
-    }
-    Ok(best)
+fn time(command: &mut Command) -> Result<f64> {
+    let before = children_milliseconds();
+    run(command)?;
+    Ok(children_milliseconds() - before)
 }
 
 /// The user and system time of the child processes that have ended.
