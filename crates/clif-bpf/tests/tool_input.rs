@@ -286,6 +286,8 @@ fn limits_are_refused_before_they_cost_anything() {
     refused(&"\n".repeat(3_000_000), 2_000_001, "limit");
     let aliases: String = (0..200).map(|n| format!("v{} -> v{n}\n", n + 1)).collect();
     refused(&function("", &aliases), 104, "aliases nest");
+    let callees: String = (0..10_001).map(|n| format!("fn{n} = u0:{n}()\n")).collect();
+    refused(&function(&callees, ""), 10_002, "names such as u0:1");
     header_refused(
         &format!("types.t.alias = '{}u8'", "*".repeat(100_000)),
         1,

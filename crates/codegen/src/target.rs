@@ -133,6 +133,17 @@ impl Target {
         Self::having(Some(kernel), |feature| feature.first_kernel() <= kernel)
     }
 
+    /// Whether the code may meet a kernel older than `release`. A level is taken to if it lacks `feature`.
+    pub(crate) fn may_precede(self, release: KernelVersion, feature: Feature) -> bool {
+        self.kernel
+            .map_or(!self.has(feature), |kernel| kernel < release)
+    }
+
+    /// A level below v3 may be meant for 5.10.
+    pub(crate) fn may_precede_6_1(self) -> bool {
+        self.may_precede(KernelVersion::new(6, 1), Feature::FetchAtomics)
+    }
+
     fn having(kernel: Option<KernelVersion>, has: impl Fn(Feature) -> bool) -> Self {
         let features = Feature::ALL
             .iter()

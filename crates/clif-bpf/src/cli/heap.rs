@@ -11,7 +11,7 @@ const MOST_BYTES: usize = 32 << 20;
 const BYTES_FOR_A_BYTE: u64 = 48;
 
 /// Grows the heap for a file of this size, and keeps it. If the system declines, nothing is lost.
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "calls of the C library")]
 pub fn prepare_for(file_bytes: u64) {
     let wanted = file_bytes.saturating_mul(BYTES_FOR_A_BYTE);
     let bytes = wanted.min((MOST_BYTES - HUGE_PAGE) as u64) as usize;

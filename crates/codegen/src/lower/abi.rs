@@ -66,6 +66,10 @@ impl Convention {
         self.argument_words > ARGUMENT_REGISTERS || self.result_words > 1
     }
 
+    pub(crate) fn passes_arguments_in_area(self) -> bool {
+        self.argument_words > self.words_in_registers()
+    }
+
     pub(super) fn words_in_registers(self) -> usize {
         self.argument_words
             .min(ARGUMENT_REGISTERS - usize::from(self.uses_area()))

@@ -106,6 +106,15 @@ pub(crate) enum CallKind {
 }
 
 impl CallKind {
+    /// Whether the verifier may need the range of an argument.
+    pub(crate) fn needs_bound(self, index: usize) -> bool {
+        match self {
+            CallKind::Helper { bounded_args, .. } => bounded_args >> index & 1 == 1,
+            CallKind::Linked(_) => true,
+            CallKind::Packet(..) => false,
+        }
+    }
+
     pub(crate) fn argument_register(self, index: usize) -> Reg {
         match (self, index) {
             (CallKind::Packet(..), 0) => Reg::R6,

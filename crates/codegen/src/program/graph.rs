@@ -109,3 +109,15 @@ pub(super) fn callees_first(members: &[Member]) -> Result<Vec<usize>, CompileErr
     }
     Ok(order)
 }
+
+/// Whether each function may trap, itself or in a static function that it calls.
+pub(super) fn may_trap(members: &[Member], bottom_up: &[usize]) -> Vec<bool> {
+    let mut may_trap = vec![false; members.len()];
+    for &index in bottom_up {
+        let survey = &members[index].survey;
+        let passes_on =
+            |&callee: &usize| may_trap[callee] && members[callee].function.role == Role::Static;
+        may_trap[index] = survey.traps || survey.calls.iter().any(passes_on);
+    }
+    may_trap
+}

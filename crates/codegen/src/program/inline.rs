@@ -1,4 +1,5 @@
-//! Inlining: where it is asked for, and where a chain of calls would have too many frames.
+//! Inlining: where it is asked for, where a call would be unsafe, and where a chain of calls would
+//! have too many frames.
 
 use std::borrow::Cow;
 
@@ -8,8 +9,9 @@ use cranelift_codegen::ir;
 
 use super::calls::{Callees, Survey};
 use super::{Member, graph};
+use crate::lower::Convention;
 use crate::unit::{Callee, Environment, Role};
-use crate::{BpfIsa, CompileError, ErrorKind};
+use crate::{BpfIsa, CompileError, ErrorKind, Target};
 
 /// The most frames that the kernel allows along a chain of calls.
 const MOST_FRAMES: usize = 8;
@@ -23,7 +25,7 @@ pub(super) fn inline_calls(
     isa: &BpfIsa,
     environment: &dyn Environment,
 ) -> Result<(), CompileError> {
-    let inlined = choose(members, bottom_up)?;
+    let inlined = choose(members, bottom_up, &wanted(members, bottom_up, isa.target))?;
     let mut added = 0usize;
     for &caller in bottom_up {
         let calls = members[caller]
@@ -74,8 +76,24 @@ pub(super) fn inline_calls(
     }
 }
 
-/// Inlines the static functions that lie deepest, and no more of them than it must.
-fn choose(members: &[Member], bottom_up: &[usize]) -> Result<Vec<bool>, CompileError> {
+/// 5.10 forgets that a jump depended on an argument in the caller's frame. It may then remove the
+/// jump, and run code that it has not verified.
+fn wanted(members: &[Member], bottom_up: &[usize], target: Target) -> Vec<bool> {
+    let area_is_unsafe = target.may_precede_6_1();
+    let may_trap = graph::may_trap(members, bottom_up);
+    let is_wanted = |(Member { function, .. }, may_trap): (&Member, bool)| {
+        let convention = Convention::new(&function.body.signature, may_trap);
+        function.inline || (area_is_unsafe && convention.passes_arguments_in_area())
+    };
+    members.iter().zip(may_trap).map(is_wanted).collect()
+}
+
+/// Adds the static functions that lie deepest, and no more of them than it must.
+fn choose(
+    members: &[Member],
+    bottom_up: &[usize],
+    wanted: &[bool],
+) -> Result<Vec<bool>, CompileError> {
     let mut deepest = (0, 0);
     for limit in (1..=MOST_FRAMES).rev() {
         let mut inlined = vec![false; members.len()];
@@ -85,7 +103,7 @@ fn choose(members: &[Member], bottom_up: &[usize]) -> Result<Vec<bool>, CompileE
         for &index in bottom_up.iter().rev() {
             let Member { function, survey } = &members[index];
             let (by_call, as_callback) = frames_above[index];
-            inlined[index] = function.role == Role::Static && (function.inline || by_call >= limit);
+            inlined[index] = function.role == Role::Static && (wanted[index] || by_call >= limit);
             let frames = (by_call + usize::from(!inlined[index])).max(as_callback + 1);
             survey
                 .calls

@@ -166,11 +166,8 @@ fn interfaces(
     members: &mut Vec<Member>,
     bottom_up: &[usize],
 ) -> Result<Vec<Interface>, CompileError> {
-    let (mut is_called, mut is_callback, mut may_trap) = (
-        vec![false; members.len()],
-        vec![false; members.len()],
-        vec![false; members.len()],
-    );
+    let may_trap = graph::may_trap(members, bottom_up);
+    let (mut is_called, mut is_callback) = (vec![false; members.len()], vec![false; members.len()]);
     for &index in bottom_up {
         let survey = &members[index].survey;
         survey
@@ -182,11 +179,6 @@ fn interfaces(
             .iter()
             .chain(&survey.deferred)
             .for_each(|&callee| is_callback[callee] = true);
-        may_trap[index] = survey.traps
-            || survey
-                .calls
-                .iter()
-                .any(|&callee| may_trap[callee] && members[callee].function.role == Role::Static);
     }
     let interface = |function: &UnitFunction,
                      has_callers: bool,

@@ -129,27 +129,16 @@ impl Needs<'_> {
                 self.ask(base, Need::Pointer);
             }
             match inst.op {
-                Op::Call {
-                    kind: CallKind::Helper { bounded_args, .. },
-                    args,
-                    ..
-                } => {
+                Op::Call { kind, args, .. } if !matches!(kind, CallKind::Packet(..)) => {
                     for (index, arg) in args.iter().enumerate() {
-                        self.ask(
-                            arg,
-                            if bounded_args >> index & 1 == 1 {
-                                Need::Bounds
-                            } else {
-                                Need::Pointer
-                            },
-                        );
+                        let need = if kind.needs_bound(index) {
+                            Need::Bounds
+                        } else {
+                            Need::Pointer
+                        };
+                        self.ask(arg, need);
                     }
                 }
-                Op::Call {
-                    kind: CallKind::Linked(_),
-                    args,
-                    ..
-                } => args.iter().for_each(|arg| self.ask(arg, Need::Bounds)),
                 // This may be a result, on its way to a caller's frame.
                 Op::Store {
                     addr,

@@ -3,8 +3,8 @@
 //! A mask makes the verifier forget a number's least value and round its greatest up. A pair of
 //! shifts makes it forget a range that may be negative, and older verifiers then round the range of
 //! the lower half too, which is the one that a 32-bit operation starts from. So where a number may
-//! already have a range, a jump passes over the extension if it would change nothing. The verifier
-//! decides that jump from the range, and never sees the extension.
+//! already have a range, it is extended by additions, which the verifier follows. A mask comes last,
+//! behind a jump that the verifier decides from the range.
 
 use cranelift_bpf_asm::{AluOp, NarrowSize, Size, Width};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -29,13 +29,10 @@ struct Weaknesses {
 
 impl Weaknesses {
     fn of(target: Target) -> Self {
-        let may_precede = |major, minor, level_with: Feature| match target.kernel() {
-            Some(kernel) => kernel < KernelVersion::new(major, minor),
-            None => !target.has(level_with),
-        };
         Self {
-            shifts_lose_words: may_precede(6, 1, Feature::FetchAtomics),
-            shifts_round_halves: may_precede(6, 12, Feature::SignExtension),
+            shifts_lose_words: target.may_precede_6_1(),
+            shifts_round_halves: target
+                .may_precede(KernelVersion::new(6, 12), Feature::SignExtension),
             jumps_lose_words: !target.has(Feature::Jump32),
         }
     }

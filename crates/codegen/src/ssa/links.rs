@@ -86,12 +86,12 @@ fn linked_sets(
         each_shared(ssa, inst.op, |reg| sets.of(reg).absorb(SHARED));
         match inst.op {
             Op::Call {
-                kind: CallKind::Helper { bounded_args, .. },
+                kind: kind @ CallKind::Helper { .. },
                 args,
                 ..
             } => {
                 for (index, arg) in args.iter().enumerate() {
-                    sets.of(arg).is_read_as_unsigned |= bounded_args >> index & 1 == 1;
+                    sets.of(arg).is_read_as_unsigned |= kind.needs_bound(index);
                 }
             }
             Op::Load { size, dst, .. } => {
