@@ -97,7 +97,10 @@ fn try_kernel(kernel: Kernel, arguments: &Arguments) -> Result<u64> {
             false => &every_config[..],
         };
         let plan = plan(kernel, seed);
-        if let Some(failure) = bench.try_plan(&plan, seed, configs)? {
+        let outcome = bench.try_plan(&plan, seed, configs);
+        // The other kernels may run on for long, so this is said at once.
+        let outcome = outcome.inspect_err(|_| println!("{kernel}: the run ended at seed {seed}"));
+        if let Some(failure) = outcome? {
             let count = sorts.entry(failure.sort()).or_default();
             *count += 1;
             if *count <= arguments.shrink {

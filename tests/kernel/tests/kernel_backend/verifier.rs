@@ -55,6 +55,23 @@ fn every_program_loads_everywhere_and_agrees_with_the_interpreter() -> Result<()
 }
 
 #[test]
+fn the_verifier_follows_some_impossible_paths() -> Result<()> {
+    for (name, last_to_refuse) in [
+        ("equality-outside-the-range", Kernel::V6_1),
+        ("range-within-a-gap", Kernel::V6_12),
+    ] {
+        let file = read(&format!("tests/filetests/beyond-the-verifier/{name}.clif"))?;
+        for (guest, config) in every_target().filter(|(guest, _)| guest.kernel() <= last_to_refuse)
+        {
+            let outcome = load_and_compare(guest, config, &file);
+            let is_refused = outcome.as_ref().is_err_and(|error| error.is::<Refusal>());
+            ensure!(is_refused, "[{config}] {name}: {outcome:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn neighbouring_context_fields_are_each_written() -> Result<()> {
     const MARK: usize = 8;
     for kernel in Kernel::X86 {

@@ -7,7 +7,18 @@ use crate::plan::Statement;
 
 impl Range {
     pub(super) fn new(low: i64, high: i64) -> Range {
-        Range { low, high }
+        Range {
+            low,
+            high,
+            has_gaps: false,
+        }
+    }
+
+    fn with_gaps(self, has_gaps: bool) -> Range {
+        Range {
+            has_gaps: self.has_gaps || has_gaps,
+            ..self
+        }
     }
 
     fn fits_signed(self, bits: u32) -> bool {
@@ -27,6 +38,7 @@ impl Range {
         Range {
             low: self.low.min(other.low),
             high: self.high.max(other.high),
+            has_gaps: self.has_gaps || other.has_gaps,
         }
     }
 }
@@ -66,7 +78,7 @@ impl Writer<'_> {
                 let mask = self.dice.pick(&[15, 1, 7, 0x3c, 0x55, 0x7f, 0xff]);
                 (
                     self.text.with_constant("band", x, mask),
-                    Range::new(0, mask),
+                    Range::new(0, mask).with_gaps(mask & (mask + 1) != 0),
                 )
             }
             2 => {
@@ -129,8 +141,9 @@ impl Writer<'_> {
     /// Nothing, if the step that it chose could overflow.
     fn derive_once(&mut self, item: Item, range: Range) -> Option<(Value, Range)> {
         let x = item.value;
-        let Range { low, high } = range;
-        let usable = |low, high| Some(Range::new(low, high)).filter(|new| new.is_usable(x.bits));
+        let Range { low, high, .. } = range;
+        let usable =
+            |low, high| Some(Range { low, high, ..range }).filter(|new| new.is_usable(x.bits));
         // No verifier follows a product or a left shift of a number that may be negative.
         let natural = |new: Option<Range>| new.filter(|_| low >= 0);
         match self.dice.below(10) {
@@ -147,24 +160,24 @@ impl Writer<'_> {
             }
             4 => {
                 let factor = self.dice.between(2, 12);
-                let new = natural(usable(low * factor, high * factor))?;
+                let new = natural(usable(low * factor, high * factor))?.with_gaps(true);
                 Some((self.text.with_constant("imul", x, factor), new))
             }
             5 => {
                 let count = self.dice.between(1, 3);
-                let new = natural(usable(low << count, high << count))?;
+                let new = natural(usable(low << count, high << count))?.with_gaps(true);
                 Some((self.text.with_constant("ishl", x, count), new))
             }
             6 => {
                 let count = self.dice.between(1, 3);
                 let is_signed = low < 0 || range.fits_signed(x.bits) && self.dice.one_in(3);
                 let opcode = if is_signed { "sshr" } else { "ushr" };
-                let new = Range::new(low >> count, high >> count);
+                let new = Range::new(low >> count, high >> count).with_gaps(range.has_gaps);
                 Some((self.text.with_constant(opcode, x, count), new))
             }
             7 => {
                 let (y, other) = self.partner_for(item)?;
-                let new = usable(low + other.low, high + other.high)?;
+                let new = usable(low + other.low, high + other.high)?.with_gaps(other.has_gaps);
                 let y = self.resize(y, other, x.bits);
                 Some((self.text.binary("iadd", x, y), new))
             }

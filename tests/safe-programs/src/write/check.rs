@@ -166,7 +166,7 @@ impl Writer<'_> {
                 let relation = self.dice.pick(&["le", "le", "lt"]);
                 vec![Comparison::new('u', relation, past, self.packet_end())]
             }
-            Fact::Bounded(Range { low, high }) => {
+            Fact::Bounded(Range { low, high, .. }) => {
                 let sign = if is_signed { 's' } else { 'u' };
                 let mut limits = vec![self.dice.pick(&[("le", high), ("lt", high + 1)])];
                 if low == high {

@@ -29,6 +29,9 @@ const WIDTHS: [u32; 4] = [64, 32, 16, 8];
 struct Range {
     low: i64,
     high: i64,
+    /// The verifier may know some of its low bits. A second check could then admit no number at all,
+    /// which the verifier does not see.
+    has_gaps: bool,
 }
 
 /// What the program has made sure of.

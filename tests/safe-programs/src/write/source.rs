@@ -1,7 +1,7 @@
 //! Values that nothing has checked yet.
 
 use super::text::Value;
-use super::{CONTEXT_WORDS, Fact, Item, TABLE, TABLE_BYTES, WIDTHS, Writer};
+use super::{CONTEXT_WORDS, Fact, Item, Range, TABLE, TABLE_BYTES, WIDTHS, Writer};
 use crate::plan::{ProgramKind, Statement};
 
 /// Offsets in `struct xdp_md`.
@@ -13,7 +13,16 @@ const RX_QUEUE_INDEX: i64 = 16;
 impl Writer<'_> {
     /// A new number, or one that is in scope.
     pub(super) fn number(&mut self) -> Item {
-        let known = self.reuse(|item| matches!(item.fact, Fact::Unknown | Fact::Bounded(_)));
+        let known = self.reuse(|item| {
+            matches!(
+                item.fact,
+                Fact::Unknown
+                    | Fact::Bounded(Range {
+                        has_gaps: false,
+                        ..
+                    })
+            )
+        });
         known.unwrap_or_else(|| {
             let bits = self.dice.pick(&WIDTHS);
             let value = self.unknown(bits);
