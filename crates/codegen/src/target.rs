@@ -139,11 +139,6 @@ impl Target {
             .map_or(!self.has(feature), |kernel| kernel < release)
     }
 
-    /// A level below v3 may be meant for 5.10.
-    pub(crate) fn may_precede_6_1(self) -> bool {
-        self.may_precede(KernelVersion::new(6, 1), Feature::FetchAtomics)
-    }
-
     fn having(kernel: Option<KernelVersion>, has: impl Fn(Feature) -> bool) -> Self {
         let features = Feature::ALL
             .iter()

@@ -11,7 +11,7 @@ use super::calls::{Callees, Survey};
 use super::{Member, graph};
 use crate::lower::Convention;
 use crate::unit::{Callee, Environment, Role};
-use crate::{BpfIsa, CompileError, ErrorKind, Target};
+use crate::{BpfIsa, CompileError, ErrorKind, Feature, KernelVersion, Target};
 
 /// The most frames that the kernel allows along a chain of calls.
 const MOST_FRAMES: usize = 8;
@@ -76,10 +76,10 @@ pub(super) fn inline_calls(
     }
 }
 
-/// 5.10 forgets that a jump depended on an argument in the caller's frame. It may then remove the
-/// jump, and run code that it has not verified.
+/// 5.10 and 6.1 forget that a jump depended on an argument in the caller's frame. They may then
+/// remove the jump, and run code that they have not verified.
 fn wanted(members: &[Member], bottom_up: &[usize], target: Target) -> Vec<bool> {
-    let area_is_unsafe = target.may_precede_6_1();
+    let area_is_unsafe = target.may_precede(KernelVersion::new(6, 12), Feature::SignExtension);
     let may_trap = graph::may_trap(members, bottom_up);
     let is_wanted = |(Member { function, .. }, may_trap): (&Member, bool)| {
         let convention = Convention::new(&function.body.signature, may_trap);

@@ -30,7 +30,7 @@ struct Weaknesses {
 impl Weaknesses {
     fn of(target: Target) -> Self {
         Self {
-            shifts_lose_words: target.may_precede_6_1(),
+            shifts_lose_words: target.may_precede(KernelVersion::new(6, 1), Feature::FetchAtomics),
             shifts_round_halves: target
                 .may_precede(KernelVersion::new(6, 12), Feature::SignExtension),
             jumps_lose_words: !target.has(Feature::Jump32),
