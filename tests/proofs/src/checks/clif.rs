@@ -124,6 +124,20 @@ fn interpret(case: &Case, replay: &Replay) -> Result<Result<Vec<u128>, TrapCode>
     }
 }
 
+/// Cranelift's interpreter flags a signed overflow even if the carry brings the result back to the
+/// least or the greatest value.
+fn is_overflow_taken_back(case: &Case, found: &[u128], modelled: &[u128]) -> bool {
+    let is_extreme = |value: u128| {
+        let least = [8, 16, 32, 64, 128].map(|bits| 1u128 << (bits - 1));
+        least
+            .iter()
+            .any(|&least| value == least || value == least - 1)
+    };
+    opcodes(case).any(|op| matches!(op, Opcode::SaddOverflowCin | Opcode::SsubOverflowBin))
+        && matches!((found, modelled), ([value, 1, rest @ ..], [same, 0, same_rest @ ..])
+            if value == same && rest == same_rest && is_extreme(*value))
+}
+
 fn compare_case(case: &Case, index: usize, runs: &mut Runs) -> Result<()> {
     let seed = |run| Assignment::random(index as u64 * RUNS + run);
     let names = || {
@@ -151,6 +165,11 @@ fn compare_case(case: &Case, index: usize, runs: &mut Runs) -> Result<()> {
                 continue;
             }
             let found = found.ok();
+            if let (Some(found), Some(modelled)) = (&found, modelled)
+                && is_overflow_taken_back(case, found, modelled)
+            {
+                continue;
+            }
             ensure!(
                 found == *modelled,
                 "for {args:x?} the model gives {modelled:x?}, and Cranelift {found:x?}"
