@@ -20,6 +20,18 @@ const ENTITIES_IN_A_FILE: u64 = 8_000_000;
 const ALIAS_DEPTH: u32 = 100;
 const NUMBERED_NAMES: u32 = 10_000;
 
+/// The prefix of each kind of entity, and its highest number.
+const ENTITIES: [(&[u8], u64); 8] = [
+    (b"v", ENTITY_NUMBER),
+    (b"block", BLOCK_NUMBER),
+    (b"ss", ENTITY_NUMBER),
+    (b"dss", ENTITY_NUMBER),
+    (b"dt", ENTITY_NUMBER),
+    (b"gv", ENTITY_NUMBER),
+    (b"fn", ENTITY_NUMBER),
+    (b"sig", ENTITY_NUMBER),
+];
+
 /// What a byte is to a word.
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
@@ -52,7 +64,7 @@ pub struct Budget {
 #[derive(Default)]
 struct FunctionBudget {
     /// One more than the highest number of each kind of entity.
-    counts: [u64; 8],
+    counts: [u64; ENTITIES.len()],
     alias_depths: HashMap<u64, u32>,
     numbered_names: u32,
     last_value: Option<u64>,
@@ -97,25 +109,18 @@ impl Budget {
             }
             return Ok(());
         }
-        let (kind, limit) = match prefix {
-            b"v" => (0, ENTITY_NUMBER),
-            b"block" => (1, BLOCK_NUMBER),
-            b"ss" => (2, ENTITY_NUMBER),
-            b"dss" => (3, ENTITY_NUMBER),
-            b"dt" => (4, ENTITY_NUMBER),
-            b"gv" => (5, ENTITY_NUMBER),
-            b"fn" => (6, ENTITY_NUMBER),
-            b"sig" => (7, ENTITY_NUMBER),
-            b"u" if function.numbered_names == NUMBERED_NAMES => {
+        if prefix == b"u" {
+            function.numbered_names += 1;
+            if function.numbered_names > NUMBERED_NAMES {
                 return Err(format!(
                     "a function may hold {NUMBERED_NAMES} names such as u0:1"
                 ));
             }
-            _ => {
-                function.numbered_names += u32::from(prefix == b"u");
-                return Ok(());
-            }
+        }
+        let Some(kind) = ENTITIES.iter().position(|&(name, _)| name == prefix) else {
+            return Ok(());
         };
+        let limit = ENTITIES[kind].1;
         let append =
             |number: u64, digit: &u8| (10 * number + u64::from(digit - b'0')).min(limit + 1);
         let number = digits.iter().fold(0, append);

@@ -323,10 +323,10 @@ impl rules::Context for Lower<'_> {
     // Conditions and control.
     terms! { self;
         fn equality(cond: &JumpCond) -> Option<JumpCond> = matches!(cond, JumpCond::Eq | JumpCond::Ne).then_some(*cond);
-        fn signed(cond: &JumpCond) -> Option<JumpCond> = (*cond != numbers::as_unsigned(*cond)).then_some(*cond);
+        fn signed(cond: &JumpCond) -> Option<JumpCond> = mir::is_signed(*cond).then_some(*cond);
         fn is_eq(cond: &JumpCond) -> bool = *cond == JumpCond::Eq;
         fn mirrored(cond: &JumpCond) -> JumpCond = mir::mirrored(*cond);
-        fn as_unsigned(cond: &JumpCond) -> JumpCond = numbers::as_unsigned(*cond);
+        fn as_unsigned(cond: &JumpCond) -> JumpCond = mir::as_unsigned(*cond);
         fn as_strict(cond: &JumpCond) -> JumpCond = numbers::as_strict(*cond);
         fn sign_test(cond: &JumpCond, ty: Type, rhs: u64) -> Option<bool> = numbers::sign_test(*cond, ty, rhs);
         fn certain(holds: bool) -> Cond = if holds { Cond::TRUE } else { Cond::FALSE };

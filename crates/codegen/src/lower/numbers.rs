@@ -5,6 +5,7 @@ use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::condcodes::IntCC;
 
 use crate::known::{Bits, immediate, low_mask};
+use crate::mir::{as_unsigned, is_signed};
 
 pub(super) fn width(ty: Type) -> Width {
     if ty.bits() <= 32 {
@@ -88,16 +89,6 @@ pub(super) fn jump_cond(cond: IntCC) -> JumpCond {
     }
 }
 
-pub(super) fn as_unsigned(cond: JumpCond) -> JumpCond {
-    match cond {
-        JumpCond::SGt => JumpCond::Gt,
-        JumpCond::SGe => JumpCond::Ge,
-        JumpCond::SLt => JumpCond::Lt,
-        JumpCond::SLe => JumpCond::Le,
-        _ => cond,
-    }
-}
-
 pub(super) fn as_strict(cond: JumpCond) -> JumpCond {
     match cond {
         JumpCond::Ge => JumpCond::Gt,
@@ -120,11 +111,7 @@ pub(super) fn sign_test(cond: JumpCond, ty: Type, rhs: u64) -> Option<bool> {
 /// The result of comparing the low `ty` bits of any two values from these sets, if they all agree.
 pub fn outcome(cond: JumpCond, ty: Type, lhs: Bits, rhs: Bits) -> Option<bool> {
     // Flipping the sign bit turns signed order into unsigned order.
-    let flip = if cond == as_unsigned(cond) {
-        0
-    } else {
-        1 << (ty.bits() - 1)
-    };
+    let flip = u64::from(is_signed(cond)) << (ty.bits() - 1);
     let range = |bits: Bits| {
         let bits = bits.zero_extend(ty.bits());
         (

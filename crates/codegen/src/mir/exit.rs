@@ -153,3 +153,18 @@ pub(crate) fn signed(cond: JumpCond) -> Option<JumpCond> {
         _ => None,
     }
 }
+
+/// The unsigned test that goes with a signed one. Any other stays as it is.
+pub(crate) fn as_unsigned(cond: JumpCond) -> JumpCond {
+    match cond {
+        JumpCond::SGt => JumpCond::Gt,
+        JumpCond::SGe => JumpCond::Ge,
+        JumpCond::SLt => JumpCond::Lt,
+        JumpCond::SLe => JumpCond::Le,
+        _ => cond,
+    }
+}
+
+pub(crate) fn is_signed(cond: JumpCond) -> bool {
+    cond != as_unsigned(cond)
+}

@@ -137,14 +137,11 @@ fn note_computation(sets: &mut Sets<Linked>, op: Op<VReg>, dst: VReg) {
         Op::Alu {
             op: AluOp::Add | AluOp::Sub,
             width: Width::W64,
-            lhs,
-            rhs,
             ..
         } => {
-            let is_number = |sets: &mut Sets<Linked>, reg| sets.of(reg).is_no_pointer;
-            let both =
-                is_number(sets, lhs) && !matches!(rhs, Src::Reg(rhs) if !is_number(sets, rhs));
-            sets.of(dst).is_no_pointer |= both;
+            let mut all_are_numbers = true;
+            op.each_use(|term| all_are_numbers &= sets.of(term).is_no_pointer);
+            sets.of(dst).is_no_pointer |= all_are_numbers;
         }
         Op::Unary {
             op: Unary::Patched(..),

@@ -11,7 +11,9 @@ use cranelift_codegen::entity::EntitySet;
 use super::cfg::Cfg;
 use super::fits::{Fit, Fits, each_shared, extension};
 use super::sets::{Facts, Sets};
-use crate::mir::{Def, ENTRY, Exit, Op, Split, Src, Ssa, SsaBlock, Test, Unary, VReg, signed};
+use crate::mir::{
+    Def, ENTRY, Exit, Op, Split, Src, Ssa, SsaBlock, Test, Unary, VReg, is_signed, signed,
+};
 
 /// What is done with a family: the registers among which a range is handed on.
 #[derive(Clone, Copy, Default)]
@@ -185,11 +187,6 @@ impl Signs {
 pub(super) fn may_need_splitting(block: &SsaBlock) -> bool {
     matches!(block.exit, Exit::Branch(Test::Compare { cond, rhs: Src::Imm(_), guards: true, .. }, _)
         if signed(cond).is_some())
-}
-
-fn is_signed(cond: JumpCond) -> bool {
-    use JumpCond::*;
-    matches!(cond, SGt | SGe | SLt | SLe)
 }
 
 fn hands_on_range(op: Op<VReg>) -> bool {

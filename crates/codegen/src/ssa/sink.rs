@@ -37,9 +37,8 @@ pub(crate) fn remove_unused(ssa: &mut Ssa, cfg: &Cfg) {
                 .op
                 .each_use(|reg| mark(&mut work, reg)),
             Def::Param(block, index) => cfg
-                .preds(block)
-                .iter()
-                .for_each(|&pred| mark(&mut work, ssa.blocks[pred].args[index as usize])),
+                .arguments(ssa, block, index)
+                .for_each(|reg| mark(&mut work, reg)),
         }
     }
 
