@@ -195,19 +195,14 @@ impl Lower<'_> {
     }
 
     pub(super) fn return_from_function(&mut self, values: &[Value]) {
-        let Interface {
-            is_entry,
-            is_internal,
-            has_callers,
-            ..
-        } = self.job.interface();
+        let interface = self.job.interface();
         let mut returns: SmallVec<[AbiParam; 2]> = self.func.signature.returns.as_slice().into();
-        if is_entry {
+        if interface.is_entry {
             returns
                 .iter_mut()
                 .for_each(|param| param.extension = ArgumentExtension::Uext);
         }
-        let reader = if is_internal && has_callers {
+        let reader = if interface.has_known_callers() {
             Reader::Static
         } else {
             Reader::UnknownCaller

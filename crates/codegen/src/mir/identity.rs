@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::{Addr, CallKind, Constant, Op, RefId, Region, Src, Ssa, SsaInst, Tables, Unary, VReg};
 
 /// The kernel compiles the map and the index of this helper into the instruction.
-const TAIL_CALL: i32 = 12;
+pub(crate) const TAIL_CALL: i32 = 12;
 
 /// How many loads and calls back a pointer is traced.
 const MOST_STEPS: u32 = 3;

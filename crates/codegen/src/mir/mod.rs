@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use crate::RelocationTarget;
 use crate::known::{Bits, Known};
 pub(crate) use exit::*;
-pub(crate) use identity::Identity;
+pub(crate) use identity::{Identity, TAIL_CALL};
 pub(crate) use op::*;
 
 /// A virtual register. Each is written once.

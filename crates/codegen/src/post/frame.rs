@@ -22,17 +22,31 @@ const MOST_SORTED_BY_SIZE: usize = 128;
 /// A frame this large is refused anyway, so no more time is spent on packing it.
 const HOPELESS_SIZE: u64 = 2048;
 
+/// A set of offsets in a frame. Bit `n` is the eight bytes that end `8 * n` below r10.
+pub(crate) type Words = u64;
+
 pub(crate) struct Frame {
     /// How far below r10 each slot starts.
     depths: Vec<u64>,
     pub size: u64,
     /// The slots that are in use, with their sizes.
     pub contents: Vec<(SlotKind, u32)>,
+    /// The words that it leaves unused, for the sake of its callers. `shelter` says why.
+    pub avoided: Words,
 }
 
 impl Frame {
     pub(super) fn offset(&self, slot: SlotId) -> i32 {
         -(self.depths[slot.index()] as i32)
+    }
+
+    /// Adds a spill slot below all the others, and gives its offset.
+    pub(super) fn add_word(&mut self) -> i16 {
+        let word = self.size.div_ceil(8);
+        let avoided_below = self.avoided.checked_shr(word as u32).unwrap_or(0);
+        self.size = 8 * (word + u64::from(avoided_below.trailing_ones()) + 1);
+        self.contents.push((SlotKind::Spill, 8));
+        -(self.size as i16)
     }
 }
 
@@ -42,12 +56,13 @@ struct Placed {
     live: (u32, u32),
 }
 
-pub(crate) fn lay_out_frame(function: &Allocated) -> Frame {
+pub(crate) fn lay_out_frame(function: &Allocated, avoided: Words) -> Frame {
     let slots = &function.tables.slots;
     let mut frame = Frame {
         depths: vec![0; slots.len()],
         size: 0,
         contents: Vec::new(),
+        avoided,
     };
     if slots.is_empty() {
         return frame;
@@ -75,7 +90,14 @@ pub(crate) fn lay_out_frame(function: &Allocated) -> Frame {
     }
 
     // In order of `top`.
-    let mut placed: Vec<Placed> = Vec::new();
+    let mut placed: Vec<Placed> = (0..u64::from(Words::BITS - avoided.leading_zeros()))
+        .filter(|word| avoided >> word & 1 == 1)
+        .map(|word| Placed {
+            top: 8 * word,
+            depth: 8 * word + 8,
+            live: (0, u32::MAX),
+        })
+        .collect();
     for id in used {
         let (slot, live) = (&slots[id], live(id));
         let (size, align) = (u64::from(slot.size.max(1)), u64::from(slot.align));

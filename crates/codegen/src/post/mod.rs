@@ -8,5 +8,6 @@ pub(crate) mod hoist;
 pub(crate) mod layout;
 pub(crate) mod liveness;
 pub(crate) mod relax;
+pub(crate) mod shelter;
 pub(crate) mod stores;
 pub(crate) mod values;

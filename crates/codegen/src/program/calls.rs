@@ -5,6 +5,7 @@ use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value, 
 
 use super::MOST_INLINE_BYTES;
 use crate::lower::constant;
+use crate::mir::TAIL_CALL;
 use crate::unit::{Callee, Environment, Intrinsic, UnitFunction};
 use crate::{BpfIsa, CompileError, Division, ErrorKind, Name, check};
 
@@ -21,6 +22,8 @@ pub(super) struct Survey {
     /// Those that it hands to the kernel to run later, on a stack of their own.
     pub deferred: Vec<usize>,
     pub traps: bool,
+    /// It calls `bpf_tail_call`.
+    pub makes_tail_call: bool,
     /// It may call one of the backend's routines.
     pub needs_routine: bool,
 }
@@ -66,6 +69,9 @@ impl Survey {
                     InstructionData::Call { func_ref, .. } => {
                         match survey.resolve(name, func, inst, func_ref, environment)? {
                             Some(Callee::Local(index)) => survey.calls.push(index),
+                            Some(Callee::Helper {
+                                number: TAIL_CALL, ..
+                            }) => survey.makes_tail_call = true,
                             None
                             | Some(Callee::Intrinsic(
                                 Intrinsic::AlignedCopy(_)

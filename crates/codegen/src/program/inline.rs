@@ -11,7 +11,7 @@ use super::calls::{Callees, Survey};
 use super::{Member, graph};
 use crate::lower::Convention;
 use crate::unit::{Callee, Environment, Role};
-use crate::{BpfIsa, CompileError, ErrorKind, Feature, KernelVersion, Target};
+use crate::{BpfIsa, CompileError, ErrorKind, Target};
 
 /// The most frames that the kernel allows along a chain of calls.
 const MOST_FRAMES: usize = 8;
@@ -19,13 +19,22 @@ const MOST_FRAMES: usize = 8;
 /// The most instructions that inlining may add to a unit. The kernel takes a million in a program.
 const MOST_INLINED: usize = 2_000_000;
 
+/// Which static functions to inline, besides those that ask for it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wanted {
+    Fewest,
+    All,
+}
+
 pub(super) fn inline_calls(
     members: &mut [Member],
     bottom_up: &[usize],
+    wanted: Wanted,
     isa: &BpfIsa,
     environment: &dyn Environment,
 ) -> Result<(), CompileError> {
-    let inlined = choose(members, bottom_up, &wanted(members, bottom_up, isa.target))?;
+    let wishes = wishes(members, bottom_up, wanted, isa.target);
+    let inlined = choose(members, bottom_up, &wishes)?;
     let mut added = 0usize;
     for &caller in bottom_up {
         let calls = members[caller]
@@ -76,23 +85,43 @@ pub(super) fn inline_calls(
     }
 }
 
-/// 5.10 and 6.1 forget that a jump depended on an argument in the caller's frame. They may then
-/// remove the jump, and run code that they have not verified.
-fn wanted(members: &[Member], bottom_up: &[usize], target: Target) -> Vec<bool> {
-    let area_is_unsafe = target.may_precede(KernelVersion::new(6, 12), Feature::SignExtension);
+#[derive(Clone, Copy, PartialEq)]
+enum Wish {
+    Inline,
+    Either,
+    Call,
+}
+
+fn wishes(members: &[Member], bottom_up: &[usize], wanted: Wanted, target: Target) -> Vec<Wish> {
     let may_trap = graph::may_trap(members, bottom_up);
-    let is_wanted = |(Member { function, .. }, may_trap): (&Member, bool)| {
-        let convention = Convention::new(&function.body.signature, may_trap);
-        function.inline || (area_is_unsafe && convention.passes_arguments_in_area())
-    };
-    members.iter().zip(may_trap).map(is_wanted).collect()
+    let mut wishes = vec![Wish::Either; members.len()];
+    let mut makes_tail_call = vec![false; members.len()];
+    for &index in bottom_up {
+        let Member { function, survey } = &members[index];
+        let lends_one = |&callee: &usize| wishes[callee] == Wish::Inline && makes_tail_call[callee];
+        makes_tail_call[index] = survey.makes_tail_call || survey.calls.iter().any(lends_one);
+        // 5.10 and 6.1 forget that a jump depended on an argument in the caller's frame. They may
+        // then remove the jump, and run code that they have not verified.
+        let is_unsafe_to_call = target.may_meet_old_verifier()
+            && Convention::new(&function.body.signature, may_trap[index])
+                .passes_arguments_in_area();
+        wishes[index] = match function.role {
+            Role::Static if function.inline => Wish::Inline,
+            // The program that `bpf_tail_call` starts returns to the caller of the frame that it replaces.
+            Role::Static if makes_tail_call[index] => Wish::Call,
+            Role::Static if is_unsafe_to_call || wanted == Wanted::All => Wish::Inline,
+            Role::Static => Wish::Either,
+            _ => Wish::Call,
+        };
+    }
+    wishes
 }
 
 /// Adds the static functions that lie deepest, and no more of them than it must.
 fn choose(
     members: &[Member],
     bottom_up: &[usize],
-    wanted: &[bool],
+    wishes: &[Wish],
 ) -> Result<Vec<bool>, CompileError> {
     let mut deepest = (0, 0);
     for limit in (1..=MOST_FRAMES).rev() {
@@ -101,9 +130,12 @@ fn choose(
         let mut frames_above = vec![(0, 0); members.len()];
         deepest = (0, 0);
         for &index in bottom_up.iter().rev() {
-            let Member { function, survey } = &members[index];
+            let survey = &members[index].survey;
             let (by_call, as_callback) = frames_above[index];
-            inlined[index] = function.role == Role::Static && (wanted[index] || by_call >= limit);
+            inlined[index] = match wishes[index] {
+                Wish::Either => by_call >= limit,
+                wish => wish == Wish::Inline,
+            };
             let frames = (by_call + usize::from(!inlined[index])).max(as_callback + 1);
             survey
                 .calls
@@ -120,7 +152,7 @@ fn choose(
         }
     }
     let cause = format!(
-        "it is reached through {} frames of global subprograms and callbacks, which cannot be inlined, and the kernel allows {MOST_FRAMES}",
+        "it is reached through {} frames of global subprograms, callbacks and callers of `bpf_tail_call`, which cannot be inlined, and the kernel allows {MOST_FRAMES}",
         deepest.0
     );
     Err(CompileError::in_function(

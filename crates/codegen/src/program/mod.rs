@@ -1,23 +1,26 @@
 //! What takes the whole module: the call graph, inlining, traps across calls, and the stack limit.
 
+mod build;
 mod calls;
 mod graph;
 mod inline;
+mod parallel;
 mod routines;
 mod stack;
 
-use std::sync::Mutex;
+use cranelift_bpf_asm::Endianness;
+use cranelift_codegen::settings::OptLevel;
 
-use cranelift_codegen::Context;
-
+use self::build::Unit;
 use self::calls::Survey;
 pub(crate) use self::calls::{Callees, name_of};
+use self::inline::Wanted;
+use self::parallel::in_parallel;
 pub(crate) use self::routines::{MOST_INLINE_BYTES, Routine};
 pub(crate) use self::stack::STACK_LIMIT;
 use crate::lower::Convention;
-use crate::post::frame::Frame;
 use crate::unit::{Environment, Role, UnitFunction};
-use crate::{BpfIsa, CompileError, CompiledFunction, ErrorKind, RelocationTarget, check, pipeline};
+use crate::{BpfIsa, CompileError, CompiledFunction, ErrorKind, check};
 
 /// How a function meets its callers.
 #[derive(Clone, Copy)]
@@ -36,12 +39,19 @@ pub(crate) struct Interface {
     pub as_callback: Option<usize>,
 }
 
+impl Interface {
+    /// Every call of it is in sight, and there is one.
+    pub(crate) fn has_known_callers(self) -> bool {
+        self.is_internal && self.has_callers
+    }
+}
+
 /// One function's compilation.
 pub(crate) struct Job<'a> {
     pub isa: &'a BpfIsa,
     pub environment: &'a dyn Environment,
     pub interfaces: &'a [Interface],
-    index: usize,
+    pub index: usize,
     pub name: &'a str,
     pub callees: &'a Callees,
     pub trap_value: i64,
@@ -50,6 +60,18 @@ pub(crate) struct Job<'a> {
 impl Job<'_> {
     pub(crate) fn interface(&self) -> Interface {
         self.interfaces[self.index]
+    }
+
+    pub(crate) fn optimises(&self) -> bool {
+        self.isa.flags.opt_level() != OptLevel::None
+    }
+
+    pub(crate) fn is_big_endian(&self) -> bool {
+        self.isa.target.endianness() == Endianness::Big
+    }
+
+    pub(crate) fn error(&self, kind: ErrorKind, cause: String) -> CompileError {
+        CompileError::in_function(self.name, kind, cause)
     }
 }
 
@@ -73,91 +95,32 @@ pub(crate) fn compile(
     })?;
     graph::check_signatures(&mut members)?;
     let bottom_up = graph::callees_first(&members)?;
-    inline::inline_calls(&mut members, &bottom_up, isa, environment)?;
-    let interfaces = interfaces(&mut members, &bottom_up)?;
-
-    let deferred: Vec<usize> = members
-        .iter()
-        .flat_map(|member| &member.survey.deferred)
-        .map(|&index| interfaces[index].as_callback.unwrap_or(index))
-        .collect();
-
-    let compile_member = |interfaces: &[Interface], index, Member { function, survey }| {
-        let job = Job {
+    inline::inline_calls(&mut members, &bottom_up, Wanted::Fewest, isa, environment)?;
+    let count = members.len();
+    let build = |members: &mut Vec<Member>, shelters| {
+        let interfaces = interfaces(members, &bottom_up)?;
+        let unit = Unit {
             isa,
             environment,
-            interfaces,
-            index,
-            name: &function.name,
-            callees: &survey.callees,
-            trap_value: function.trap_value,
+            interfaces: &interfaces,
         };
-        pipeline::compile(&job, &mut Context::for_function(function.body))
+        let built = unit.build(members, &bottom_up, shelters, threads);
+        members.truncate(count);
+        built
     };
-    let mut compiled = in_parallel(members, threads, |index, member| {
-        compile_member(&interfaces, index, member)
-    })?;
-
-    for routine in number_routines(&mut compiled) {
-        let mut function = routine.build(isa);
-        let survey = Survey::new(&mut function, isa, environment)?;
-        let convention = Convention::new(&function.body.signature, false);
-        let interface = Interface {
-            convention,
-            is_internal: true,
-            is_entry: false,
-            has_callers: true,
-            result_is_bounded: false,
-            must_set_r0: false,
-            as_callback: None,
-        };
-        compiled.push(compile_member(
-            &[interface],
-            0,
-            Member { function, survey },
-        )?);
+    let shelters = isa.target.may_meet_old_verifier();
+    let built = build(&mut members, shelters)?;
+    if !(shelters && built.overflows()) {
+        return built.checked();
     }
-    stack::check_chains(&compiled, &deferred, isa.target)?;
-    Ok(compiled.into_iter().map(|(function, _)| function).collect())
-}
-
-/// Gives the results in order, or the first error in that order, whatever the threads do.
-fn in_parallel<T: Send, U: Send>(
-    items: Vec<T>,
-    threads: usize,
-    work: impl Fn(usize, T) -> Result<U, CompileError> + Sync,
-) -> Result<Vec<U>, CompileError> {
-    let threads = threads.min(items.len());
-    if threads <= 1 {
-        return items
-            .into_iter()
-            .enumerate()
-            .map(|(index, item)| work(index, item))
-            .collect();
-    }
-    let queue = Mutex::new(items.into_iter().enumerate());
-    let next = || queue.lock().ok()?.next();
-    let drain = || {
-        std::iter::from_fn(next)
-            .map(|(index, item)| (index, work(index, item)))
-            .collect::<Vec<_>>()
-    };
-    let mut results = std::thread::scope(|scope| {
-        let others: Vec<_> = (1..threads)
-            .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, drain).ok())
-            .collect();
-        let mut results = drain();
-        for other in others {
-            results.extend(
-                other
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            );
-        }
-        results
-    });
-    results.sort_by_key(|&(index, _)| index);
-    results.into_iter().map(|(_, result)| result).collect()
+    // If only the shelters do not fit, the calls that need them go. If that is too much as well,
+    // the unit is left as exposed to the kernel's fault as another compiler's would be.
+    let exposed = build(&mut members, false)?.checked()?;
+    Ok(
+        inline::inline_calls(&mut members, &bottom_up, Wanted::All, isa, environment)
+            .and_then(|()| build(&mut members, true)?.checked())
+            .unwrap_or(exposed),
+    )
 }
 
 /// A static function that is both called and passed as a callback, and that may trap, gets a
@@ -251,24 +214,4 @@ fn interfaces(
     }
     interfaces.append(&mut copies);
     Ok(interfaces)
-}
-
-/// Lists the routines that are called, and points the calls at the places that they will have.
-fn number_routines(compiled: &mut [(CompiledFunction, Frame)]) -> Vec<Routine> {
-    let count = compiled.len();
-    let mut needed = Vec::new();
-    for relocation in compiled
-        .iter_mut()
-        .flat_map(|(function, _)| &mut function.relocations)
-    {
-        if let RelocationTarget::Function(index) = &mut relocation.target
-            && let Some(routine) = Routine::at_index(*index, count)
-        {
-            if !needed.contains(&routine) {
-                needed.push(routine);
-            }
-            *index = count + needed.iter().take_while(|&&other| other != routine).count();
-        }
-    }
-    needed
 }

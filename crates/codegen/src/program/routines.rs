@@ -24,7 +24,7 @@ pub(crate) enum Routine {
 }
 
 impl Routine {
-    const ALL: [Routine; 5] = [
+    pub(super) const ALL: [Routine; 5] = [
         Routine::Divide128,
         Routine::Move,
         Routine::Copy,

@@ -293,7 +293,7 @@ fn protect_ranges(job: &Job, ssa: &mut Ssa, cfg: &Cfg, is_bounded: impl Fn(VReg)
         return;
     }
     let (target, interface) = (job.isa.target, job.interface());
-    let fits = Fits::new(ssa, cfg, interface.is_internal && interface.has_callers);
+    let fits = Fits::new(ssa, cfg, interface.has_known_callers());
     let mut signs = Signs::new(ssa, cfg, &fits, is_bounded);
     signs.mark_tests(ssa, &fits, target.has(Feature::Jump32));
     extensions::keep_ranges(target, ssa, cfg, &fits, signs, is_bounded);

@@ -31,8 +31,7 @@ impl Weaknesses {
     fn of(target: Target) -> Self {
         Self {
             shifts_lose_words: target.may_precede(KernelVersion::new(6, 1), Feature::FetchAtomics),
-            shifts_round_halves: target
-                .may_precede(KernelVersion::new(6, 12), Feature::SignExtension),
+            shifts_round_halves: target.may_meet_old_verifier(),
             jumps_lose_words: !target.has(Feature::Jump32),
         }
     }

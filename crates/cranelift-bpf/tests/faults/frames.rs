@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use cranelift_bpf::prelude::*;
 
-use crate::{compile, every_isa, isa, parse};
+use crate::{compile, every_isa, isa, parse, run};
 
 /// One block that maps each number below `count` to the argument plus that number. Every key and
 /// value has a stack slot of its own.
@@ -137,4 +137,72 @@ fn an_unaligned_copy_needs_no_temporaries() {
             );
         }
     }
+}
+
+/// `f` carries a number that it has chosen across a call, and then tests it. Each function keeps a
+/// record on the stack all the while.
+fn across_a_call(target: Target, [outer, inner]: [u32; 2]) -> Result<CompiledModule, String> {
+    let text = format!(
+        "function u0:0(i64) -> i64 {{
+            ss0 = explicit_slot {inner}, align = 8
+            fn0 = %bpf_get_current_comm(i64, i64) -> i64
+         block0(v0: i64):
+            v1 = stack_addr.i64 ss0
+            v2 = iconst.i64 16
+            v3 = call fn0(v1, v2)
+            v4 = call fn0(v1, v2)
+            v5 = call fn0(v1, v2)
+            v6 = call fn0(v1, v2)
+            v7 = iadd v0, v3
+            v8 = iadd v7, v4
+            v9 = iadd v8, v5
+            return v9
+         }}
+         function %f(i64) -> i64 {{
+            ss0 = explicit_slot {outer}, align = 8
+            fn0 = %bpf_get_current_comm(i64, i64) -> i64
+            fn1 = %callee(i64) -> i64
+         block0(v0: i64):
+            v1 = stack_addr.i64 ss0
+            v2 = iconst.i64 16
+            v3 = call fn0(v1, v2)
+            v4 = umin v0, v2
+            v5 = call fn1(v0)
+            v6 = call fn0(v1, v2)
+            v7 = select v4, v5, v2
+            return v7
+         }}"
+    );
+    let mut module = BpfModule::new(isa(target, "speed"));
+    let bodies = cranelift_reader::parse_functions(&text).unwrap();
+    for (name, body) in ["callee", "f"].into_iter().zip(bodies) {
+        let id = module.declare_function(name, Linkage::Local, &body.signature);
+        module.define(id.unwrap(), body).unwrap();
+    }
+    module.finish().map_err(|error| error.to_string())
+}
+
+#[test]
+fn shelters_give_way_where_the_stack_is_full() {
+    let frames = |cpu, sizes| {
+        let module = across_a_call(Target::for_cpu(cpu), sizes).unwrap();
+        assert_eq!([0, 5].map(|x| run(&module, &[x])), [16, 5]);
+        let frame = |name| module.functions().iter().find(|code| code.name == name);
+        ["f", "callee"].map(|name| frame(name).map_or(0, |code| code.frame_size))
+    };
+    assert_eq!(frames(Cpu::V4, [32, 64]), [32, 64], "no shelter is needed");
+    assert_eq!(
+        frames(Cpu::V3, [32, 64]),
+        [40, 104],
+        "the callee leaves room"
+    );
+    assert_eq!(
+        frames(Cpu::V3, [32, 16]),
+        [40, 16],
+        "it ends short of the shelter"
+    );
+    assert_eq!(frames(Cpu::V3, [192, 256])[0], 456, "it is inlined");
+    assert_eq!(frames(Cpu::V3, [256, 256]), [256, 256], "there is no room");
+    let error = across_a_call(Target::default(), [256, 288]).err().unwrap();
+    assert!(error.contains("f -> callee needs 544 bytes"), "{error}");
 }

@@ -171,6 +171,27 @@ fn a_tail_call_reaches_its_program() -> Result<()> {
     Ok(())
 }
 
+/// A function with six arguments would otherwise be inlined, for the sake of old kernels.
+#[test]
+fn a_tail_call_in_a_subprogram_returns_to_its_caller() -> Result<()> {
+    let mut module = new_module();
+    let jumps = module.declare_map("jumps", MapDefinition::new(MapType::ProgArray, 4, 4, 4))?;
+    let next = program(&mut module, "next", |_, b, _| Ok(number(b, 77)))?;
+    module.set_map_entry(jumps, 3, FuncOrDataId::Func(next))?;
+    let jump = subprogram(&mut module, "jump", Linkage::Local, 6, |b, args| {
+        let jumps = b.address_of(jumps);
+        b.call_helper(Helper::TailCall, &[args[0], jumps, args[5]]);
+        number(b, 1)
+    })?;
+    let compiled = finish(module, |module, b, context| {
+        let index = number(b, 3);
+        let args = [context, index, index, index, index, index];
+        let result = call(module, b, jump, &args);
+        Ok(b.ins().iadd_imm_u(result, 100))
+    })?;
+    expect(&compiled, EVERY_KERNEL, BESIDES_AYA, &[177])
+}
+
 #[test]
 fn a_ring_buffer_carries_records() -> Result<()> {
     let mut module = new_module();

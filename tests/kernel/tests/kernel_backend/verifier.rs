@@ -71,6 +71,22 @@ fn the_verifier_follows_some_impossible_paths() -> Result<()> {
     Ok(())
 }
 
+/// Code for 6.12 makes no allowance for these faults.
+#[test]
+fn old_verifiers_remove_jumps_that_are_needed() -> Result<()> {
+    let config = "6.12 v3 none".parse().map_err(anyhow::Error::msg)?;
+    for name in ["argument-in-the-frame", "number-across-a-call"] {
+        let path = format!("tests/filetests/verifier/{name}-decides-a-jump.clif");
+        for kernel in [Kernel::V5_10, Kernel::V6_1] {
+            let outcome = load_and_compare(kernel.guest(), config, &read(&path)?);
+            let is_wrong =
+                (outcome.as_ref()).is_err_and(|error| error.to_string().starts_with("safe gave"));
+            ensure!(is_wrong, "{kernel}: {name}: {outcome:?}");
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn neighbouring_context_fields_are_each_written() -> Result<()> {
     const MARK: usize = 8;

@@ -1,0 +1,90 @@
+//! Sets of the places in which the verifier follows a number: registers, and words of the frame.
+
+use cranelift_bpf_asm::Reg;
+
+use super::Subject;
+use crate::mir::{Addr, CallKind, Extension, Op, TAIL_CALL, Unary};
+use crate::post::frame::Words;
+use crate::post::liveness::{self, EVERY_REGISTER};
+
+/// The registers come first, and then the words from r10 down.
+pub(super) type Places = u128;
+
+const FIRST_WORD: u32 = EVERY_REGISTER.count_ones();
+
+pub(super) const COUNT: usize = (FIRST_WORD + Words::BITS) as usize;
+
+pub(super) const CALLER_SAVED: Places = liveness::CALLER_SAVED as Places;
+
+pub(super) const CALLEE_SAVED: Places = EVERY_REGISTER as Places & !CALLER_SAVED;
+
+pub(super) fn register(reg: Reg) -> Places {
+    liveness::bit(reg).into()
+}
+
+/// The word that holds the byte at `offset` from r10. There is none outside the stack.
+pub(super) fn word(offset: i32) -> Places {
+    let word = (1 as Words).checked_shl((!offset >> 3) as u32);
+    Places::from(word.unwrap_or(0)) << FIRST_WORD
+}
+
+pub(super) fn words(places: Places) -> Words {
+    (places >> FIRST_WORD) as Words
+}
+
+pub(super) fn each(mut places: Places) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let first = places.trailing_zeros() as usize;
+        places &= places.checked_sub(1)?;
+        Some(first)
+    })
+}
+
+/// Whether the instruction stands for a sequence that tests its operand.
+pub(super) fn has_jumps(op: Op<Reg>) -> bool {
+    match op {
+        Op::Unary { op, .. } => match op {
+            Unary::Extend(how, _) => !matches!(how, Extension::SignOfWord | Extension::SignByMask),
+            _ => matches!(op, Unary::ShiftInHalf(..)),
+        },
+        _ => false,
+    }
+}
+
+impl Subject<'_> {
+    /// The word that an instruction reaches through r10, if any.
+    pub(super) fn word_of(self, op: Op<Reg>) -> Places {
+        match (op, op.addr()) {
+            (Op::Spill { slot, .. } | Op::Fill { slot, .. }, _) => word(self.frame.offset(slot)),
+            (_, Some(Addr::Slot(slot, offset))) => {
+                word(self.frame.offset(slot).saturating_add(offset.into()))
+            }
+            (_, Some(Addr::Reg(Reg::R10, offset))) => word(offset.into()),
+            _ => 0,
+        }
+    }
+
+    /// The operands that the result is computed from. Of a call, those that may decide a jump.
+    pub(super) fn sources(self, op: Op<Reg>) -> Places {
+        let mut operands = 0;
+        op.each_use(|reg| operands |= register(reg));
+        match op {
+            Op::Unary { .. } | Op::Alu { .. } | Op::Spill { .. } => operands,
+            Op::Call { kind, .. } => {
+                operands
+                    & match (kind, self.entered(op)) {
+                        // A constant index is compiled into the call.
+                        (CallKind::Helper { number, .. }, _) if number == TAIL_CALL => {
+                            register(Reg::R3)
+                        }
+                        (CallKind::Helper { bounded_args, .. }, _) => {
+                            Places::from(bounded_args) << 1
+                        }
+                        (_, &[callee]) => self.footprint(callee).tested_or_returned,
+                        _ => 0,
+                    }
+            }
+            _ => 0,
+        }
+    }
+}
