@@ -3,6 +3,8 @@
 
 mod dice;
 mod plan;
+#[cfg(test)]
+mod shelters;
 mod trial;
 mod write;
 

@@ -7,7 +7,7 @@ mod bounds;
 mod check;
 mod control;
 mod source;
-mod text;
+pub mod text;
 
 use crate::dice::Dice;
 use crate::plan::{Form, Plan, ProgramKind, Statement};
