@@ -215,7 +215,7 @@ impl Lower<'_> {
 
         self.current = differ;
         let mut words = [(); 2].map(|()| self.new_param(differ, Known::NOTHING, Region::Unknown));
-        if !self.is_big_endian() {
+        if !self.job.is_big_endian() {
             words = words.map(|word| rules::constructor_swap(self, I64, word));
         }
         let is_less = rules::constructor_compare(self, &JumpCond::Lt, I64, words[0], words[1]);

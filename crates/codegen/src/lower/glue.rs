@@ -242,7 +242,7 @@ impl rules::Context for Lower<'_> {
     // The target, and numbers.
     terms! { self;
         fn has(feature: &Feature) -> bool = self.job.isa.target.has(*feature);
-        fn big_endian() -> bool = self.is_big_endian();
+        fn big_endian() -> bool = self.job.is_big_endian();
         fn division_traps() -> bool = self.job.isa.division == Division::Trapping;
         fn bits(ty: Type) -> u64 = ty.bits().into();
         fn top_bit(ty: Type) -> u64 = u64::from(ty.bits()) - 1;

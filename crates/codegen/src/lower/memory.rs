@@ -1,6 +1,6 @@
 //! What the rules ask about addresses: slots, symbols, alignment and constant data.
 
-use cranelift_bpf_asm::{AluOp, Endianness, Width};
+use cranelift_bpf_asm::{AluOp, Width};
 use cranelift_codegen::ir::{self, GlobalValueData, Type, types::I64};
 
 use super::{Lower, rules};
@@ -29,16 +29,12 @@ impl Access {
 }
 
 impl Lower<'_> {
-    pub(super) fn is_big_endian(&self) -> bool {
-        self.job.isa.target.endianness() == Endianness::Big
-    }
-
     pub(super) fn access_of(&self, flags: ir::MemFlags) -> Access {
         let flags = self.func.dfg.mem_flags[flags];
         Access {
             foreign: flags
                 .explicit_endianness()
-                .is_some_and(|order| (order == ir::Endianness::Big) != self.is_big_endian()),
+                .is_some_and(|order| (order == ir::Endianness::Big) != self.job.is_big_endian()),
             aligned: flags.aligned()
                 || self
                     .source_inst
@@ -260,7 +256,7 @@ impl Lower<'_> {
         }
         let bytes = bytes.get(first..end)?.iter();
         let append = |value: u64, &byte: &u8| (value << 8) | u64::from(byte);
-        Some(if self.is_big_endian() {
+        Some(if self.job.is_big_endian() {
             bytes.fold(0, append)
         } else {
             bytes.rev().fold(0, append)

@@ -12,6 +12,7 @@
 use std::cmp::Reverse;
 
 use cranelift_bpf_asm::Reg;
+use cranelift_codegen::bitset::ScalarBitSet;
 use cranelift_codegen::entity::EntityRef;
 
 use crate::mir::{Addr, Allocated, Constant, Op, SlotId, SlotKind};
@@ -31,8 +32,6 @@ pub(crate) struct Frame {
     pub size: u64,
     /// The slots that are in use, with their sizes.
     pub contents: Vec<(SlotKind, u32)>,
-    /// The words that it leaves unused, for the sake of its callers. `shelter` says why.
-    pub avoided: Words,
 }
 
 impl Frame {
@@ -41,9 +40,9 @@ impl Frame {
     }
 
     /// Adds a spill slot below all the others, and gives its offset.
-    pub(super) fn add_word(&mut self) -> i16 {
+    pub(super) fn add_word(&mut self, avoided: Words) -> i16 {
         let word = self.size.div_ceil(8);
-        let avoided_below = self.avoided.checked_shr(word as u32).unwrap_or(0);
+        let avoided_below = avoided.checked_shr(word as u32).unwrap_or(0);
         self.size = 8 * (word + u64::from(avoided_below.trailing_ones()) + 1);
         self.contents.push((SlotKind::Spill, 8));
         -(self.size as i16)
@@ -56,13 +55,13 @@ struct Placed {
     live: (u32, u32),
 }
 
+/// Leaves the `avoided` words unused, for the sake of the function's callers. `shelter` says why.
 pub(crate) fn lay_out_frame(function: &Allocated, avoided: Words) -> Frame {
     let slots = &function.tables.slots;
     let mut frame = Frame {
         depths: vec![0; slots.len()],
         size: 0,
         contents: Vec::new(),
-        avoided,
     };
     if slots.is_empty() {
         return frame;
@@ -90,8 +89,9 @@ pub(crate) fn lay_out_frame(function: &Allocated, avoided: Words) -> Frame {
     }
 
     // In order of `top`.
-    let mut placed: Vec<Placed> = (0..u64::from(Words::BITS - avoided.leading_zeros()))
-        .filter(|word| avoided >> word & 1 == 1)
+    let mut placed: Vec<Placed> = ScalarBitSet(avoided)
+        .iter()
+        .map(u64::from)
         .map(|word| Placed {
             top: 8 * word,
             depth: 8 * word + 8,

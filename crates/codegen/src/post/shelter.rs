@@ -172,7 +172,7 @@ pub(crate) fn shelter(
     let calls = varying::survey_calls(subject, &Deciding::new(subject));
     let most_saved = calls.iter().map(|call| call.saved.count_ones()).max();
     let shelters: Vec<i16> = (0..most_saved.unwrap_or(0))
-        .map(|_| frame.add_word())
+        .map(|_| frame.add_word(own.avoided))
         .collect();
     for call in calls.iter().rev() {
         let saves = places::each(call.saved).zip(&shelters);

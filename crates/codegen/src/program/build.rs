@@ -20,24 +20,6 @@ pub(super) struct Unit<'a> {
     pub interfaces: &'a [Interface],
 }
 
-/// Every function's code, and whether the frames fit the stack.
-pub(super) struct Built {
-    functions: Vec<(CompiledFunction, Frame)>,
-    fits: Result<(), CompileError>,
-}
-
-impl Built {
-    pub(super) fn overflows(&self) -> bool {
-        self.fits.is_err()
-    }
-
-    pub(super) fn checked(self) -> Result<Vec<CompiledFunction>, CompileError> {
-        self.fits?;
-        let functions = self.functions.into_iter();
-        Ok(functions.map(|(function, _)| function).collect())
-    }
-}
-
 /// A function that must shelter numbers, or leave room for its callers', waits for its turn.
 enum Progress {
     Waiting(Draft),
@@ -51,10 +33,10 @@ impl<'a> Unit<'a> {
         bottom_up: &[usize],
         shelters: bool,
         threads: usize,
-    ) -> Result<Built, CompileError> {
+    ) -> Result<Vec<CompiledFunction>, CompileError> {
         let progress = in_parallel(members.iter_mut().collect(), threads, |index, member| {
             let draft = self.draft(index, member)?;
-            if shelters && (self.interfaces[index].has_callers || names_a_function(&draft)) {
+            if shelters && (self.interfaces[index].has_callers || member.may_call()) {
                 return Ok(Progress::Waiting(draft));
             }
             pipeline::finish(&self.job(index, member), draft, None).map(Progress::Finished)
@@ -67,10 +49,11 @@ impl<'a> Unit<'a> {
         let deferred: Vec<usize> = (members.iter())
             .flat_map(|member| self.as_callbacks(&member.survey.deferred))
             .collect();
-        Ok(Built {
-            fits: stack::check_chains(&functions, &deferred, self.isa.target),
-            functions,
-        })
+        stack::check_chains(&functions, &deferred, self.isa.target)?;
+        Ok(functions
+            .into_iter()
+            .map(|(function, _)| function)
+            .collect())
     }
 
     fn job(self, index: usize, Member { function, survey }: &'a Member) -> Job<'a> {
@@ -175,11 +158,6 @@ impl<'a> Unit<'a> {
         let sheltering = (&unit.surroundings(0, &[], &[]), &mut [demands][..]);
         pipeline::finish(&unit.job(0, &member), draft, Some(sheltering))
     }
-}
-
-fn names_a_function(draft: &Draft) -> bool {
-    let tables = &draft.function.tables;
-    (tables.references.keys()).any(|reference| tables.is_function(reference))
 }
 
 /// Lists the routines that are called, and points the calls at the places that they will have.

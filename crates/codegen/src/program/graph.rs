@@ -17,6 +17,11 @@ impl Member {
             .copied()
     }
 
+    /// Whether it reaches any function of the unit, or may call a routine.
+    pub(super) fn may_call(&self) -> bool {
+        self.reaches().next().is_some() || self.survey.needs_routine
+    }
+
     fn error_at_use_of(&self, callee: usize, kind: ErrorKind, cause: String) -> CompileError {
         let func = &self.function.body;
         let uses_callee = |&inst: &ir::Inst| match func.dfg.insts[inst] {

@@ -108,17 +108,17 @@ pub(crate) fn compile(
         members.truncate(count);
         built
     };
-    let shelters = isa.target.may_meet_old_verifier();
-    let built = build(&mut members, shelters)?;
-    if !(shelters && built.overflows()) {
-        return built.checked();
+    let shelters = isa.target.may_meet_old_verifier() && members.iter().any(Member::may_call);
+    match build(&mut members, shelters) {
+        Err(error) if shelters && error.kind == ErrorKind::StackOverflow => {}
+        built => return built,
     }
     // If only the shelters do not fit, the calls that need them go. If that is too much as well,
     // the unit is left as exposed to the kernel's fault as another compiler's would be.
-    let exposed = build(&mut members, false)?.checked()?;
+    let exposed = build(&mut members, false)?;
     Ok(
         inline::inline_calls(&mut members, &bottom_up, Wanted::All, isa, environment)
-            .and_then(|()| build(&mut members, true)?.checked())
+            .and_then(|()| build(&mut members, true))
             .unwrap_or(exposed),
     )
 }

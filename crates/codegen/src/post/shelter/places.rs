@@ -1,6 +1,7 @@
 //! Sets of the places in which the verifier follows a number: registers, and words of the frame.
 
 use cranelift_bpf_asm::Reg;
+use cranelift_codegen::bitset::ScalarBitSet;
 
 use super::Subject;
 use crate::mir::{Addr, CallKind, Extension, Op, TAIL_CALL, Unary};
@@ -32,12 +33,8 @@ pub(super) fn words(places: Places) -> Words {
     (places >> FIRST_WORD) as Words
 }
 
-pub(super) fn each(mut places: Places) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let first = places.trailing_zeros() as usize;
-        places &= places.checked_sub(1)?;
-        Some(first)
-    })
+pub(super) fn each(places: Places) -> impl Iterator<Item = usize> {
+    ScalarBitSet(places).iter().map(usize::from)
 }
 
 /// Whether the instruction stands for a sequence that tests its operand.
