@@ -88,6 +88,8 @@ pub(crate) struct Interface {
     /// Its first argument is the context.
     pub takes_context: bool,
     pub has_callers: bool,
+    /// It had callers, until it was inlined into them all.
+    pub is_inlined: bool,
     /// The verifier needs to know the range of its result.
     pub result_is_bounded: bool,
     /// The verifier wants a number in r0 even if there is no result.
@@ -104,6 +106,7 @@ impl Interface {
             is_entry: false,
             takes_context: false,
             has_callers: true,
+            is_inlined: false,
             result_is_bounded: false,
             must_set_r0: false,
             as_callback: 0,
@@ -117,6 +120,7 @@ impl Interface {
             name: name.to_owned(),
             argument_registers: convention.argument_registers(),
             has_plain_convention: !convention.uses_area() && !convention.reports_traps,
+            is_inlined: self.is_inlined,
             ..CompiledFunction::default()
         }
     }

@@ -45,6 +45,8 @@ pub struct CompiledFunction {
     /// Whether the function takes each argument word in a register and gives its result in r0.
     /// If not, it also uses its caller's frame, and only its own module can call it.
     pub has_plain_convention: bool,
+    /// Whether it was called, and every call was inlined, so that no other function refers to it.
+    pub is_inlined: bool,
     /// What may keep the code from loading, or from doing what was meant.
     pub warnings: Vec<CompileWarning>,
     /// The output of each pass, by name, if the ISA was asked to keep it.

@@ -17,11 +17,13 @@ pub(crate) struct Member {
     pub calls: Calls,
 }
 
+/// What each function reference in use stands for. A library call has no entry.
+pub(crate) type Callees = SecondaryMap<ir::FuncRef, Option<Callee>>;
+
 /// What a function calls. The module's functions are given by their indices.
 #[derive(Clone, Default)]
 pub(crate) struct Calls {
-    /// What each function reference in use stands for. A library call has no entry.
-    pub callees: SecondaryMap<ir::FuncRef, Option<Callee>>,
+    pub callees: Callees,
     /// The functions that it calls, once for each call.
     pub direct: Vec<usize>,
     /// The functions that it passes to helpers, which call them at once.
@@ -60,7 +62,24 @@ pub(crate) struct Job<'a> {
     pub calls: &'a Calls,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    pub(crate) fn new(
+        isa: &'a BpfIsa,
+        environment: &'a dyn Environment,
+        member: &'a Member,
+        index: usize,
+        interfaces: &'a [Interface],
+    ) -> Self {
+        Self {
+            isa,
+            environment,
+            interfaces,
+            interface: interfaces[index],
+            function: &member.function,
+            calls: &member.calls,
+        }
+    }
+
     pub(crate) fn has(&self, feature: Feature) -> bool {
         self.isa.target.has(feature)
     }

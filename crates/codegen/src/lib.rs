@@ -32,6 +32,8 @@ pub use compiled::{
 };
 pub use error::{CompileError, ErrorKind};
 pub use isa::{BpfIsa, Division, LookupError};
+#[doc(hidden)]
+pub use module::Postponed;
 pub use target::{Arch, Cpu, Feature, KernelVersion, ParseTargetError, Target};
 pub use unit::Intrinsic;
 pub use warning::{CompileWarning, WarningKind};
@@ -41,7 +43,7 @@ pub use warning::{CompileWarning, WarningKind};
 pub mod internals {
     pub use crate::target::{Kernels, QUIRKS, Quirk, QuirkRow};
     pub use crate::value::numbers::{alu_immediate, outcome};
-    pub use crate::value::{Interval, Known, Order, Range, Tnum, immediate, mirrored};
+    pub use crate::value::{Interval, Known, Order, Range, Tnum, as_unsigned, immediate, mirrored};
 
     /// The name of every rule that selects instructions.
     pub const RULES: &[&str] = crate::lower::RULES;

@@ -20,8 +20,24 @@ pub struct UnitFunction {
     pub role: Role,
     /// What the function returns after a trap, where no caller can pass the trap on.
     pub trap_value: i64,
-    /// Whether calls to it are inlined.
-    pub inline: bool,
+    /// Whether calls to it are inlined, if the front end has said.
+    pub inline: Option<bool>,
+    /// Its own code is wanted at once, even if every call to it is inlined.
+    pub is_wanted: bool,
+}
+
+impl UnitFunction {
+    /// A static function, of which nothing else is said.
+    pub fn new(name: String, body: ir::Function) -> Self {
+        Self {
+            name,
+            body,
+            role: Role::Static,
+            trap_value: 0,
+            inline: None,
+            is_wanted: true,
+        }
+    }
 }
 
 /// Who may call a function, which decides its calling convention.

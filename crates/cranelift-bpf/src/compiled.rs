@@ -5,16 +5,20 @@ use std::fmt::Write;
 use std::sync::OnceLock;
 
 use cranelift_bpf_btf::Btf;
+use cranelift_bpf_codegen::Postponed;
 use cranelift_codegen::ir::SourceLoc;
 use cranelift_module::FuncId;
 
 use crate::object::{Item, Layout, Section, SectionKind};
+use crate::postponed::Whole;
 use crate::source::SourceLines;
 use crate::symbols::{Data, FunctionKind, Symbols};
 use crate::{
-    CompiledFunction, Endianness, Error, Map, MapDefinition, MapType, Relocation, RelocationTarget,
-    Result, SourceLine, Target, Warning,
+    CompiledFunction, Error, Map, MapDefinition, MapType, Relocation, RelocationTarget, Result,
+    SourceLine, Target, Warning,
 };
+
+type LineRuns = Vec<(u32, SourceLoc)>;
 
 /// What [`BpfModule::finish`](crate::BpfModule::finish) gives.
 ///
@@ -23,29 +27,35 @@ use crate::{
 #[derive(Debug)]
 pub struct CompiledModule {
     pub(crate) target: Target,
-    pub(crate) endianness: Endianness,
     pub(crate) symbols: Symbols,
+    /// Those that are postponed have no code here.
     pub(crate) functions: Vec<CompiledFunction>,
+    pub(crate) postponed: Option<Postponed>,
+    pub(crate) whole: OnceLock<Whole>,
     /// The id of each function before the backend's routines.
     pub(crate) ids: Vec<FuncId>,
     pub(crate) layout: Layout,
     pub(crate) types: Btf,
     pub(crate) lines: SourceLines,
     /// For each function, where its lines change. Made for the first warning or fault.
-    pub(crate) line_runs: OnceLock<Vec<Vec<(u32, SourceLoc)>>>,
+    pub(crate) line_runs: OnceLock<Vec<OnceLock<LineRuns>>>,
     pub(crate) license: Option<String>,
     pub(crate) warnings: Vec<Warning>,
 }
 
 impl CompiledModule {
     /// The module's functions in order of declaration, and then the routines that the backend added.
+    ///
+    /// A function whose every call was inlined is compiled when it is first asked for. It has no
+    /// instructions if it does not compile on its own, and an attempt to run it gives the error.
     pub fn functions(&self) -> &[CompiledFunction] {
-        &self.functions
+        self.whole()
+            .map_or(&self.functions, |whole| &whole.functions)
     }
 
     /// The function that was defined under this name.
     pub fn function(&self, name: &str) -> Option<&CompiledFunction> {
-        Some(&self.functions[self.index_of(name).ok()?])
+        Some(self.code(self.index_of(name).ok()?))
     }
 
     /// The name and the section of each program.
@@ -103,7 +113,8 @@ impl CompiledModule {
 
     /// The module's BTF, ready for `BPF_BTF_LOAD`. The type ids in [`maps`](Self::maps) refer to it.
     pub fn types(&self) -> Result<Vec<u8>> {
-        (self.loadable_types()?.write(self.endianness)).map_err(|e| Error::invalid(".BTF", e))
+        (self.loadable_types()?.write(self.target.endianness()))
+            .map_err(|e| Error::invalid(".BTF", e))
     }
 
     /// The bytes of a section that becomes a map, and whether programs may only read them.
@@ -148,9 +159,9 @@ impl CompiledModule {
 
     /// The line that the instruction at `slot` of the function at `index` came from.
     pub(crate) fn line_at(&self, index: usize, slot: u32) -> Option<SourceLine> {
-        let runs_of = |function| self.lines.runs(function).collect();
-        let all = || self.functions.iter().map(runs_of).collect();
-        let runs = &self.line_runs.get_or_init(all)[index];
+        let places = || self.functions.iter().map(|_| OnceLock::new()).collect();
+        let runs = self.line_runs.get_or_init(places)[index]
+            .get_or_init(|| self.lines.runs(self.code(index)).collect());
         let &(_, location) = runs[..runs.partition_point(|&(start, _)| start <= slot)].last()?;
         self.lines.get(location).map(Into::into)
     }

@@ -32,7 +32,7 @@ impl CompiledModule {
         let mut place = |index: usize, starts: &mut Vec<(usize, usize)>| {
             *start_of[index].get_or_insert_with(|| {
                 let start = end;
-                end += self.functions[index].slots();
+                end += self.code(index).slots();
                 starts.push((index, start));
                 start
             })
@@ -45,7 +45,7 @@ impl CompiledModule {
         let mut done = 0;
         while let Some(&(index, start)) = starts.get(done) {
             done += 1;
-            let function = &self.functions[index];
+            let function = self.code(index);
             let mut relocations = function.relocations.iter().peekable();
             let mut slot = 0;
             for &inst in &function.insts {

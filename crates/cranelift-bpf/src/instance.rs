@@ -44,7 +44,7 @@ impl CompiledModule {
     pub fn interpreter(&self) -> Result<Instance<'_>> {
         let mut instance = Instance {
             module: self,
-            machine: Machine::new(self.endianness),
+            machine: Machine::new(self.target.endianness()),
             starts: Vec::new(),
             code: None,
             entries: FxHashMap::default(),
@@ -146,11 +146,7 @@ impl Instance<'_> {
     /// The interpreter's id for a function, to run it on [`machine`](Self::machine) or to put it
     /// into a program array.
     pub fn entry(&mut self, function: &str) -> Result<ProgramId> {
-        let index = self.module.index_of(function)?;
-        if !self.module.functions[index].has_plain_convention {
-            let cause = "it uses its caller's frame, and so cannot be an entry point";
-            return Err(Error::link(function, cause));
-        }
+        let index = self.module.entry_point(function)?;
         if let Some(&entry) = self.entries.get(&index) {
             return Ok(entry);
         }
@@ -318,7 +314,7 @@ impl Instance<'_> {
                         self.machine.map(outer).set_program(index, program)
                     }
                     FuncOrDataId::Data(inner) => {
-                        let key = match self.module.endianness {
+                        let key = match self.module.target.endianness() {
                             crate::Endianness::Little => index.to_le_bytes(),
                             crate::Endianness::Big => index.to_be_bytes(),
                         };

@@ -58,6 +58,7 @@ mod limits;
 mod map;
 mod object;
 #[cfg(all(feature = "probe", target_os = "linux"))]
+mod postponed;
 mod probe;
 mod program;
 mod program_limits;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use cranelift_codegen::ir::SourceLoc;
 
-use crate::CompiledFunction;
+use crate::{CompileError, CompiledFunction, Error};
 
 /// A place in the user's source, as the verifier's log and `bpftool prog dump` show it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +73,14 @@ struct Entry {
 }
 
 impl SourceLines {
+    /// The code generator's error, with its line.
+    pub fn locate(&self, error: CompileError) -> Error {
+        Error::Compile {
+            source_line: self.get(error.location).map(Into::into),
+            error: Box::new(error),
+        }
+    }
+
     pub fn add(&mut self, line: Line) -> SourceLoc {
         let last = self.entries.len().checked_sub(1);
         if last.is_none_or(|last| self.at(last) != line) {

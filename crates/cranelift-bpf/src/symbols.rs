@@ -98,7 +98,7 @@ impl Extern {
 pub(crate) struct Function {
     pub kind: FunctionKind,
     pub trap_value: Option<i64>,
-    pub inline: bool,
+    pub inline: Option<bool>,
     /// A `Func` or a `Prototype`.
     pub prototype: Option<TypeId>,
     /// The least size of a stack slot that goes to scratch space.

@@ -64,11 +64,8 @@ impl Case {
         let bodies = cranelift_reader::parse_functions(text)?;
         ensure!(!bodies.is_empty(), "the case has no function");
         let function = |body: cranelift_codegen::ir::Function| UnitFunction {
-            name: body.name.to_string().replace('%', ""),
-            body,
-            role: Role::Static,
             trap_value: TRAP_VALUE,
-            inline: false,
+            ..UnitFunction::new(body.name.to_string().replace('%', ""), body)
         };
         let mut case = Self {
             text: text.to_owned(),
@@ -107,7 +104,7 @@ impl Case {
                     .with_context(|| format!("no function is named {name}"))?;
                 match role {
                     "static" => function.role = Role::Static,
-                    "inline" => function.inline = true,
+                    "inline" => function.inline = Some(true),
                     "global" => function.role = Role::Global,
                     "program" => {
                         function.role = Role::Program {
@@ -131,13 +128,13 @@ impl Case {
     /// Also notes the rules that fire.
     pub fn compile(&self, config: Config) -> Result<Vec<CompiledFunction>, CompileError> {
         let isa = self.isa(config, "true").with_pass_output();
-        isa.compile_unit(self.functions.clone(), self, 1)
+        Ok(isa.compile_unit(self.functions.clone(), self, 1)?.0)
     }
 
     /// Skips that, and Cranelift's verifier.
     pub fn compile_quickly(&self, config: Config) -> Result<Vec<CompiledFunction>, CompileError> {
         let isa = self.isa(config, "false");
-        isa.compile_unit(self.functions.clone(), self, 1)
+        Ok(isa.compile_unit(self.functions.clone(), self, 1)?.0)
     }
 
     fn isa(&self, config: Config, verifies: &str) -> BpfIsa {

@@ -36,7 +36,7 @@ fn header(case: &Case, inputs: &Assignment) -> Vec<String> {
     for function in &case.functions {
         let (table, key) = match function.role {
             Role::Global => ("functions", "linkage = \"global\""),
-            Role::Static if function.inline => ("functions", "inline = true"),
+            Role::Static if function.inline == Some(true) => ("functions", "inline = true"),
             Role::Static => continue,
             _ => ("programs", "section = \"syscall\""),
         };

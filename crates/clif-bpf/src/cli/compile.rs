@@ -93,7 +93,11 @@ impl Compile {
         } else {
             self.warnings.report_module(&file, &module);
         }
-        for function in module.functions() {
+        for function in self
+            .show_passes
+            .then(|| module.functions())
+            .unwrap_or_default()
+        {
             for (pass, text) in &function.passes {
                 output::report(format_args!(
                     ";; {} after {pass}\n{}\n",
@@ -139,7 +143,7 @@ fn assembly(module: &CompiledModule) -> String {
     blocks.join("\n")
 }
 
-/// Every function, `entry` first, with the calls between them resolved.
+/// Every function but those that were inlined away, `entry` first, with the calls between them resolved.
 fn raw(
     module: &CompiledModule,
     entry: Option<&str>,
@@ -148,7 +152,9 @@ fn raw(
 ) -> Vec<u8> {
     let functions = module.functions();
     let mut order: Vec<usize> = (0..functions.len()).collect();
-    order.sort_by_key(|&index| Some(functions[index].name.as_str()) != entry);
+    let is_entry = |index: usize| Some(functions[index].name.as_str()) == entry;
+    order.retain(|&index| is_entry(index) || !functions[index].is_inlined);
+    order.sort_by_key(|&index| !is_entry(index));
     let mut starts = vec![0; functions.len()];
     let mut end = 0;
     for &index in &order {

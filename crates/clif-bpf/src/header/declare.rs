@@ -121,7 +121,9 @@ impl<'a> Declarations<'a> {
             .declare_function(name, linkage.into(), signature)
             .at(line)?;
         if let Some(function) = function {
-            self.module.set_inline(id, function.inline).at(line)?;
+            if let Some(inline) = function.inline {
+                self.module.set_inline(id, inline).at(line)?;
+            }
             self.configure(id, line, function.trap_value, function.scratch)?;
             self.prototype(id, name, line, &function.prototype)?;
         }

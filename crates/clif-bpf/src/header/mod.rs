@@ -55,8 +55,7 @@ pub struct Program {
 #[serde(deny_unknown_fields)]
 pub struct Function {
     pub linkage: Option<Linkage>,
-    #[serde(default)]
-    pub inline: bool,
+    pub inline: Option<bool>,
     pub trap_value: Option<i64>,
     pub scratch: Option<u32>,
     pub prototype: Option<Prototype>,

@@ -3,7 +3,8 @@
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{self, UserFuncName};
 
-use crate::unit::{CallResult, Callee, Environment, Role, Symbol, UnitFunction};
+use super::Postponed;
+use crate::unit::{CallResult, Callee, Environment, Symbol, UnitFunction};
 use crate::{BpfIsa, CompileError, CompiledFunction, Name};
 
 impl BpfIsa {
@@ -21,32 +22,24 @@ impl BpfIsa {
         };
         let name = own_name.to_string().trim_start_matches('%').to_owned();
         let function = UnitFunction {
-            name,
-            body,
-            role: Role::Static,
             trap_value: -1,
-            inline: false,
+            ..UnitFunction::new(name, body)
         };
-        self.compile_unit(
-            vec![function],
-            &Alone {
-                name: (context.func.name != UserFuncName::default()).then_some(own_name),
-            },
-            1,
-        )
+        let name = (context.func.name != UserFuncName::default()).then_some(own_name);
+        Ok(self.compile_unit(vec![function], &Alone { name }, 1)?.0)
     }
 
     /// Compiles a module's functions together, on up to `threads` threads.
     ///
     /// The result has one entry for each function, in order, and then the static routines that
-    /// the backend added.
+    /// the backend added. The entry of a postponed function has no instructions.
     #[doc(hidden)]
     pub fn compile_unit(
         &self,
         functions: Vec<UnitFunction>,
         environment: &dyn Environment,
         threads: usize,
-    ) -> Result<Vec<CompiledFunction>, CompileError> {
+    ) -> Result<(Vec<CompiledFunction>, Option<Postponed>), CompileError> {
         super::compile(self, functions, environment, threads)
     }
 }

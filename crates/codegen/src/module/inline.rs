@@ -3,14 +3,12 @@
 
 use std::borrow::Cow;
 
-use cranelift_codegen::ir::{self, InstructionData};
-
-use super::splice::{copy_to_splice_into, splice};
+use super::splice::Caller;
 use super::{Module, graph};
 use crate::abi::Convention;
 use crate::job::{Calls, Member};
-use crate::unit::{Callee, Role, UnitFunction};
-use crate::{CompileError, ErrorKind};
+use crate::unit::{Environment, Role, UnitFunction};
+use crate::{BpfIsa, CompileError, ErrorKind};
 
 /// The most frames that the kernel allows along a chain of calls.
 const MOST_FRAMES: usize = 8;
@@ -27,56 +25,68 @@ pub(super) enum Wanted {
     All,
 }
 
-/// Gives each member with its calls inlined.
-pub(super) fn inline_calls(
-    module: Module<'_>,
-    wanted: Wanted,
-) -> Result<Vec<Cow<'_, Member>>, CompileError> {
-    let (originals, bottom_up) = (module.members, module.bottom_up);
-    let wishes = wishes(originals, bottom_up, wanted);
-    let inlined = choose(originals, bottom_up, &wishes)?;
-    let mut members: Vec<_> = originals.iter().map(Cow::Borrowed).collect();
-    let mut added = 0usize;
-    for &caller in bottom_up {
-        let Member { function, calls } = &originals[caller];
-        let callees = calls.direct.iter().filter(|&&callee| inlined[callee]);
-        let growth: usize = callees
-            .map(|&callee| members[callee].function.body.dfg.num_insts())
-            .sum();
-        if growth == 0 {
-            continue;
+/// Whether each function has calls, and they are inlined.
+pub(super) fn decide(module: Module<'_>, wanted: Wanted) -> Result<Vec<bool>, CompileError> {
+    let wishes = wishes(module.members, module.bottom_up, wanted);
+    choose(module.members, module.bottom_up, &wishes)
+}
+
+/// Copies callees from the caller downwards, so that the work follows the size of the result.
+pub(super) struct Inliner<'a> {
+    isa: &'a BpfIsa,
+    environment: &'a dyn Environment,
+    members: &'a [Member],
+    is_inlined: &'a [bool],
+    added: usize,
+}
+
+impl<'a> Inliner<'a> {
+    pub(super) fn new(
+        isa: &'a BpfIsa,
+        environment: &'a dyn Environment,
+        members: &'a [Member],
+        is_inlined: &'a [bool],
+    ) -> Self {
+        Self {
+            isa,
+            environment,
+            members,
+            is_inlined,
+            added: 0,
+        }
+    }
+
+    /// The function at `index`, with its calls inlined.
+    pub(super) fn expand(&mut self, index: usize) -> Result<Cow<'a, Member>, CompileError> {
+        let member @ Member { function, calls } = &self.members[index];
+        if !calls.direct.iter().any(|&callee| self.is_inlined[callee]) {
+            return Ok(Cow::Borrowed(member));
         }
         let refuse =
             |cause| CompileError::in_function(&function.name, ErrorKind::Unsupported, cause);
-        added += growth;
-        if added > MOST_INLINED {
-            return Err(refuse(format!(
-                "inlining would add more than {MOST_INLINED} instructions"
-            )));
-        }
-        let original: &ir::Function = &function.body;
-        let mut body = copy_to_splice_into(original);
-        for block in original.layout.blocks() {
-            for inst in original.layout.block_insts(block).rev() {
-                if let InstructionData::Call { func_ref, .. } = original.dfg.insts[inst]
-                    && let Some(Callee::Local(callee)) = calls.callees[func_ref]
-                    && inlined[callee]
-                {
-                    splice(&mut body, inst, &members[callee].function.body).map_err(|_| {
-                        refuse("inlining would give it too many kinds of access".into())
-                    })?;
-                }
+        let mut caller = Caller::new(member);
+        while let Some((call, callee)) = caller.next_call() {
+            if !self.is_inlined[callee] {
+                continue;
             }
+            self.added += self.members[callee].function.body.dfg.num_insts();
+            if self.added > MOST_INLINED {
+                return Err(refuse(format!(
+                    "inlining would add more than {MOST_INLINED} instructions"
+                )));
+            }
+            (caller.splice(call, &self.members[callee]))
+                .map_err(|_| refuse("inlining would give it too many kinds of access".into()))?;
         }
+        let (body, callees) = caller.finish();
         let mut function = UnitFunction {
             name: function.name.clone(),
             body,
             ..*function
         };
-        let calls = Calls::new(&mut function, module.isa, module.environment)?;
-        members[caller] = Cow::Owned(Member { function, calls });
+        let calls = Calls::new(&mut function, callees, self.isa, self.environment)?;
+        Ok(Cow::Owned(Member { function, calls }))
     }
-    Ok(members)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -101,7 +111,7 @@ fn wishes(members: &[Member], bottom_up: &[usize], wanted: Wanted) -> Vec<Wish> 
             Wanted::All => true,
         };
         wishes[index] = match function.role {
-            Role::Static if function.inline => Wish::Inline,
+            Role::Static if function.inline == Some(true) => Wish::Inline,
             // The program that `bpf_tail_call` starts returns to the caller of the frame that it replaces.
             Role::Static if makes_tail_call[index] => Wish::Call,
             Role::Static if is_wanted => Wish::Inline,
@@ -128,6 +138,7 @@ fn choose(
             let calls = &members[index].calls;
             let (by_call, as_callback) = frames_above[index];
             inlined[index] = match wishes[index] {
+                _ if by_call == 0 => false,
                 Wish::Either => by_call >= limit,
                 wish => wish == Wish::Inline,
             };

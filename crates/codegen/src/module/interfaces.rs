@@ -13,12 +13,16 @@ use crate::{CompileError, ErrorKind};
 pub(super) fn decide(
     members: &mut Vec<Cow<Member>>,
     bottom_up: &mut Vec<usize>,
+    is_inlined: &[bool],
+    is_postponed: &[bool],
 ) -> Result<Vec<Interface>> {
     let count = members.len();
     let may_trap = graph::may_trap(members, bottom_up);
     let (mut is_called, mut is_callback) = (vec![false; count], vec![false; count]);
-    for calls in members.iter().map(|member| &member.calls) {
-        (calls.direct.iter()).for_each(|&callee| is_called[callee] = true);
+    for (calls, &is_postponed) in members.iter().map(|member| &member.calls).zip(is_postponed) {
+        for &callee in &calls.direct {
+            is_called[callee] |= !(is_postponed && is_inlined[callee]);
+        }
         (calls.callbacks.iter().chain(&calls.deferred))
             .for_each(|&callee| is_callback[callee] = true);
     }
@@ -30,6 +34,7 @@ pub(super) fn decide(
         let needs_copy = function.role == Role::Static && is_called && is_callback && may_trap;
         interfaces.push(Interface {
             as_callback: if needs_copy { members.len() } else { index },
+            is_inlined: is_inlined[index] && !is_called && !is_callback,
             ..interface(function, is_called, is_callback && !needs_copy, may_trap)?
         });
         if needs_copy {
@@ -83,6 +88,7 @@ fn interface(
         is_entry,
         takes_context: matches!(function.role, Role::Program { .. } | Role::Hook),
         has_callers: is_called || is_callback,
+        is_inlined: false,
         result_is_bounded,
         must_set_r0: !is_internal && function.role != Role::Hook,
         as_callback: 0,

@@ -5,6 +5,7 @@ mod graph;
 mod inline;
 mod interfaces;
 mod parallel;
+mod postponed;
 mod routines;
 mod splice;
 mod stack;
@@ -14,11 +15,13 @@ use std::borrow::Cow;
 
 use cranelift_codegen::entity::EntitySet;
 
-use self::inline::Wanted;
+use self::inline::{Inliner, Wanted};
 use self::parallel::in_parallel;
+use self::postponed::Plan;
+pub use self::postponed::Postponed;
 use crate::abi::{Interface, Routine};
 use crate::job::{Job, Member};
-use crate::mir::Allocated;
+use crate::mir::{Allocated, Tables};
 use crate::target::Quirk;
 use crate::unit::{Environment, UnitFunction};
 use crate::verifier::precision;
@@ -41,7 +44,7 @@ fn compile(
     functions: Vec<UnitFunction>,
     environment: &dyn Environment,
     threads: usize,
-) -> Result<Vec<CompiledFunction>> {
+) -> Result<(Vec<CompiledFunction>, Option<Postponed>)> {
     let mut members = in_parallel(functions, threads, |_, function| {
         survey::admit(function, isa, environment)
     })?;
@@ -59,17 +62,28 @@ fn compile(
     };
     let protects = isa.target.has_quirk(Quirk::PrecisionAcrossCalls)
         && members.iter().any(|member| member.calls.enter_any());
-    match module.build(wanted, protects) {
+    let Built { functions, plan } = match module.build(wanted, protects) {
         Err(refusal) if protects && refusal.kind != ErrorKind::Internal => {
             module.fall_back(wanted, &refusal)
         }
         built => built,
-    }
+    }?;
+    let postponed = plan.is_postponed.contains(&true).then(|| Postponed {
+        isa: isa.clone(),
+        members,
+        plan,
+    });
+    Ok((functions, postponed))
 }
 
-impl<'a> Module<'a> {
+struct Built {
+    functions: Vec<CompiledFunction>,
+    plan: Plan,
+}
+
+impl Module<'_> {
     /// What is done for old verifiers never costs a module that fits without it.
-    fn fall_back(self, wanted: Wanted, refusal: &CompileError) -> Result<Vec<CompiledFunction>> {
+    fn fall_back(self, wanted: Wanted, refusal: &CompileError) -> Result<Built> {
         let if_it_fits = |built: Result<_>| match built {
             Err(error) if error.kind == ErrorKind::Internal => Err(error),
             _ => Ok(built.ok()),
@@ -78,67 +92,92 @@ impl<'a> Module<'a> {
         if let Some(inlined) = if_it_fits(self.build(Wanted::All, true))? {
             return Ok(inlined);
         }
-        let mut functions = if_it_fits(self.build(wanted, false))?.unwrap_or(exposed);
-        let index = (functions.iter()).position(|function| function.name == refusal.function);
-        (functions[index.unwrap_or(0)].warnings).push(precision::unprotected(refusal));
-        Ok(functions)
+        let mut built = if_it_fits(self.build(wanted, false))?.unwrap_or(exposed);
+        let has_code = |function: &&mut CompiledFunction| !function.insts.is_empty();
+        let functions = built.functions.iter_mut().filter(has_code);
+        if let Some(function) = functions.min_by_key(|function| function.name != refusal.function) {
+            function.warnings.push(precision::unprotected(refusal));
+        }
+        Ok(built)
     }
 
-    fn build(self, wanted: Wanted, protects: bool) -> Result<Vec<CompiledFunction>> {
-        let mut members = inline::inline_calls(self, wanted)?;
+    fn build(self, wanted: Wanted, protects: bool) -> Result<Built> {
+        let is_inlined = inline::decide(self, wanted)?;
+        let is_postponed = postponed::choose(self.members, self.bottom_up, &is_inlined);
+        let waits = |index: usize| is_postponed.get(index) == Some(&true);
+        let mut inliner = Inliner::new(self.isa, self.environment, self.members, &is_inlined);
+        let members = (0..self.members.len()).map(|index| match waits(index) {
+            true => Ok(Cow::Borrowed(&self.members[index])),
+            false => inliner.expand(index),
+        });
+        let mut members = members.collect::<Result<Vec<_>>>()?;
         let mut bottom_up = self.bottom_up.to_vec();
-        let mut interfaces = interfaces::decide(&mut members, &mut bottom_up)?;
+        let mut interfaces =
+            interfaces::decide(&mut members, &mut bottom_up, &is_inlined, &is_postponed)?;
+        bottom_up.retain(|&index| !waits(index));
+
         let count = members.len();
-        let mut built = self.compile_from(0, &members, &interfaces)?;
+        let mut built = self.compile_from(0, &members, &interfaces, waits)?;
         for routine in number_routines(&mut built) {
-            let member = survey::admit(
-                routines::build(routine, self.isa),
+            let function = routines::build(routine, self.isa);
+            interfaces.push(Interface::of_routine(routine));
+            members.push(Cow::Owned(survey::admit(
+                function,
                 self.isa,
                 self.environment,
-            )?;
-            interfaces.push(Interface::of_routine(routine));
-            members.push(Cow::Owned(member));
+            )?));
         }
         bottom_up.splice(..0, count..members.len());
-        built.extend(self.compile_from(count, &members, &interfaces)?);
+        built.extend(self.compile_from(count, &members, &interfaces, waits)?);
 
-        let jobs: Vec<Job> = (0..members.len())
-            .map(|index| self.job(index, &members, &interfaces))
+        let jobs: Vec<Job> = (members.iter().enumerate())
+            .map(|(index, member)| Job::new(self.isa, self.environment, member, index, &interfaces))
             .collect();
         if protects {
             precision::protect_calls(&jobs, &bottom_up, &mut built);
-            for (job, (code, output)) in jobs.iter().zip(&mut built) {
-                pipeline::after(job, "precision", code, output)?;
+            for &index in &bottom_up {
+                let (code, output) = &mut built[index];
+                pipeline::after(&jobs[index], "precision", code, output)?;
             }
         }
         precision::warn_of_exposure(&jobs, &bottom_up, &mut built);
         stack::check_chains(&jobs, &bottom_up, &built)?;
-        in_parallel(built, self.threads, |index, (code, output)| {
+        let functions = in_parallel(built, self.threads, |index, (code, output)| {
             emit::emit(&jobs[index], &code, output)
-        })
-    }
-
-    fn job(self, index: usize, members: &'a [Cow<Member>], interfaces: &'a [Interface]) -> Job<'a> {
-        Job {
-            isa: self.isa,
-            environment: self.environment,
+        })?;
+        let plan = Plan {
+            is_inlined,
+            is_postponed,
             interfaces,
-            interface: interfaces[index],
-            function: &members[index].function,
-            calls: &members[index].calls,
-        }
+        };
+        Ok(Built { functions, plan })
     }
 
+    /// A function that `waits` gets no code.
     fn compile_from(
         self,
         first: usize,
         members: &[Cow<Member>],
         interfaces: &[Interface],
+        waits: impl Fn(usize) -> bool + Sync,
     ) -> Result<Vec<(Allocated, CompiledFunction)>> {
         in_parallel(
             (first..members.len()).collect(),
             self.threads,
-            |_, index| pipeline::compile(&self.job(index, members, interfaces)),
+            |_, index| {
+                let job = Job::new(
+                    self.isa,
+                    self.environment,
+                    &members[index],
+                    index,
+                    interfaces,
+                );
+                if waits(index) {
+                    let output = job.interface.describe(&job.function.name);
+                    return Ok((Allocated::new(Tables::default(), 0), output));
+                }
+                pipeline::compile(&job)
+            },
         )
     }
 }

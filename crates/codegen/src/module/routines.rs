@@ -7,7 +7,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
 use crate::BpfIsa;
 use crate::abi::Routine;
-use crate::unit::{Role, UnitFunction};
+use crate::unit::UnitFunction;
 
 pub(super) fn build(routine: Routine, isa: &BpfIsa) -> UnitFunction {
     let mut body =
@@ -28,13 +28,7 @@ pub(super) fn build(routine: Routine, isa: &BpfIsa) -> UnitFunction {
     builder.ins().return_(&results);
     builder.seal_all_blocks();
     builder.finalize(isa.frontend_config());
-    UnitFunction {
-        name: format!("__clif_{name}"),
-        body,
-        role: Role::Static,
-        trap_value: 0,
-        inline: false,
-    }
+    UnitFunction::new(format!("__clif_{name}"), body)
 }
 
 /// Runs `body` for each index below `count`. Counting up from zero keeps the index exact for

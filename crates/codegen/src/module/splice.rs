@@ -11,28 +11,118 @@ use cranelift_codegen::ir::{
     InstructionData, Opcode, SourceLoc, Value,
 };
 use cranelift_codegen::traversals::Dfs;
+use rustc_hash::FxHashMap;
+
+use crate::clif::instructions;
+use crate::job::{Callees, Member};
+use crate::unit::Callee;
 
 /// The caller has as many distinct flags of memory accesses as Cranelift can number.
 pub(super) struct TooManyFlags;
 
-/// A copy of `func` that can take instructions from any source location. Cranelift keeps each
-/// location as its distance from the function's first, and a distance of -1 stands for none.
-pub(super) fn copy_to_splice_into(func: &Function) -> Function {
-    let mut copy = Function {
-        params: Function::new().params,
-        ..func.clone()
-    };
-    copy.params.ensure_base_srcloc(SourceLoc::new(0));
-    for inst in (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block)) {
-        copy.set_srcloc(inst, func.srcloc(inst));
+/// A copy of a function, into which others are spliced.
+pub(super) struct Caller {
+    func: Function,
+    callees: Callees,
+    /// Each is imported once, so that two uses of a symbol can be seen to be equal.
+    globals: FxHashMap<SymbolKey, ir::GlobalValue>,
+    /// The calls of the module's functions that have not been looked at. Those of a block are in order.
+    calls: Vec<(Inst, usize)>,
+}
+
+impl Caller {
+    pub(super) fn new(member: &Member) -> Self {
+        let original = &member.function.body;
+        let mut this = Self {
+            func: Function {
+                params: Function::new().params,
+                stencil: original.stencil.clone(),
+                name: original.name.clone(),
+            },
+            callees: member.calls.callees.clone(),
+            globals: FxHashMap::default(),
+            calls: Vec::new(),
+        };
+        // Cranelift keeps a location as its distance from a base, and a distance of -1 stands for none.
+        this.func.params.ensure_base_srcloc(SourceLoc::new(0));
+        for inst in instructions(original) {
+            this.func.set_srcloc(inst, original.srcloc(inst));
+            this.note_call(inst);
+        }
+        for (callee, data) in &original.dfg.ext_funcs {
+            this.func.dfg.ext_funcs[callee].name =
+                import_name(&mut this.func, original, &data.name);
+        }
+        for (global, data) in &original.global_values {
+            let data = import_global(&mut this.func, original, data);
+            this.globals
+                .extend(symbol_key(&data).map(|key| (key, global)));
+            this.func.global_values[global] = data;
+        }
+        this
     }
-    for (callee, data) in &func.dfg.ext_funcs {
-        copy.dfg.ext_funcs[callee].name = import_name(&mut copy, func, &data.name);
+
+    fn note_call(&mut self, inst: Inst) {
+        if let InstructionData::Call { func_ref, .. } = self.func.dfg.insts[inst]
+            && let Some(Callee::Local(callee)) = self.callees[func_ref]
+        {
+            self.calls.push((inst, callee));
+        }
     }
-    for (global, data) in &func.global_values {
-        copy.global_values[global] = import_global(&mut copy, func, data);
+
+    /// A call and its callee. The time to splice one grows with what follows it in its block, so a
+    /// block's calls come last first.
+    pub(super) fn next_call(&mut self) -> Option<(Inst, usize)> {
+        self.calls.pop()
     }
-    copy
+
+    pub(super) fn finish(self) -> (Function, Callees) {
+        (self.func, self.callees)
+    }
+
+    pub(super) fn splice(&mut self, call: Inst, callee: &Member) -> Result<(), TooManyFlags> {
+        let call_block = (self.func.layout.inst_block(call)).expect("the call is in the layout");
+        let continuation = split_after(&mut self.func, call);
+        let mut copier = Copier {
+            location: self.func.srcloc(call),
+            caller: self,
+            callee: &callee.function.body,
+            callees: &callee.calls.callees,
+            values: SecondaryMap::new(),
+            blocks: SecondaryMap::new(),
+            slots: SecondaryMap::new(),
+            functions: SecondaryMap::new(),
+            outcome: Ok(()),
+        };
+        let callee = copier.callee;
+        // In this order every definition comes before its uses.
+        let reachable: Vec<Block> = Dfs::new().pre_order_iter(callee).collect();
+        copier.add_blocks(&reachable, call_block);
+        let entry = reachable[0];
+        let arguments = copier.caller.func.dfg.inst_args(call);
+        for (&param, &argument) in callee.dfg.block_params(entry).iter().zip(arguments) {
+            copier.values[param] = Some(argument);
+        }
+        let start = copier.map_block(entry);
+        copier.caller.func.replace(call).jump(start, &[]);
+        for block in reachable {
+            for inst in callee.layout.block_insts(block) {
+                copier.copy(inst, block, continuation);
+            }
+        }
+        copier.outcome
+    }
+}
+
+type SymbolKey = (ExternalName, i64, bool);
+
+fn symbol_key(data: &GlobalValueData) -> Option<SymbolKey> {
+    match data {
+        GlobalValueData::Symbol {
+            name, offset, tls, ..
+        } => Some((name.clone(), offset.bits(), *tls)),
+        _ => None,
+    }
 }
 
 fn import_name(into: &mut Function, from: &Function, name: &ExternalName) -> ExternalName {
@@ -53,42 +143,6 @@ fn import_global(into: &mut Function, from: &Function, data: &GlobalValueData) -
     data
 }
 
-/// The time taken grows with what follows `call` in its block, so splice a block's calls last first.
-/// `callee` has been checked, and has no aliases.
-pub(super) fn splice(
-    caller: &mut Function,
-    call: Inst,
-    callee: &Function,
-) -> Result<(), TooManyFlags> {
-    let call_block = (caller.layout.inst_block(call)).expect("the call is in the layout");
-    let continuation = split_after(caller, call);
-    let mut copier = Copier {
-        location: caller.srcloc(call),
-        caller,
-        callee,
-        values: SecondaryMap::new(),
-        blocks: SecondaryMap::new(),
-        slots: SecondaryMap::new(),
-        outcome: Ok(()),
-    };
-    // In this order every definition comes before its uses.
-    let reachable: Vec<Block> = Dfs::new().pre_order_iter(callee).collect();
-    copier.add_blocks(&reachable, call_block);
-    let entry = reachable[0];
-    let arguments = copier.caller.dfg.inst_args(call);
-    for (&param, &argument) in callee.dfg.block_params(entry).iter().zip(arguments) {
-        copier.values[param] = Some(argument);
-    }
-    let start = copier.map_block(entry);
-    copier.caller.replace(call).jump(start, &[]);
-    for block in reachable {
-        for inst in callee.layout.block_insts(block) {
-            copier.copy(inst, block, continuation);
-        }
-    }
-    copier.outcome
-}
-
 /// Moves what follows `call` to a block whose parameters are its results. Nothing follows a tail call.
 fn split_after(func: &mut Function, call: Inst) -> Option<Block> {
     let next = func.layout.next_inst(call)?;
@@ -103,13 +157,15 @@ fn split_after(func: &mut Function, call: Inst) -> Option<Block> {
 }
 
 struct Copier<'a> {
-    caller: &'a mut Function,
+    caller: &'a mut Caller,
     callee: &'a Function,
+    callees: &'a Callees,
     /// The call's, for the instructions that have none.
     location: SourceLoc,
     values: SecondaryMap<Value, Option<Value>>,
     blocks: SecondaryMap<Block, Option<Block>>,
     slots: SecondaryMap<ir::StackSlot, Option<ir::StackSlot>>,
+    functions: SecondaryMap<ir::FuncRef, Option<ir::FuncRef>>,
     outcome: Result<(), TooManyFlags>,
 }
 
@@ -117,20 +173,20 @@ impl Copier<'_> {
     fn add_blocks(&mut self, reachable: &[Block], mut after: Block) {
         let callee = self.callee;
         for &block in reachable {
-            self.blocks[block] = Some(self.caller.dfg.make_block());
+            self.blocks[block] = Some(self.caller.func.dfg.make_block());
         }
         for &block in &reachable[1..] {
             let copy = self.map_block(block);
             for &param in callee.dfg.block_params(block) {
                 let ty = callee.dfg.value_type(param);
-                self.values[param] = Some(self.caller.dfg.append_block_param(copy, ty));
+                self.values[param] = Some(self.caller.func.dfg.append_block_param(copy, ty));
             }
         }
         for block in callee.layout.blocks() {
             if let Some(copy) = self.blocks[block] {
-                self.caller.layout.insert_block_after(copy, after);
+                self.caller.func.layout.insert_block_after(copy, after);
                 if callee.layout.is_cold(block) {
-                    self.caller.layout.set_cold(copy);
+                    self.caller.func.layout.set_cold(copy);
                 }
                 after = copy;
             }
@@ -146,7 +202,7 @@ impl Copier<'_> {
         let continuation = continuation.filter(|_| data.opcode().is_return());
         let is_plain_return = continuation.is_some() && data.opcode() == Opcode::Return;
 
-        let mut returned = data.arguments(&self.caller.dfg.value_lists).to_vec();
+        let mut returned = data.arguments(&self.caller.func.dfg.value_lists).to_vec();
         if !is_plain_return {
             if let (Some(_), InstructionData::Call { opcode, .. }) = (continuation, &mut data) {
                 *opcode = Opcode::Call;
@@ -155,19 +211,20 @@ impl Copier<'_> {
             {
                 *opcode = Opcode::CallIndirect;
             }
-            let copy = self.caller.dfg.make_inst(data);
-            (self.caller.dfg).make_inst_results(copy, callee.dfg.ctrl_typevar(inst));
-            self.caller.layout.append_inst(copy, block);
-            self.caller.set_srcloc(copy, location);
+            let copy = self.caller.func.dfg.make_inst(data);
+            (self.caller.func.dfg).make_inst_results(copy, callee.dfg.ctrl_typevar(inst));
+            self.caller.func.layout.append_inst(copy, block);
+            self.caller.func.set_srcloc(copy, location);
+            self.caller.note_call(copy);
             returned.clear();
-            returned.extend(self.caller.dfg.inst_results(copy));
+            returned.extend(self.caller.func.dfg.inst_results(copy));
             for (&result, &copied) in callee.dfg.inst_results(inst).iter().zip(&returned) {
                 self.values[result] = Some(copied);
             }
         }
         if let Some(continuation) = continuation {
             let arguments: Vec<BlockArg> = returned.into_iter().map(BlockArg::Value).collect();
-            let mut cursor = FuncCursor::new(self.caller).with_srcloc(location);
+            let mut cursor = FuncCursor::new(&mut self.caller.func).with_srcloc(location);
             cursor.goto_bottom(block);
             cursor.ins().jump(continuation, &arguments);
         }
@@ -178,15 +235,15 @@ impl InstructionMapper for Copier<'_> {
     fn map_value(&mut self, value: Value) -> Value {
         // With Cranelift's verifier off a value may lack a definition. Lowering reports that.
         *self.values[value].get_or_insert_with(|| {
-            let nowhere = self.caller.dfg.make_block();
-            (self.caller.dfg).append_block_param(nowhere, self.callee.dfg.value_type(value))
+            let nowhere = self.caller.func.dfg.make_block();
+            (self.caller.func.dfg).append_block_param(nowhere, self.callee.dfg.value_type(value))
         })
     }
 
     fn map_value_list(&mut self, list: ir::ValueList) -> ir::ValueList {
         let values = list.as_slice(&self.callee.dfg.value_lists).iter();
         let values: Vec<Value> = values.map(|&value| self.map_value(value)).collect();
-        ir::ValueList::from_slice(&values, &mut self.caller.dfg.value_lists)
+        ir::ValueList::from_slice(&values, &mut self.caller.func.dfg.value_lists)
     }
 
     fn map_block(&mut self, block: Block) -> Block {
@@ -198,37 +255,50 @@ impl InstructionMapper for Copier<'_> {
         let arguments = (call.args(pool)).map(|arg| arg.map_value(|value| self.map_value(value)));
         let arguments: Vec<BlockArg> = arguments.collect();
         let block = self.map_block(call.block(pool));
-        BlockCall::new(block, arguments, &mut self.caller.dfg.value_lists)
+        BlockCall::new(block, arguments, &mut self.caller.func.dfg.value_lists)
     }
 
     fn map_jump_table(&mut self, table: ir::JumpTable) -> ir::JumpTable {
         let branches = self.callee.dfg.jump_tables[table].all_branches().iter();
         let branches: Vec<BlockCall> = branches.map(|&call| self.map_block_call(call)).collect();
-        (self.caller).create_jump_table(ir::JumpTableData::new(branches[0], &branches[1..]))
+        (self.caller.func).create_jump_table(ir::JumpTableData::new(branches[0], &branches[1..]))
     }
 
     fn map_global_value(&mut self, global: ir::GlobalValue) -> ir::GlobalValue {
-        let data = import_global(self.caller, self.callee, &self.callee.global_values[global]);
-        self.caller.create_global_value(data)
+        let data = import_global(
+            &mut self.caller.func,
+            self.callee,
+            &self.callee.global_values[global],
+        );
+        let Caller { globals, func, .. } = self.caller;
+        match symbol_key(&data) {
+            Some(key) => *(globals.entry(key)).or_insert_with(|| func.create_global_value(data)),
+            None => func.create_global_value(data),
+        }
     }
 
     fn map_func_ref(&mut self, func_ref: ir::FuncRef) -> ir::FuncRef {
+        if let Some(imported) = self.functions[func_ref] {
+            return imported;
+        }
         let data = &self.callee.dfg.ext_funcs[func_ref];
         let data = ir::ExtFuncData {
-            name: import_name(self.caller, self.callee, &data.name),
+            name: import_name(&mut self.caller.func, self.callee, &data.name),
             signature: self.map_sig_ref(data.signature),
             ..*data
         };
-        self.caller.import_function(data)
+        let imported = self.caller.func.import_function(data);
+        self.caller.callees[imported] = self.callees[func_ref];
+        *self.functions[func_ref].insert(imported)
     }
 
     fn map_sig_ref(&mut self, signature: ir::SigRef) -> ir::SigRef {
-        (self.caller).import_signature(self.callee.dfg.signatures[signature].clone())
+        (self.caller.func).import_signature(self.callee.dfg.signatures[signature].clone())
     }
 
     fn map_stack_slot(&mut self, slot: ir::StackSlot) -> ir::StackSlot {
         *self.slots[slot].get_or_insert_with(|| {
-            (self.caller).create_sized_stack_slot(self.callee.sized_stack_slots[slot].clone())
+            (self.caller.func).create_sized_stack_slot(self.callee.sized_stack_slots[slot].clone())
         })
     }
 
@@ -236,10 +306,15 @@ impl InstructionMapper for Copier<'_> {
     fn map_mem_flags(&mut self, flags: ir::MemFlags) -> ir::MemFlags {
         let mut data = self.callee.dfg.mem_flags[flags];
         data.set_alias_region(None);
-        self.caller.dfg.mem_flags.insert(data).unwrap_or_else(|_| {
-            self.outcome = Err(TooManyFlags);
-            flags
-        })
+        self.caller
+            .func
+            .dfg
+            .mem_flags
+            .insert(data)
+            .unwrap_or_else(|_| {
+                self.outcome = Err(TooManyFlags);
+                flags
+            })
     }
 
     // The instructions that have the rest are refused, so these are never looked at.

@@ -6,7 +6,7 @@ use super::Result;
 use crate::abi::STACK_LIMIT;
 use crate::job::Job;
 use crate::mir::{Allocated, Constant, Frame, Op, SlotKind};
-use crate::{CompiledFunction, ErrorKind};
+use crate::{CompileError, CompiledFunction, ErrorKind};
 
 /// How many of a frame's explicit slots an error names.
 const MOST_SLOTS_NAMED: usize = 6;
@@ -49,24 +49,37 @@ pub(super) fn check_chains(
         return Ok(());
     };
 
-    let chain: Vec<usize> = std::iter::successors(Some(root), |&index| heaviest[index].1).collect();
-    let names: Vec<&str> = chain
-        .iter()
-        .map(|&index| &*jobs[index].function.name)
+    let chain = std::iter::successors(Some(root), |&index| heaviest[index].1);
+    let chain: Vec<_> = chain
+        .map(|index| (&jobs[index], &built[index].0.frame))
         .collect();
+    Err(overflow(&chain))
+}
+
+/// The same for a function on its own.
+pub(super) fn check_frame(job: &Job, code: &Allocated) -> Result<()> {
+    match code.frame.size {
+        0..=STACK_LIMIT => Ok(()),
+        _ => Err(overflow(&[(job, &code.frame)])),
+    }
+}
+
+fn overflow(chain: &[(&Job, &Frame)]) -> CompileError {
+    let root = chain[0].0;
+    let rounded = |frame: &Frame| root.isa.target.rounded_frame(frame.size);
+    let names: Vec<&str> = chain.iter().map(|(job, _)| &*job.function.name).collect();
     let subject = match names[..] {
         [_] => "the frame".into(),
         _ => format!("the chain {}", names.join(" -> ")),
     };
-    let bytes = heaviest[root].0;
+    let bytes: u64 = chain.iter().map(|(_, frame)| rounded(frame)).sum();
     let mut cause =
         format!("{subject} needs {bytes} bytes of stack, and the kernel allows {STACK_LIMIT}");
-    for (&index, name) in chain.iter().zip(names) {
-        let frame = &built[index].0.frame;
-        let (size, rounded, contents) = (frame.size, rounded(index), contents(frame));
+    for ((_, frame), name) in chain.iter().zip(names) {
+        let (size, rounded, contents) = (frame.size, rounded(frame), contents(frame));
         cause += &format!("\n  {name}: {size} bytes, rounded up to {rounded}{contents}");
     }
-    Err(jobs[root].error(ErrorKind::StackOverflow, cause))
+    root.error(ErrorKind::StackOverflow, cause)
 }
 
 fn contents(frame: &Frame) -> String {

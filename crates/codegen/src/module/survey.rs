@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value, 
 
 use crate::abi::MOST_INLINE_BYTES;
 use crate::clif::{check, constant, definition, instructions, name_of};
-use crate::job::{Calls, Member};
+use crate::job::{Callees, Calls, Member};
 use crate::unit::{Callee, Control, Environment, Intrinsic, UnitFunction};
 use crate::{BpfIsa, CompileError, Division, ErrorKind};
 
@@ -17,21 +17,25 @@ pub(super) fn admit(
 ) -> Result<Member, CompileError> {
     check::verify(&function.name, &function.body, &isa.flags)?;
     function.body.dfg.resolve_all_aliases();
-    let calls = Calls::new(&mut function, isa, environment)?;
+    let calls = Calls::new(&mut function, Callees::new(), isa, environment)?;
     Ok(Member { function, calls })
 }
 
 impl Calls {
-    /// Also makes each indirect call of a known function a direct one.
+    /// Also makes each indirect call of a known function a direct one. The `callees` are known already.
     pub(super) fn new(
         function: &mut UnitFunction,
+        callees: Callees,
         isa: &BpfIsa,
         environment: &dyn Environment,
     ) -> Result<Self, CompileError> {
         let UnitFunction {
             name, body: func, ..
         } = function;
-        let mut calls = Self::default();
+        let mut calls = Self {
+            callees,
+            ..Self::default()
+        };
         let mut addresses = Vec::new();
         let mut next_block = func.layout.entry_block();
         while let Some(block) = next_block {

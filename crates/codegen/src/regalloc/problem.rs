@@ -7,6 +7,9 @@ use regalloc2 as ra;
 use super::{preg, reg_set};
 use crate::mir::{BlockId, Cfg, Constraint, ENTRY, Exit, Op, Ssa, VReg};
 
+/// A table with this many entries takes a while to clear.
+const MANY_BLOCKS: usize = 1024;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Plain,
@@ -108,6 +111,38 @@ impl Problem {
                 args: self.add_merged(&block.args),
             };
             self.blocks.push(spans);
+        }
+        if self.blocks.len() > MANY_BLOCKS {
+            self.number_long_lives_last();
+        }
+    }
+
+    /// regalloc2 takes the registers in order, and for each clears a table that has grown to the
+    /// most blocks that any so far has spanned.
+    fn number_long_lives_last(&mut self) {
+        let mut spans = vec![(usize::MAX, 0); self.vreg_count as usize];
+        for (index, block) in self.blocks.iter().enumerate() {
+            let ends = [block.insts.first(), block.insts.last().next()];
+            let [start, end] = ends.map(|inst| self.operand_ends[inst.index()]);
+            let operands = spanned(&self.operands, (start, end)).iter();
+            let merged = spanned(&self.merged, (block.params.0, block.args.1)).iter();
+            for vreg in operands
+                .map(|operand| operand.vreg())
+                .chain(merged.copied())
+            {
+                spans[vreg.vreg()] = (spans[vreg.vreg()].0.min(index), index);
+            }
+        }
+        let mut order: Vec<usize> = (0..spans.len()).collect();
+        order.sort_by_key(|&old| ((spans[old].1 - spans[old].0) / MANY_BLOCKS).checked_ilog2());
+        let mut renamed = vec![ra::VReg::invalid(); order.len()];
+        for (new, old) in order.into_iter().enumerate() {
+            renamed[old] = ra::VReg::new(new, ra::RegClass::Int);
+        }
+        (self.merged.iter_mut()).for_each(|vreg| *vreg = renamed[vreg.vreg()]);
+        for operand in &mut self.operands {
+            let vreg = renamed[operand.vreg().vreg()];
+            *operand = ra::Operand::new(vreg, operand.constraint(), operand.kind(), operand.pos());
         }
     }
 

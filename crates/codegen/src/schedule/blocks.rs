@@ -56,8 +56,7 @@ fn renumber(ssa: &mut Ssa, postorder: &[BlockId]) -> Cfg {
     Cfg::new(ssa)
 }
 
-/// Turns each jump to a block that only returns into a return. For each register that crosses an
-/// edge, regalloc2 clears a table that is as large as the function.
+/// Turns each jump to a block that only returns into a return, which cannot be too far away.
 fn return_at_once(ssa: &mut Ssa) {
     let mut has_code = vec![false; ssa.blocks.len()];
     (ssa.live_insts()).for_each(|inst| has_code[inst.block.index()] = true);

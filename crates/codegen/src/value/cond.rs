@@ -48,7 +48,7 @@ pub(crate) fn signed(cond: JumpCond) -> Option<JumpCond> {
 }
 
 /// The unsigned test that goes with a signed one. Any other stays as it is.
-pub(crate) fn as_unsigned(cond: JumpCond) -> JumpCond {
+pub fn as_unsigned(cond: JumpCond) -> JumpCond {
     match cond {
         JumpCond::SGt => JumpCond::Gt,
         JumpCond::SGe => JumpCond::Ge,

@@ -9,8 +9,8 @@ mod range;
 mod tnum;
 mod transfer;
 
-pub use self::cond::mirrored;
-pub(crate) use self::cond::{as_unsigned, inverse, is_signed, signed};
+pub use self::cond::{as_unsigned, mirrored};
+pub(crate) use self::cond::{inverse, is_signed, signed};
 pub use self::interval::{Interval, Order};
 pub(crate) use self::known::Certainty;
 pub use self::known::Known;

@@ -19,13 +19,17 @@ impl BpfModule {
             return Err(Error::invalid("license", cause));
         }
         self.import_undefined_data()?;
+        let has_programs =
+            (self.symbols.functions.values().zip(&self.bodies)).any(|(function, body)| {
+                matches!(function.kind, FunctionKind::Program { .. }) && body.is_some()
+            });
         let count = self.bodies.iter().flatten().count();
         let (mut ids, mut unit) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for (id, body) in (self.symbols.functions.keys()).zip(std::mem::take(&mut self.bodies)) {
             match body {
                 Some(body) => {
                     self.symbols.functions[id].index = Some(unit.len());
-                    unit.push(self.unit_function(id, *body)?);
+                    unit.push(self.unit_function(id, *body, has_programs)?);
                     ids.push(id);
                 }
                 None => self.import_undefined_function(id)?,
@@ -36,18 +40,16 @@ impl BpfModule {
         let target = self.isa.target();
         let mut layout = Layout::before_compiling(&self.symbols, &self.types)?;
         let names = Names::new(&self.symbols, &layout, &self.types, target);
-        let functions = (self.isa)
+        let (functions, postponed) = (self.isa)
             .compile_unit(unit, &names, self.threads)
-            .map_err(|error| Error::Compile {
-                source_line: self.lines.get(error.location).map(Into::into),
-                error: Box::new(error),
-            })?;
+            .map_err(|error| self.lines.locate(error))?;
 
         let mut module = CompiledModule {
             target,
-            endianness: target.endianness(),
             symbols: self.symbols,
             functions,
+            postponed,
+            whole: Default::default(),
             ids,
             layout: Layout::default(),
             types: Default::default(),
@@ -91,7 +93,12 @@ impl BpfModule {
         Ok(())
     }
 
-    fn unit_function(&mut self, id: FuncId, mut body: ir::Function) -> Result<UnitFunction> {
+    fn unit_function(
+        &mut self,
+        id: FuncId,
+        mut body: ir::Function,
+        has_programs: bool,
+    ) -> Result<UnitFunction> {
         if let Some(min_bytes) = self.symbols.functions[id].scratch_from {
             self.move_to_scratch(id, &mut body, min_bytes)?;
         }
@@ -116,8 +123,8 @@ impl BpfModule {
             body,
             role,
             trap_value: function.trap_value.or(failure).unwrap_or(0),
-            // A linker may choose another object's body for a weak function.
-            inline: function.inline && linkage != Linkage::Preemptible,
+            inline: function.inline,
+            is_wanted: !has_programs && function.inline != Some(true),
         })
     }
 

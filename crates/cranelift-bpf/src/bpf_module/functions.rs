@@ -103,7 +103,7 @@ impl BpfModule {
     /// Sets whether calls to a function are inlined, if it is `Local`. An inlined function that
     /// nothing refers to any more is left out of the object.
     pub fn set_inline(&mut self, id: FuncId, inline: bool) -> Result<()> {
-        self.symbols.function_mut(id)?.inline = inline;
+        self.symbols.function_mut(id)?.inline = Some(inline);
         Ok(())
     }
 

@@ -63,7 +63,11 @@ impl<'a> Bindings<'a> {
         let name = module.symbols.data_name(id);
         let imm = match &module.symbols.data[id] {
             Data::Core { relocation, .. } => {
-                let value = relocation.resolve(&module.types, self.kernel()?, module.endianness)?;
+                let value = relocation.resolve(
+                    &module.types,
+                    self.kernel()?,
+                    module.target.endianness(),
+                )?;
                 return Ok(core_patch::apply(inst, value)?);
             }
             Data::Map(_) => WideImm::MapByFd(self.descriptor(&name)?),

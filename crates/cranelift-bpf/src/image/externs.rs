@@ -55,7 +55,7 @@ impl CompiledModule {
     pub(super) fn extern_warnings(&self, kernel: &Btf, flat: &Flat) -> Vec<Warning> {
         let (mut seen, mut warnings) = (FxHashSet::default(), Vec::new());
         for &(index, _) in &flat.starts {
-            for relocation in &self.functions[index].relocations {
+            for relocation in &self.code(index).relocations {
                 if let Some(item) = self.item_for(&relocation.target)
                     && self.is_bound_by_name(item)
                     && seen.insert(item)

@@ -60,18 +60,14 @@ impl CompiledModule {
     ///
     /// If the target names a kernel, the BTF is rewritten to hold only what that kernel knows.
     pub fn link(&self, entry: &str, bindings: &Bindings) -> Result<Image> {
-        let root = self.index_of(entry)?;
-        if !self.functions[root].has_plain_convention {
-            let cause = "it uses its caller's frame, and so cannot be an entry point";
-            return Err(Error::link(entry, cause));
-        }
+        let root = self.entry_point(entry)?;
         let flat = self.flatten([root], |inst, item| {
             (bindings.patch(self, inst, item)).map_err(|e| Error::link(self.item_name(item), e))
         })?;
 
         let (mut code, mut lines) = (Code::default(), Vec::new());
         for &(index, start) in &flat.starts {
-            let function = &self.functions[index];
+            let function = self.code(index);
             let symbol = (self.layout.symbol(Item::Code(index)))
                 .ok_or_else(|| Error::link(&function.name, "it was inlined, and left out"))?;
             self.add_info(&mut code, index, start as u32, symbol.ty);
@@ -82,7 +78,7 @@ impl CompiledModule {
         code.relocations.clear();
         let info = (self
             .loadable_types()?
-            .write_for_load(self.endianness, &code))
+            .write_for_load(self.target.endianness(), &code))
         .map_err(|error| Error::invalid(".BTF", error))?;
         let warnings = (bindings.kernel).map(|kernel| self.extern_warnings(kernel, &flat));
         Ok(Image {
@@ -92,7 +88,7 @@ impl CompiledModule {
             func_info: info.func_info,
             line_info: info.line_info,
             warnings: warnings.unwrap_or_default(),
-            endianness: self.endianness,
+            endianness: self.target.endianness(),
             lines,
         })
     }

@@ -56,11 +56,11 @@ impl CompiledModule {
 
     fn append_code(&self, layout: &Layout, index: usize, out: &mut Vec<u8>) {
         let (function, start) = (&self.functions[index], out.len());
-        out.extend(encode(&function.insts, self.endianness));
+        out.extend(encode(&function.insts, self.target.endianness()));
         for (relocation, inst) in relocated(function) {
             let target = self.item_for(&relocation.target);
             if let Some((_, inst)) = target.and_then(|target| from_section(layout, target, inst)) {
-                let bytes = encode(&[inst], self.endianness);
+                let bytes = encode(&[inst], self.target.endianness());
                 let place = start + relocation.slot as usize * SLOT_BYTES;
                 out[place..][..bytes.len()].copy_from_slice(&bytes);
             }
@@ -68,7 +68,7 @@ impl CompiledModule {
     }
 
     pub(crate) fn word_bytes(&self, word: u64) -> [u8; 8] {
-        match self.endianness {
+        match self.target.endianness() {
             Endianness::Little => word.to_le_bytes(),
             Endianness::Big => word.to_be_bytes(),
         }

@@ -32,12 +32,12 @@ impl CompiledModule {
             .collect::<Result<Vec<_>>>()?;
         let code = self.code_info(layout);
         let btf = (!types.is_empty())
-            .then(|| types.write_with_ext(self.endianness, &code))
+            .then(|| types.write_with_ext(self.target.endianness(), &code))
             .transpose()
             .map_err(|error| Error::invalid(".BTF", error))?;
         let btf_bytes = btf.as_ref().map_or(0, |btf| btf.btf.len() + btf.ext.len());
         let mut file = File::new(
-            self.endianness,
+            self.target.endianness(),
             likely_size(layout, &references) + btf_bytes,
         );
 

@@ -18,7 +18,7 @@ impl CompiledModule {
         start: u32,
         func: TypeId,
     ) {
-        let function = &self.functions[index];
+        let function = self.code(index);
         code.funcs.push(FuncInfo { slot: start, func });
 
         let before = code.lines.len();

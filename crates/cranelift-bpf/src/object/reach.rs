@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Item;
 use crate::CompiledModule;
-use crate::symbols::{Data, Symbols};
+use crate::symbols::{Data, FunctionKind, Symbols};
 
 impl CompiledModule {
     /// All that has a place in the module, in order: whatever may be an entry point, data that is
@@ -23,7 +23,7 @@ impl CompiledModule {
                 .map(|(index, _)| Item::Code(index))
         };
         let visible = functions(|symbols, id| symbols.function_linkage(id) != Linkage::Local);
-        let not_inlined = functions(|symbols, id| !symbols.functions[id].inline);
+        let not_inlined = functions(|symbols, id| symbols.functions[id].inline != Some(true));
         let data = symbols.data.keys().filter(|&id| symbols.is_always_kept(id));
 
         let mut kept = FxHashMap::with_capacity_and_hasher(symbols.count(), FxBuildHasher);
@@ -48,6 +48,19 @@ impl CompiledModule {
                 Entry::Vacant(entry) => entry.insert(is_in_object),
             };
             match item {
+                Item::Code(index)
+                    if let Some(postponed) = &self.postponed
+                        && postponed.contains(index) =>
+                {
+                    let named = postponed
+                        .names(index)
+                        .filter_map(|name| self.symbols.find(&name));
+                    pending.extend(
+                        named
+                            .filter(|&id| !self.is_helper(id))
+                            .map(|id| self.item(id)),
+                    );
+                }
                 Item::Code(index) => {
                     let relocations = self.functions[index].relocations.iter();
                     pending.extend(relocations.filter_map(|r| self.item_for(&r.target)));
@@ -60,6 +73,10 @@ impl CompiledModule {
                 Item::Import(_) => {}
             }
         }
+    }
+
+    fn is_helper(&self, id: FuncOrDataId) -> bool {
+        matches!(id, FuncOrDataId::Func(id) if matches!(self.symbols.functions[id].kind, FunctionKind::Helper(_)))
     }
 
     pub(crate) fn item(&self, id: FuncOrDataId) -> Item {

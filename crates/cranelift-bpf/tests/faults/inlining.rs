@@ -107,3 +107,52 @@ fn source_lines_are_the_callees() {
         30
     );
 }
+
+/// `link0` gives its argument, and each later link adds its number to what the one before gives.
+fn chain(length: u32) -> CompiledModule {
+    let mut module = BpfModule::new(every_isa().next().unwrap());
+    let signature = signature(&[I64], &[I64]);
+    let mut callee = None;
+    for number in 0..=length {
+        let name = format!("link{number}");
+        let id = match number == length {
+            true => module
+                .declare_program(&name, "syscall", &signature)
+                .unwrap(),
+            false => (module.declare_function(&name, Linkage::Local, &signature)).unwrap(),
+        };
+        let body = |module: &mut BpfModule, b: &mut FunctionBuilder, params: &[Value]| {
+            let inner = callee.map_or(params[0], |callee| {
+                let callee = module.declare_func_in_func(callee, b.func);
+                let call = b.ins().call(callee, params);
+                b.inst_results(call)[0]
+            });
+            let sum = b.ins().iadd_imm_u(inner, i64::from(number));
+            b.ins().return_(&[sum]);
+            Ok(())
+        };
+        module.build(id, body).unwrap();
+        module.set_inline(id, true).unwrap();
+        callee = Some(id);
+    }
+    module.finish().unwrap()
+}
+
+#[test]
+fn a_long_chain_is_copied_once() {
+    let module = chain(5_000);
+    assert!(module.function("link5000").unwrap().slots() < 2 * 5_000);
+    module.emit().unwrap();
+}
+
+#[test]
+fn each_link_of_a_chain_runs_by_name() {
+    let module = chain(20);
+    let mut instance = module.interpreter().unwrap();
+    for number in 0..=20 {
+        let name = format!("link{number}");
+        assert_eq!(module.function(&name).unwrap().is_inlined, number < 20);
+        let sum = instance.run(&name, &[1_000]).unwrap();
+        assert_eq!(sum, 1_000 + number * (number + 1) / 2);
+    }
+}

@@ -7,6 +7,7 @@ mod tnum;
 mod transfer;
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Width};
+use cranelift_bpf_codegen::internals::as_unsigned;
 
 pub use self::interval::{Interval, Order};
 pub use self::range::Range;
@@ -21,16 +22,6 @@ pub type Maybe = (Term, Term);
 /// A number of bits.
 pub fn count(n: u32) -> Term {
     Term::constant(8, n.into())
-}
-
-fn as_unsigned(cond: JumpCond) -> JumpCond {
-    match cond {
-        JumpCond::SGt => JumpCond::Gt,
-        JumpCond::SGe => JumpCond::Ge,
-        JumpCond::SLt => JumpCond::Lt,
-        JumpCond::SLe => JumpCond::Le,
-        _ => cond,
-    }
 }
 
 pub fn immediate(width: Width, value: Term) -> Maybe {
