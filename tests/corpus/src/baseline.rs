@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::case::{Case, Options};
+use crate::case::{Case, Form, Options};
 use crate::size::{self, LEVELS};
 use crate::workspace;
 
@@ -14,21 +14,28 @@ type Figures = Vec<u64>;
 
 const HEADING: &str = "\
 # The part of the corpus that CI checks, and the most that each module may take.
-# `tests/run corpus --fixed --bless` rewrites the figures.
+# `tests/run corpus --fixed --bless` rewrites the figures, with `--plain` for that form.
 #                                    v3 slots  v3 stack  v4 slots  v4 stack
 ";
 
-fn path() -> PathBuf {
-    workspace().join("tests/corpus/fixed.txt")
+fn file(form: Form) -> &'static str {
+    match form {
+        Form::Optimised => "fixed.txt",
+        Form::Plain => "fixed-plain.txt",
+    }
 }
 
-fn read() -> Result<Vec<(String, Figures)>> {
-    let text = fs::read_to_string(path())?;
+fn path(form: Form) -> PathBuf {
+    workspace().join("tests/corpus").join(file(form))
+}
+
+fn read(form: Form) -> Result<Vec<(String, Figures)>> {
+    let text = fs::read_to_string(path(form))?;
     text.lines()
         .filter(|line| !line.starts_with('#'))
         .map(|line| {
             let mut words = line.split_whitespace();
-            let name = words.next().context("an empty line in fixed.txt")?;
+            let name = words.next().context("an empty line")?;
             Ok((
                 name.into(),
                 words.map(str::parse).collect::<Result<_, _>>()?,
@@ -38,8 +45,8 @@ fn read() -> Result<Vec<(String, Figures)>> {
 }
 
 /// The names of the fixed part.
-pub fn names() -> Result<Vec<String>> {
-    Ok(read()?.into_iter().map(|(name, _)| name).collect())
+pub fn names(form: Form) -> Result<Vec<String>> {
+    Ok(read(form)?.into_iter().map(|(name, _)| name).collect())
 }
 
 fn figures(case: &Case) -> Result<Figures> {
@@ -53,9 +60,9 @@ fn figures(case: &Case) -> Result<Figures> {
 }
 
 /// A message for each module that has grown.
-pub fn check(cases: &[Case]) -> Result<Vec<String>> {
+pub fn check(cases: &[Case], form: Form) -> Result<Vec<String>> {
     let mut messages = Vec::new();
-    for (name, limits) in read()? {
+    for (name, limits) in read(form)? {
         let Some(case) = cases.iter().find(|case| case.name == name) else {
             continue;
         };
@@ -67,7 +74,8 @@ pub fn check(cases: &[Case]) -> Result<Vec<String>> {
                 .any(|(found, limit)| found > limit)
         {
             messages.push(format!(
-                "{name} takes {found:?}, and fixed.txt allows {limits:?}"
+                "{name} takes {found:?}, and {} allows {limits:?}",
+                file(form)
             ));
         }
     }
@@ -75,7 +83,7 @@ pub fn check(cases: &[Case]) -> Result<Vec<String>> {
 }
 
 /// Records today's sizes.
-pub fn bless(cases: &[Case]) -> Result<()> {
+pub fn bless(cases: &[Case], form: Form) -> Result<()> {
     let mut text = HEADING.to_string();
     for case in cases {
         let columns: String = figures(case)?
@@ -84,5 +92,5 @@ pub fn bless(cases: &[Case]) -> Result<()> {
             .collect();
         text += &format!("{:<35}{columns}\n", case.name);
     }
-    Ok(fs::write(path(), text)?)
+    Ok(fs::write(path(form), text)?)
 }

@@ -12,7 +12,7 @@ use llvm_import::llvm;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::cache_directory;
+use crate::{cache_directory, run};
 
 /// How the backend is asked to compile.
 #[derive(Clone, Copy, Debug)]
@@ -50,21 +50,33 @@ impl Options {
     }
 }
 
+/// How far a module's IR has been taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Clang has optimised it, and the peer is `llc -O2`.
+    Optimised,
+    /// It is as the front end wrote it, and the peer is `opt -O2` and then `llc -O2`.
+    Plain,
+}
+
 /// A `.ll` file.
 pub struct Case {
     /// The file's name, less `.ll`.
     pub name: String,
     /// The file.
     pub source: PathBuf,
+    /// Its form.
+    pub form: Form,
     cache: PathBuf,
 }
 
 /// The `.ll` files in `folder`, in order of name. If `names` has any, only those.
-pub fn cases(folder: &Path, names: &[String]) -> Result<Vec<Case>> {
+pub fn cases(folder: &Path, form: Form, names: &[String]) -> Result<Vec<Case>> {
     let folder = folder
         .canonicalize()
         .with_context(|| format!("cannot open {}", folder.display()))?;
-    let cache = cache_directory().join(format!("llc/{:016x}", hash(&folder)));
+    let peer = if form == Form::Plain { "opt" } else { "llc" };
+    let cache = cache_directory().join(format!("{peer}/{:016x}", hash(&folder)));
     let mut cases = Vec::new();
     for entry in fs::read_dir(&folder)? {
         let source = entry?.path();
@@ -78,6 +90,7 @@ pub fn cases(folder: &Path, names: &[String]) -> Result<Vec<Case>> {
             cases.push(Case {
                 name,
                 source,
+                form,
                 cache,
             });
         }
@@ -129,7 +142,19 @@ impl Case {
         self.cached_bitcode("module", without_dwarf)
     }
 
-    /// The IR as llc gets it, freshly read.
+    fn bitcode_for_llc(&self) -> Result<PathBuf> {
+        if self.form == Form::Optimised {
+            return self.bitcode();
+        }
+        let path = self.cache.join("optimised.bc");
+        self.cached("optimised.made", (), || {
+            let mut opt = Command::new("opt-22");
+            run(opt.arg("-O2").arg(self.bitcode()?).arg("-o").arg(&path)).map(drop)
+        })?;
+        Ok(path)
+    }
+
+    /// The IR as LLVM gets it, freshly read.
     pub fn ir_for_llvm(&self) -> Result<llvm::Module> {
         llvm::Module::parse(&fs::read(self.bitcode()?)?)
     }
@@ -153,7 +178,7 @@ impl Case {
                 "-",
             ]);
             let output = llc
-                .arg(self.bitcode()?)
+                .arg(self.bitcode_for_llc()?)
                 .output()
                 .context("cannot run llc-22")?;
             let errors = String::from_utf8_lossy(&output.stderr);

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use guest::{Guest, Kernel};
 
+use crate::case::Form;
 use crate::{cache_directory, run, workspace};
 
 /// The large programs, which must be among those imported.
@@ -26,22 +27,24 @@ pub const LARGE: &[&str] = &[
 pub const LEAST_IMPORTED: usize = 380;
 
 /// Builds the named selftests, or all if none is named, and gives their folder.
-pub fn build(names: &[String]) -> Result<PathBuf> {
+pub fn build(form: Form, names: &[String]) -> Result<PathBuf> {
     let directory = cache_directory();
-    let (btf, finished) = (directory.join("vmlinux.btf"), directory.join("finished"));
+    let folder = if form == Form::Plain { "plain" } else { "ll" };
+    let btf = directory.join("vmlinux.btf");
+    let finished = directory.join(folder).join("finished");
     if !finished.exists() {
         if !btf.exists() {
             fs::create_dir_all(&directory)?;
             fs::write(&btf, Guest::boot(Kernel::V6_12)?.vmlinux_btf()?)?;
         }
         let jobs = std::thread::available_parallelism()?.to_string();
-        let script = workspace().join("tests/corpus/build-selftests");
-        run(Command::new(script).arg(&directory).arg(jobs).args(names))?;
+        let mut script = Command::new(workspace().join("tests/corpus/build-selftests"));
+        run(script.arg(&directory).args([&jobs, folder]).args(names))?;
         if names.is_empty() {
             fs::write(finished, "")?;
         }
     }
-    Ok(directory.join("ll"))
+    Ok(directory.join(folder))
 }
 
 /// The version of the package that the selftests came from.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Error, Result};
-use corpus::case::{self, Case, Options};
+use corpus::case::{self, Case, Form, Options};
 use corpus::inputs::Round;
 use corpus::interpret::executed;
 use corpus::observe::observe;
@@ -13,7 +13,7 @@ use llvm_import::llvm;
 
 fn forms() -> Result<Case> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
-    Ok(case::cases(&folder, &["forms".into()])?.remove(0))
+    Ok(case::cases(&folder, Form::Optimised, &["forms".into()])?.remove(0))
 }
 
 fn compile(text: &str, llc: &[u8]) -> Result<Vec<u8>> {

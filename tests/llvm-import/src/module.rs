@@ -17,6 +17,9 @@ use crate::function::{library_routine, signature, translate};
 use crate::llvm::{Module, Shape, Value};
 use crate::source::Sources;
 
+/// The place of the attributes that are neither the result's nor a parameter's.
+const WHOLE_FUNCTION: usize = llvm_sys::LLVMAttributeFunctionIndex as usize;
+
 /// A module that is ready to be finished.
 pub struct Imported {
     /// The module.
@@ -129,6 +132,9 @@ impl<'m> Importer<'m> {
             }
             _ => self.module.declare_function(name, linkage, &signature)?,
         };
+        if function.has_attribute(WHOLE_FUNCTION, "noinline") {
+            self.module.set_inline(id, false)?;
+        }
         if let Some(declaration) = self.declaration(function) {
             self.module.set_prototype(id, declaration)?;
         }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
-use corpus::case::{self, Case, Options};
+use corpus::case::{self, Case, Form, Options};
 use corpus::check::{self, KERNELS, Row, Verdict};
 use corpus::ratios::Ratios;
 use corpus::totals::Totals;
@@ -18,6 +18,9 @@ use guest::{Kernel, Log};
 struct Arguments {
     /// A folder of .ll files [default: the kernel's selftests]
     folder: Option<PathBuf>,
+    /// Take IR that is not optimised, and compare with `opt -O2` and llc
+    #[arg(long, global = true)]
+    plain: bool,
     /// Only these modules
     #[arg(long, global = true, value_delimiter = ',', value_name = "NAMES")]
     only: Vec<String>,
@@ -38,6 +41,16 @@ struct Arguments {
     kernel: Option<Kernel>,
     #[command(subcommand)]
     command: Option<Command>,
+}
+
+impl Arguments {
+    fn form(&self) -> Form {
+        if self.plain {
+            Form::Plain
+        } else {
+            Form::Optimised
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -71,16 +84,17 @@ fn parse_kernel(text: &str) -> Result<Kernel> {
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
+    let form = arguments.form();
     let names = match &arguments.command {
         Some(Command::Show { name, .. }) => vec![name.clone()],
-        _ if arguments.fixed => baseline::names()?,
+        _ if arguments.fixed => baseline::names(form)?,
         _ => arguments.only.clone(),
     };
     let folder = match &arguments.folder {
         Some(folder) => folder.clone(),
-        None => selftests::build(&names)?,
+        None => selftests::build(form, &names)?,
     };
-    let cases = case::cases(&folder, &names)?;
+    let cases = case::cases(&folder, form, &names)?;
     let options = Options {
         optimise: !arguments.unoptimised,
         ..Options::new(arguments.cpu.unwrap_or(Cpu::V3))
@@ -107,7 +121,7 @@ fn main() -> Result<ExitCode> {
             &arguments.cpu.map_or(size::LEVELS.to_vec(), |cpu| vec![cpu]),
         )?,
         Some(Command::Time { runs }) => time(&cases, options, runs)?,
-        None if arguments.bless => baseline::bless(&cases)?,
+        None if arguments.bless => baseline::bless(&cases, form)?,
         None => return check(&cases, verified, &arguments),
     }
     Ok(ExitCode::SUCCESS)
@@ -138,7 +152,7 @@ fn check(cases: &[Case], options: Options, arguments: &Arguments) -> Result<Exit
         misses.push(format!("only {imported} modules are imported"));
     }
     if arguments.fixed {
-        misses.extend(baseline::check(cases)?);
+        misses.extend(baseline::check(cases, arguments.form())?);
     }
     for miss in &misses {
         println!("missed: {miss}");

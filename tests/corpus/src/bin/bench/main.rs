@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use corpus::case::{self, Options};
+use corpus::case::{self, Form, Options};
 use corpus::check::{self, KERNELS, Row};
 use corpus::synthetic::Shape;
 use corpus::{cache_directory, selftests, workspace};
@@ -73,9 +73,9 @@ fn main() -> Result<()> {
 
     let folder = match arguments.folder {
         Some(folder) => folder,
-        None => selftests::build(&arguments.only)?,
+        None => selftests::build(Form::Optimised, &arguments.only)?,
     };
-    let cases = case::cases(&folder, &arguments.only)?;
+    let cases = case::cases(&folder, Form::Optimised, &arguments.only)?;
     let kernels = match (arguments.times, arguments.write_docs) {
         (true, _) => &[][..],
         (_, false) => &KERNELS[..1],
