@@ -40,6 +40,15 @@ fn main() -> Result<()> {
     fs::write(out.join("lower.rs"), code)?;
     let code = compile("ranges", cranelift_bpf_isle::RANGE_SOURCES, &out)?;
     fs::write(out.join("ranges.rs"), code)?;
+    let sources = [
+        cranelift_bpf_isle::SIMPLIFY_SOURCES,
+        &[("clif_lower.isle", &clif)],
+    ]
+    .concat();
+    fs::write(
+        out.join("simplify.rs"),
+        compile("simplify", &sources, &out)?,
+    )?;
     Ok(())
 }
 

@@ -8,6 +8,7 @@ macro_rules! sources {
 
 /// The name and contents of each file of the rules that select instructions.
 pub const SOURCES: &[(&str, &str)] = sources![
+    "clif.isle",
     "prelude.isle",
     "inst.isle",
     "alu.isle",
@@ -27,3 +28,6 @@ pub const SOURCES: &[(&str, &str)] = sources![
 
 /// The same for the rules that keep ranges for the verifier.
 pub const RANGE_SOURCES: &[(&str, &str)] = sources!["ranges.isle"];
+
+/// The same for the optimiser's rules.
+pub const SIMPLIFY_SOURCES: &[(&str, &str)] = sources!["clif.isle", "simplify.isle"];

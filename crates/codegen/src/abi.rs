@@ -94,6 +94,8 @@ pub(crate) struct Interface {
     pub result_is_bounded: bool,
     /// The verifier wants a number in r0 even if there is no result.
     pub must_set_r0: bool,
+    /// The argument registers whose pointers it may keep after it has returned, as bits.
+    pub kept_args: u8,
     /// The function that is passed to helpers for it: itself, or a copy.
     pub as_callback: usize,
 }
@@ -109,6 +111,7 @@ impl Interface {
             is_inlined: false,
             result_is_bounded: false,
             must_set_r0: false,
+            kept_args: u8::MAX,
             as_callback: 0,
         }
     }

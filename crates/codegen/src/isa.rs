@@ -92,6 +92,10 @@ impl BpfIsa {
         }
     }
 
+    pub(crate) fn optimises(&self) -> bool {
+        self.flags.opt_level() != settings::OptLevel::None
+    }
+
     /// What division by zero does.
     pub fn division(&self) -> Division {
         self.division

@@ -3,7 +3,6 @@
 use cranelift_bpf_asm::Endianness;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir;
-use cranelift_codegen::settings::OptLevel;
 
 use crate::abi::Interface;
 use crate::target::Quirk;
@@ -15,6 +14,29 @@ use crate::{BpfIsa, CompileError, CompileWarning, ErrorKind, Feature, WarningKin
 pub(crate) struct Member {
     pub function: UnitFunction,
     pub calls: Calls,
+    /// The arguments that it may keep after it has returned, as bits.
+    pub kept_args: u8,
+    pub is_optimised: bool,
+    pub log: Log,
+}
+
+impl Member {
+    pub(crate) fn new(function: UnitFunction, calls: Calls) -> Self {
+        Self {
+            function,
+            calls,
+            kept_args: u8::MAX,
+            is_optimised: false,
+            log: Log::default(),
+        }
+    }
+}
+
+/// What was done to a function before it is lowered, if the ISA keeps the output of each pass.
+#[derive(Clone, Default)]
+pub(crate) struct Log {
+    pub passes: Vec<(&'static str, String)>,
+    pub rules: Vec<&'static str>,
 }
 
 /// What each function reference in use stands for. A library call has no entry.
@@ -60,6 +82,9 @@ pub(crate) struct Job<'a> {
     pub interface: Interface,
     pub function: &'a UnitFunction,
     pub calls: &'a Calls,
+    /// The optimiser has been over it.
+    pub is_optimised: bool,
+    pub log: &'a Log,
 }
 
 impl<'a> Job<'a> {
@@ -77,6 +102,8 @@ impl<'a> Job<'a> {
             interface: interfaces[index],
             function: &member.function,
             calls: &member.calls,
+            is_optimised: member.is_optimised,
+            log: &member.log,
         }
     }
 
@@ -89,7 +116,7 @@ impl<'a> Job<'a> {
     }
 
     pub(crate) fn optimises(&self) -> bool {
-        self.isa.flags.opt_level() != OptLevel::None
+        self.isa.optimises()
     }
 
     pub(crate) fn is_big_endian(&self) -> bool {

@@ -16,6 +16,7 @@ mod job;
 mod lower;
 mod mir;
 mod module;
+mod opt;
 mod pipeline;
 mod regalloc;
 mod schedule;
@@ -50,4 +51,7 @@ pub mod internals {
 
     /// The name of every rule that keeps a range for the verifier.
     pub const RANGE_RULES: &[&str] = crate::verifier::RULES;
+
+    /// The name of every rule of the optimiser.
+    pub const SIMPLIFY_RULES: &[&str] = crate::opt::RULES;
 }

@@ -11,7 +11,10 @@ use crate::{emit, lower, regalloc, schedule, tidy, verifier};
 /// Gives the function's code, which is laid out but not encoded, and all else that is known of it.
 pub(crate) fn compile(job: &Job) -> Result<(Allocated, CompiledFunction), CompileError> {
     let mut output = job.interface.describe(&job.function.name);
-    show(job, "clif", &job.function.body, &mut output);
+    (output.passes, output.rules) = (job.log.passes.clone(), job.log.rules.clone());
+    if output.passes.is_empty() {
+        show(job, "clif", &job.function.body, &mut output);
+    }
     macro_rules! passes {
         ($code:ident: $($name:literal $(if $wanted:expr)? => $pass:expr;)*) => {
             $($(if $wanted)? {
@@ -25,7 +28,7 @@ pub(crate) fn compile(job: &Job) -> Result<(Allocated, CompiledFunction), Compil
     let cfg = schedule::order_blocks(&mut ssa);
     after(job, "lower", &ssa, &mut output)?;
     verifier::check_context_accesses(job, &ssa, &mut output);
-    let escapes = Escapes::new(&ssa, &cfg);
+    let escapes = Escapes::new(job, &ssa, &cfg);
     let needs = Needs::new(job, &ssa, &cfg, &escapes);
     passes! { ssa:
         "bounds" => verifier::keep_what_is_needed(&mut ssa, &needs);

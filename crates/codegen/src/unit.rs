@@ -100,6 +100,10 @@ pub struct Behaviour {
     pub bounded_args: u8,
     /// What these point to must stay as it is after the call, as a dynptr must.
     pub kept_args: u8,
+    /// What these point to is not written.
+    pub read_args: u8,
+    /// What these point to is written in full, even on failure, and not read. The next is the size.
+    pub filled_args: u8,
     /// What else it runs.
     pub control: Control,
 }
@@ -176,7 +180,12 @@ pub enum Symbol<'a> {
         /// The bytes that the data's own relocations will overwrite, in order.
         relocated: &'a [Range<usize>],
     },
-    /// A map, or an address that the loader supplies and that may be null. No relocation has an addend.
+    /// A map. No relocation has an addend.
+    Map {
+        /// A lookup gives plain memory, and not a socket or another map.
+        holds_bytes: bool,
+    },
+    /// An address that the loader supplies and that may be null. No relocation has an addend.
     Opaque,
     /// A number that CO-RE will replace.
     Core {
@@ -185,6 +194,34 @@ pub enum Symbol<'a> {
         /// How the loader patches it.
         form: CoreForm,
     },
+}
+
+impl Symbol<'_> {
+    pub(crate) fn is_data(self) -> bool {
+        matches!(
+            self,
+            Symbol::Data | Symbol::Placed { .. } | Symbol::Constant { .. }
+        )
+    }
+
+    /// The number in `size` bytes at `offset`, if they never change.
+    pub(crate) fn read(self, offset: i64, size: u32, is_big_endian: bool) -> Option<u64> {
+        let Symbol::Constant { bytes, relocated } = self else {
+            return None;
+        };
+        let first = usize::try_from(offset).ok()?;
+        let end = first + size as usize;
+        let next_patch = relocated.get(relocated.partition_point(|patch| patch.end <= first));
+        if next_patch.is_some_and(|patch| patch.start < end) {
+            return None;
+        }
+        let bytes = bytes.get(first..end)?.iter();
+        let append = |value: u64, &byte: &u8| (value << 8) | u64::from(byte);
+        Some(match is_big_endian {
+            true => bytes.fold(0, append),
+            false => bytes.rev().fold(0, append),
+        })
+    }
 }
 
 /// The instructions in which a loader can patch a CO-RE value.

@@ -10,7 +10,9 @@ use cranelift_bpf_codegen::internals::QUIRKS;
 const LAYERS: &[&[&str]] = &[
     &["module"],
     &["pipeline"],
-    &["lower", "verifier", "schedule", "regalloc", "tidy", "emit"],
+    &[
+        "opt", "lower", "verifier", "schedule", "regalloc", "tidy", "emit",
+    ],
     &["build"],
     &["analysis"],
     &["mir", "job"],

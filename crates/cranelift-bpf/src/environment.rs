@@ -121,7 +121,10 @@ impl Environment for Names<'_> {
                 },
                 None => Symbol::Data,
             },
-            Data::Extern { .. } | Data::Map(_) => Symbol::Opaque,
+            Data::Extern { .. } => Symbol::Opaque,
+            Data::Map(map) => Symbol::Map {
+                holds_bytes: map.definition.map_type.holds_bytes(),
+            },
             Data::Core {
                 relocation,
                 local_value,

@@ -114,7 +114,7 @@ impl Data {
             },
             Data::Variable => Symbol::Data,
             Data::Placed(offset) => Symbol::Placed { section: 0, offset },
-            Data::Map => Symbol::Opaque,
+            Data::Map => Symbol::Map { holds_bytes: true },
             Data::Field => core(8, CoreForm::Offset { size: 4 }),
             Data::FarField => core(65_544, CoreForm::Offset { size: 4 }),
             Data::Size => core(4, CoreForm::Narrow),

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum};
-use cranelift_bpf_codegen::internals::{RANGE_RULES, RULES};
+use cranelift_bpf_codegen::internals::{RANGE_RULES, RULES, SIMPLIFY_RULES};
 
 use crate::case::Case;
 use crate::solver::Solver;
@@ -124,7 +124,7 @@ fn prove_rules(options: &Options, cases: &[String]) -> Result<String> {
         return Ok("every chosen case is right".into());
     }
 
-    let rules = [RULES, RANGE_RULES].concat();
+    let rules = [RULES, RANGE_RULES, SIMPLIFY_RULES].concat();
     let unproved = rules.iter().copied().filter(|rule| !proved.contains(rule));
     let (tested, unreached): (Vec<&str>, Vec<&str>) =
         unproved.partition(|rule| tested.contains(rule));

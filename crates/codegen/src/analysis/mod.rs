@@ -8,6 +8,7 @@ pub(crate) mod needs;
 pub(crate) mod pressure;
 pub(crate) mod provenance;
 pub(crate) mod ranges;
+pub(crate) mod sharing;
 
 pub(crate) use self::liveness::Liveness;
 pub(crate) use self::needs::Needs;

@@ -15,6 +15,7 @@ pub(crate) use self::cond::Cond;
 use self::cond::Conds;
 use self::refine::Outcomes;
 use crate::RelocationTarget;
+use crate::analysis::sharing::Sharing;
 use crate::analysis::{provenance, ranges};
 use crate::clif::Flow;
 use crate::job::Job;
@@ -34,6 +35,8 @@ pub(crate) struct Builder<'a> {
     constants: FxHashMap<Constant, VReg>,
     references: FxHashMap<RelocationTarget, RefId>,
     computed: FxHashMap<Pure, Available>,
+    sharing: Sharing,
+    kept_until: SecondaryMap<VReg, u32>,
     displacements: SecondaryMap<VReg, Option<(VReg, i16)>>,
     /// When a jump last tested each register.
     checked_at: SecondaryMap<VReg, u32>,
@@ -96,6 +99,8 @@ impl<'a> Builder<'a> {
             constants: FxHashMap::with_capacity_and_hasher((size / 4).min(256), Default::default()),
             references: FxHashMap::default(),
             computed: FxHashMap::with_capacity_and_hasher(size / 4, Default::default()),
+            sharing: Sharing::default(),
+            kept_until: SecondaryMap::new(),
             displacements: SecondaryMap::new(),
             checked_at: SecondaryMap::with_capacity(size),
             time: 0,
@@ -245,14 +250,30 @@ impl<'a> Builder<'a> {
 
     /// An earlier result will not do if an operand has been checked since: the
     /// verifier would not carry the new bound over to it.
-    fn reusable(&self, pure: Pure) -> Option<VReg> {
+    fn reusable(&mut self, pure: Pure) -> Option<VReg> {
         let earlier = *self.computed.get(&pure)?;
         let unchecked = |reg: VReg| self.checked_at[reg] <= earlier.time;
         let operands_unchecked = match pure {
             Pure::Unary(_, src) | Pure::Alu(_, _, src, Src::Imm(_)) => unchecked(src),
             Pure::Alu(_, _, lhs, Src::Reg(rhs)) => unchecked(lhs) && unchecked(rhs),
         };
-        (operands_unchecked && self.is_in_scope(earlier)).then_some(earlier.reg)
+        (operands_unchecked && self.is_in_scope(earlier) && self.may_keep(earlier.reg))
+            .then_some(earlier.reg)
+    }
+
+    /// The optimiser has shared what it could afford to, and computes the rest again on purpose.
+    fn may_keep(&mut self, reg: VReg) -> bool {
+        let (Def::Inst(made), now) = (self.ssa.vregs[reg].def, self.ssa.insts.len() as u32) else {
+            return true;
+        };
+        let op = self.ssa.insts[made as usize].op;
+        let may_keep = !self.job.is_optimised
+            || op.as_extension().is_some()
+            || self.sharing.extends(made.max(self.kept_until[reg]), now);
+        if may_keep {
+            self.kept_until[reg] = now;
+        }
+        may_keep
     }
 
     pub(crate) fn compute(&mut self, pure: Pure) -> VReg {

@@ -42,3 +42,21 @@ pub(crate) fn is_merge(func: &ir::Function, value: Value) -> bool {
     definition(func, value)
         .is_none_or(|data| matches!(data.opcode(), Opcode::Select | Opcode::SelectSpectreGuard))
 }
+
+/// The Rust types behind those that `isle/clif.isle` and Cranelift's extractors name.
+pub(crate) mod isle_types {
+    pub(crate) use cranelift_codegen::ir::condcodes::IntCC;
+    pub(crate) use cranelift_codegen::ir::immediates::*;
+    pub(crate) use cranelift_codegen::ir::types::{I8, I16, I32, I64, I128, INVALID};
+    pub(crate) use cranelift_codegen::ir::{
+        AtomicRmwOp, BlockCall, FuncRef, GlobalValue, Inst, InstructionData, JumpTable, MemFlags,
+        Opcode, StackSlot, Type, Value, ValueList,
+    };
+
+    pub(crate) type Unit = ();
+    pub(crate) type ValueArray2 = [Value; 2];
+    pub(crate) type ValueArray3 = [Value; 3];
+    pub(crate) type BlockArray2 = [BlockCall; 2];
+    /// A list, from an index on.
+    pub(crate) type ValueSlice = (ValueList, usize);
+}

@@ -1,7 +1,7 @@
 //! The external terms of the rules. Each is described where `isle/` declares it.
 
 use cranelift_bpf_asm::{AtomicOp, SwapSize};
-use cranelift_codegen::ir::{self, types::INVALID};
+use cranelift_codegen::ir;
 
 use self::types::*;
 use super::{Lower, Lowered, rules};
@@ -15,30 +15,18 @@ use crate::{Division, ErrorKind, WarningKind};
 /// The Rust types behind those that the rules name.
 pub(super) mod types {
     pub(crate) use cranelift_bpf_asm::{AluOp, AtomicAluOp, JumpCond, Width};
-    pub(crate) use cranelift_codegen::ir::condcodes::IntCC;
-    pub(crate) use cranelift_codegen::ir::immediates::*;
-    pub(crate) use cranelift_codegen::ir::types::{I8, I16, I32, I64, I128};
-    pub(crate) use cranelift_codegen::ir::{
-        AtomicRmwOp, BlockCall, FuncRef, GlobalValue, Inst, InstructionData, JumpTable, MemFlags,
-        Opcode, StackSlot, Type, Value, ValueList,
-    };
 
     pub(crate) use crate::Feature;
     pub(crate) use crate::build::Cond;
+    pub(crate) use crate::clif::isle_types::*;
     pub(crate) use crate::lower::memory::Access;
     pub(crate) use crate::mir::{CoreValue, VReg as Reg};
     pub(crate) use crate::value::Certainty;
 
-    pub(crate) type Unit = ();
     pub(crate) type Pair = [Reg; 2];
     pub(crate) type Output = [crate::lower::Lowered; 2];
     pub(crate) type Src = crate::mir::Src<Reg>;
     pub(crate) type Addr = crate::mir::Addr<Reg>;
-    pub(crate) type ValueArray2 = [Value; 2];
-    pub(crate) type ValueArray3 = [Value; 3];
-    pub(crate) type BlockArray2 = [BlockCall; 2];
-    /// A list, from an index on.
-    pub(crate) type ValueSlice = (ValueList, usize);
 
     #[derive(Clone, Copy)]
     pub(crate) enum Refusal {
@@ -201,26 +189,9 @@ impl rules::Context for Lower<'_> {
         numbers::outcome(*cond, ty, x, y)
     }
 
-    // CLIF.
+    clif_terms!(self, self.func.dfg);
+
     terms! { self;
-        fn inst_data_value(inst: Inst) -> (Type, InstructionData) = {
-            let dfg = &self.func.dfg;
-            (dfg.inst_results(inst).first().map_or(INVALID, |&result| dfg.value_type(result)), dfg.insts[inst])
-        };
-        fn unpack_value_array_2(array: &ValueArray2) -> (Value, Value) = (*array).into();
-        fn pack_value_array_2(a: Value, b: Value) -> ValueArray2 = [a, b];
-        fn unpack_value_array_3(array: &ValueArray3) -> (Value, Value, Value) = (*array).into();
-        fn pack_value_array_3(a: Value, b: Value, c: Value) -> ValueArray3 = [a, b, c];
-        fn unpack_block_array_2(array: &BlockArray2) -> (BlockCall, BlockCall) = (*array).into();
-        fn pack_block_array_2(a: BlockCall, b: BlockCall) -> BlockArray2 = [a, b];
-        fn value_list_slice(list: ValueList) -> ValueSlice = (list, 0);
-        fn unwrap_head_value_list_1(list: ValueList) -> Option<(Value, ValueSlice)> = Some((*self.slice((list, 0)).first()?, (list, 1)));
-        fn def_inst(value: Value) -> Option<Inst> = self.func.dfg.value_def(value).inst();
-        fn value_type(value: Value) -> Type = self.func.dfg.value_type(value);
-        fn imm64(imm: Imm64) -> u64 = imm.bits() as u64;
-        fn offset32(offset: Offset32) -> i64 = offset.into();
-        fn word(ty: Type) -> Option<Type> = matches!(ty, I8 | I16 | I32 | I64).then_some(ty);
-        fn narrow(ty: Type) -> Option<Type> = matches!(ty, I8 | I16).then_some(ty);
         fn atomic_type(ty: Type) -> Option<Type> = matches!(ty, I32 | I64).then_some(ty);
         fn jump_cond(cond: &IntCC) -> JumpCond = numbers::jump_cond(*cond);
     }

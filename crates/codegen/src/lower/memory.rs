@@ -88,7 +88,7 @@ impl Lower<'_> {
             Ok(Symbol::Data | Symbol::Placed { .. } | Symbol::Constant { .. }) => {
                 Constant::Data(reference, 0)
             }
-            Ok(Symbol::Opaque) => Constant::Address(reference),
+            Ok(Symbol::Opaque | Symbol::Map { .. }) => Constant::Address(reference),
             Ok(Symbol::Core { local_value, form }) => Constant::Core {
                 reference,
                 value: local_value,
@@ -243,22 +243,8 @@ impl Lower<'_> {
         else {
             return None;
         };
-        let Symbol::Constant { bytes, relocated } = self.symbol_of(reference)? else {
-            return None;
-        };
-        let first = usize::try_from(offset + i64::from(start)).ok()?;
-        let end = first + ty.bytes() as usize;
-        let next_patch = relocated.get(relocated.partition_point(|patch| patch.end <= first));
-        if next_patch.is_some_and(|patch| patch.start < end) {
-            return None;
-        }
-        let bytes = bytes.get(first..end)?.iter();
-        let append = |value: u64, &byte: &u8| (value << 8) | u64::from(byte);
-        Some(if self.job.is_big_endian() {
-            bytes.fold(0, append)
-        } else {
-            bytes.rev().fold(0, append)
-        })
+        let offset = offset + i64::from(start);
+        (self.symbol_of(reference)?).read(offset, ty.bytes(), self.job.is_big_endian())
     }
 
     pub(super) fn may_load_signed(

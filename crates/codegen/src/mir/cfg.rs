@@ -36,18 +36,23 @@ impl Cfg {
                     .map(|&successor| (successor, id)),
             );
         }
+        Self::from_edges(ssa.blocks.len(), &edges)
+    }
+
+    /// Each edge is its target and its source, and they are in the order of their sources.
+    pub(crate) fn from_edges(blocks: usize, edges: &[(BlockId, BlockId)]) -> Self {
         let root = Dominator {
             parent: ENTRY,
             leap: ENTRY,
             depth: 0,
         };
         let mut cfg = Self {
-            preds: Lists::new(ssa.blocks.len(), &edges),
-            dominators: vec![root; ssa.blocks.len()],
+            preds: Lists::new(blocks, edges),
+            dominators: vec![root; blocks],
             cycles: Vec::new(),
             is_irreducible: false,
         };
-        for header in ssa.blocks.keys() {
+        for header in (0..blocks).map(BlockId::new) {
             if let Some(&latch) = cfg.preds(header).last().filter(|&&pred| pred >= header) {
                 match cfg.cycles.last_mut() {
                     Some((_, last)) if header <= *last => *last = latch.max(*last),

@@ -3,12 +3,15 @@
 
 use std::borrow::Cow;
 
+use super::optimise::optimise;
 use super::splice::Caller;
 use super::{Module, graph};
 use crate::abi::Convention;
+use crate::clif::instructions;
 use crate::job::{Calls, Member};
-use crate::unit::{Environment, Role, UnitFunction};
-use crate::{BpfIsa, CompileError, ErrorKind};
+use crate::opt::{Surroundings, cost};
+use crate::unit::{Role, UnitFunction};
+use crate::{CompileError, ErrorKind};
 
 /// The most frames that the kernel allows along a chain of calls.
 const MOST_FRAMES: usize = 8;
@@ -27,44 +30,37 @@ pub(super) enum Wanted {
 
 /// Whether each function has calls, and they are inlined.
 pub(super) fn decide(module: Module<'_>, wanted: Wanted) -> Result<Vec<bool>, CompileError> {
-    let wishes = wishes(module.members, module.bottom_up, wanted);
+    let wishes = wishes(module, wanted);
     choose(module.members, module.bottom_up, &wishes)
 }
 
 /// Copies callees from the caller downwards, so that the work follows the size of the result.
 pub(super) struct Inliner<'a> {
-    isa: &'a BpfIsa,
-    environment: &'a dyn Environment,
     members: &'a [Member],
     is_inlined: &'a [bool],
     added: usize,
 }
 
 impl<'a> Inliner<'a> {
-    pub(super) fn new(
-        isa: &'a BpfIsa,
-        environment: &'a dyn Environment,
-        members: &'a [Member],
-        is_inlined: &'a [bool],
-    ) -> Self {
+    pub(super) fn new(members: &'a [Member], is_inlined: &'a [bool]) -> Self {
         Self {
-            isa,
-            environment,
             members,
             is_inlined,
             added: 0,
         }
     }
 
-    /// The function at `index`, with its calls inlined.
+    /// The function at `index`, with its calls inlined. If it had any, it must then be [`settle`]d.
     pub(super) fn expand(&mut self, index: usize) -> Result<Cow<'a, Member>, CompileError> {
-        let member @ Member { function, calls } = &self.members[index];
+        let member @ Member {
+            function, calls, ..
+        } = &self.members[index];
         if !calls.direct.iter().any(|&callee| self.is_inlined[callee]) {
             return Ok(Cow::Borrowed(member));
         }
         let refuse =
             |cause| CompileError::in_function(&function.name, ErrorKind::Unsupported, cause);
-        let mut caller = Caller::new(member);
+        let (mut caller, mut log) = (Caller::new(member), member.log.clone());
         while let Some((call, callee)) = caller.next_call() {
             if !self.is_inlined[callee] {
                 continue;
@@ -75,18 +71,41 @@ impl<'a> Inliner<'a> {
                     "inlining would add more than {MOST_INLINED} instructions"
                 )));
             }
+            log.rules.extend(&self.members[callee].log.rules);
             (caller.splice(call, &self.members[callee]))
                 .map_err(|_| refuse("inlining would give it too many kinds of access".into()))?;
         }
         let (body, callees) = caller.finish();
-        let mut function = UnitFunction {
+        let function = UnitFunction {
             name: function.name.clone(),
             body,
             ..*function
         };
-        let calls = Calls::new(&mut function, callees, self.isa, self.environment)?;
-        Ok(Cow::Owned(Member { function, calls }))
+        Ok(Cow::Owned(Member {
+            function,
+            calls: Calls {
+                callees,
+                ..Calls::default()
+            },
+            log,
+            ..*member
+        }))
     }
+}
+
+/// Surveys a function into which others were inlined, and optimises it again if it was before.
+pub(super) fn settle(member: &mut Cow<Member>, around: Surroundings) -> Result<(), CompileError> {
+    match member {
+        Cow::Borrowed(_) => {}
+        Cow::Owned(member) if member.is_optimised => optimise(member, around, "inline")?,
+        Cow::Owned(Member {
+            function, calls, ..
+        }) => {
+            let callees = std::mem::take(&mut calls.callees);
+            *calls = Calls::new(function, callees, around.isa, around.environment)?;
+        }
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -96,12 +115,18 @@ enum Wish {
     Call,
 }
 
-fn wishes(members: &[Member], bottom_up: &[usize], wanted: Wanted) -> Vec<Wish> {
+fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
+    let Module {
+        members, bottom_up, ..
+    } = module;
+    let mut costs = module.inlines_by_cost.then(|| Costs::new(members));
     let may_trap = graph::may_trap(members, bottom_up);
     let mut wishes = vec![Wish::Either; members.len()];
     let mut makes_tail_call = vec![false; members.len()];
     for &index in bottom_up {
-        let Member { function, calls } = &members[index];
+        let Member {
+            function, calls, ..
+        } = &members[index];
         let lends_one = |&callee: &usize| wishes[callee] == Wish::Inline && makes_tail_call[callee];
         makes_tail_call[index] = calls.makes_tail_call || calls.direct.iter().any(lends_one);
         let convention = Convention::new(&function.body.signature, may_trap[index]);
@@ -110,16 +135,75 @@ fn wishes(members: &[Member], bottom_up: &[usize], wanted: Wanted) -> Vec<Wish> 
             Wanted::ManyArguments => convention.passes_arguments_in_area(),
             Wanted::All => true,
         };
+        let is_cheaper =
+            (costs.as_mut()).is_some_and(|costs| costs.favour_inlining(index, convention, &wishes));
         wishes[index] = match function.role {
             Role::Static if function.inline == Some(true) => Wish::Inline,
             // The program that `bpf_tail_call` starts returns to the caller of the frame that it replaces.
             Role::Static if makes_tail_call[index] => Wish::Call,
-            Role::Static if is_wanted => Wish::Inline,
+            Role::Static if is_wanted || is_cheaper => Wish::Inline,
             Role::Static => Wish::Either,
             _ => Wish::Call,
         };
     }
     wishes
+}
+
+/// What a call takes besides its arguments: itself, the exit, and moving the result.
+const CALL_COST: usize = 4;
+
+/// What each copy may add for that it is optimised with its caller, and needs no frame.
+const COPY_ALLOWANCE: usize = 8;
+
+/// The verifier goes through a static function at each call, so a copy gives it no more work.
+/// What is left to weigh is slots.
+struct Costs<'a> {
+    members: &'a [Member],
+    calls: Vec<usize>,
+    is_passed: Vec<bool>,
+    /// With what is inlined into it.
+    sizes: Vec<usize>,
+}
+
+impl<'a> Costs<'a> {
+    fn new(members: &'a [Member]) -> Self {
+        let (mut counts, mut is_passed) = (vec![0; members.len()], vec![false; members.len()]);
+        for Member { calls, .. } in members {
+            calls.direct.iter().for_each(|&callee| counts[callee] += 1);
+            (calls.callbacks.iter().chain(&calls.deferred))
+                .for_each(|&callee| is_passed[callee] = true);
+        }
+        Self {
+            members,
+            calls: counts,
+            is_passed,
+            sizes: vec![0; members.len()],
+        }
+    }
+
+    /// The function's callees have been weighed, and have their `wishes`.
+    fn favour_inlining(&mut self, index: usize, convention: Convention, wishes: &[Wish]) -> bool {
+        let Member {
+            function, calls, ..
+        } = &self.members[index];
+        let count = self.calls[index];
+        if count == 0 || function.role != Role::Static {
+            return false;
+        }
+        let own = instructions(&function.body).map(|inst| cost(&function.body, inst));
+        let inlined = calls
+            .direct
+            .iter()
+            .filter(|&&callee| wishes[callee] == Wish::Inline);
+        let size = own
+            .chain(inlined.map(|&callee| self.sizes[callee]))
+            .fold(0, usize::saturating_add);
+        self.sizes[index] = size;
+        let call = CALL_COST + function.body.signature.params.len() + convention.area_size() / 4;
+        let copies = count - usize::from(!function.is_wanted && !self.is_passed[index]);
+        let allowance = if copies < count { COPY_ALLOWANCE } else { 0 };
+        function.inline.is_none() && copies.saturating_mul(size) <= count * (call + allowance)
+    }
 }
 
 /// Adds the static functions that lie deepest, and no more of them than it must.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Result, graph};
 use crate::abi::{Convention, Interface, STACK_LIMIT};
 use crate::job::Member;
-use crate::unit::{Role, UnitFunction};
+use crate::unit::Role;
 use crate::{CompileError, ErrorKind};
 
 /// A static function that is both called and passed as a callback, and that may trap, gets a
@@ -28,19 +28,20 @@ pub(super) fn decide(
     }
     let (mut interfaces, mut copies) = (Vec::with_capacity(count), Vec::new());
     for index in 0..count {
-        let function = &members[index].function;
+        let member = &members[index];
         let (is_called, is_callback, may_trap) =
             (is_called[index], is_callback[index], may_trap[index]);
-        let needs_copy = function.role == Role::Static && is_called && is_callback && may_trap;
+        let needs_copy =
+            member.function.role == Role::Static && is_called && is_callback && may_trap;
         interfaces.push(Interface {
             as_callback: if needs_copy { members.len() } else { index },
             is_inlined: is_inlined[index] && !is_called && !is_callback,
-            ..interface(function, is_called, is_callback && !needs_copy, may_trap)?
+            ..interface(member, is_called, is_callback && !needs_copy, may_trap)?
         });
         if needs_copy {
             copies.push(Interface {
                 as_callback: members.len(),
-                ..interface(function, false, true, true)?
+                ..interface(member, false, true, true)?
             });
             let copy = members[index].clone();
             members.push_mut(copy).to_mut().function.name += "__callback";
@@ -56,11 +57,12 @@ pub(super) fn decide(
 }
 
 fn interface(
-    function: &UnitFunction,
+    member: &Member,
     is_called: bool,
     is_callback: bool,
     may_trap: bool,
 ) -> Result<Interface> {
+    let function = &member.function;
     let refuse = |kind, cause| Err(CompileError::in_function(&function.name, kind, cause));
     let is_internal = function.role == Role::Static && !is_callback;
     let reports_traps = is_internal && is_called && may_trap;
@@ -82,6 +84,8 @@ fn interface(
         Role::Static => (is_callback, is_called || is_callback),
         Role::Global => (is_callback, is_callback),
     };
+    let is_one_word_each = convention.words_in_registers() == function.body.signature.params.len()
+        && !convention.uses_area();
     Ok(Interface {
         convention,
         is_internal,
@@ -91,6 +95,11 @@ fn interface(
         is_inlined: false,
         result_is_bounded,
         must_set_r0: !is_internal && function.role != Role::Hook,
+        kept_args: if is_one_word_each {
+            member.kept_args
+        } else {
+            u8::MAX
+        },
         as_callback: 0,
     })
 }

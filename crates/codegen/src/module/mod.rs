@@ -4,6 +4,7 @@ mod entry;
 mod graph;
 mod inline;
 mod interfaces;
+mod optimise;
 mod parallel;
 mod postponed;
 mod routines;
@@ -22,6 +23,7 @@ pub use self::postponed::Postponed;
 use crate::abi::{Interface, Routine};
 use crate::job::{Job, Member};
 use crate::mir::{Allocated, Tables};
+use crate::opt::Surroundings;
 use crate::target::Quirk;
 use crate::unit::{Environment, UnitFunction};
 use crate::verifier::precision;
@@ -37,6 +39,7 @@ struct Module<'a> {
     members: &'a [Member],
     /// Every function comes after all that it reaches.
     bottom_up: &'a [usize],
+    inlines_by_cost: bool,
 }
 
 fn compile(
@@ -49,31 +52,53 @@ fn compile(
         survey::admit(function, isa, environment)
     })?;
     graph::check_signatures(&mut members)?;
-    let module = Module {
-        isa,
-        environment,
-        threads,
-        bottom_up: &graph::callees_first(&members)?,
-        members: &members,
-    };
-    let wanted = match isa.target.has_quirk(Quirk::PrecisionThroughPointers) {
-        true => Wanted::ManyArguments,
-        false => Wanted::NoOthers,
-    };
-    let protects = isa.target.has_quirk(Quirk::PrecisionAcrossCalls)
-        && members.iter().any(|member| member.calls.enter_any());
-    let Built { functions, plan } = match module.build(wanted, protects) {
-        Err(refusal) if protects && refusal.kind != ErrorKind::Internal => {
-            module.fall_back(wanted, &refusal)
+    let bottom_up = graph::callees_first(&members)?;
+    let build = |members: &[Member], bottom_up: &[usize], inlines_by_cost| {
+        Module {
+            isa,
+            environment,
+            threads,
+            members,
+            bottom_up,
+            inlines_by_cost,
         }
-        built => built,
-    }?;
-    let postponed = plan.is_postponed.contains(&true).then(|| Postponed {
-        isa: isa.clone(),
-        members,
-        plan,
-    });
-    Ok((functions, postponed))
+        .build_for_target()
+    };
+    let finish = |Built { functions, plan }, members| {
+        let postponed = plan.is_postponed.contains(&true).then(|| Postponed {
+            isa: isa.clone(),
+            members,
+            plan,
+        });
+        (functions, postponed)
+    };
+    if !isa.optimises() {
+        return Ok(finish(build(&members, &bottom_up, false)?, members));
+    }
+
+    // Inlining and the optimiser may each make a frame larger, and neither costs a module that fits without it.
+    let optimised =
+        optimise::each_alone(isa, environment, threads, &members, &bottom_up).and_then(|members| {
+            let bottom_up = graph::callees_first(&members)?;
+            let has_calls = members.iter().any(|member| !member.calls.direct.is_empty());
+            let built = match build(&members, &bottom_up, true) {
+                Err(error) if error.kind != ErrorKind::Internal && has_calls => {
+                    build(&members, &bottom_up, false)
+                }
+                built => built,
+            };
+            Ok(finish(built?, members))
+        });
+    match optimised {
+        Err(first) if first.kind != ErrorKind::Internal => match build(&members, &bottom_up, false)
+        {
+            Ok(built) => Ok(finish(built, members)),
+            // The smaller frame shows what is left to be saved. Other errors name the code as it was written.
+            Err(second) if [first.kind, second.kind] == [ErrorKind::StackOverflow; 2] => Err(first),
+            Err(second) => Err(second),
+        },
+        optimised => optimised,
+    }
 }
 
 struct Built {
@@ -82,6 +107,21 @@ struct Built {
 }
 
 impl Module<'_> {
+    fn build_for_target(self) -> Result<Built> {
+        let wanted = match self.isa.target.has_quirk(Quirk::PrecisionThroughPointers) {
+            true => Wanted::ManyArguments,
+            false => Wanted::NoOthers,
+        };
+        let protects = self.isa.target.has_quirk(Quirk::PrecisionAcrossCalls)
+            && self.members.iter().any(|member| member.calls.enter_any());
+        match self.build(wanted, protects) {
+            Err(refusal) if protects && refusal.kind != ErrorKind::Internal => {
+                self.fall_back(wanted, &refusal)
+            }
+            built => built,
+        }
+    }
+
     /// What is done for old verifiers never costs a module that fits without it.
     fn fall_back(self, wanted: Wanted, refusal: &CompileError) -> Result<Built> {
         let if_it_fits = |built: Result<_>| match built {
@@ -105,12 +145,21 @@ impl Module<'_> {
         let is_inlined = inline::decide(self, wanted)?;
         let is_postponed = postponed::choose(self.members, self.bottom_up, &is_inlined);
         let waits = |index: usize| is_postponed.get(index) == Some(&true);
-        let mut inliner = Inliner::new(self.isa, self.environment, self.members, &is_inlined);
+        let mut inliner = Inliner::new(self.members, &is_inlined);
         let members = (0..self.members.len()).map(|index| match waits(index) {
             true => Ok(Cow::Borrowed(&self.members[index])),
             false => inliner.expand(index),
         });
-        let mut members = members.collect::<Result<Vec<_>>>()?;
+        let kept_args: Vec<u8> = self.members.iter().map(|member| member.kept_args).collect();
+        let around = Surroundings {
+            isa: self.isa,
+            environment: self.environment,
+            kept_args: &kept_args,
+        };
+        let members = members.collect::<Result<Vec<_>>>()?;
+        let mut members = in_parallel(members, self.threads, |_, mut member| {
+            inline::settle(&mut member, around).map(|()| member)
+        })?;
         let mut bottom_up = self.bottom_up.to_vec();
         let mut interfaces =
             interfaces::decide(&mut members, &mut bottom_up, &is_inlined, &is_postponed)?;

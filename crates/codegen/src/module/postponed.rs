@@ -2,11 +2,12 @@
 
 use cranelift_codegen::ir::{GlobalValueData, InstructionData};
 
-use super::inline::Inliner;
+use super::inline::{Inliner, settle};
 use super::{Result, stack};
 use crate::abi::Interface;
 use crate::clif::{instructions, name_of};
 use crate::job::{Job, Member};
+use crate::opt::Surroundings;
 use crate::unit::{Environment, Role};
 use crate::{BpfIsa, CompiledFunction, Name, emit, pipeline};
 
@@ -55,10 +56,16 @@ impl Postponed {
 
     /// Compiles each of them, and gives it with its index.
     pub fn compile(&self, environment: &dyn Environment) -> Vec<(usize, Result<CompiledFunction>)> {
-        let mut inliner =
-            Inliner::new(&self.isa, environment, &self.members, &self.plan.is_inlined);
+        let mut inliner = Inliner::new(&self.members, &self.plan.is_inlined);
+        let kept_args: Vec<u8> = self.members.iter().map(|member| member.kept_args).collect();
+        let around = Surroundings {
+            isa: &self.isa,
+            environment,
+            kept_args: &kept_args,
+        };
         let mut compile = |index: usize| {
-            let member = inliner.expand(index)?;
+            let mut member = inliner.expand(index)?;
+            settle(&mut member, around)?;
             let job = Job::new(
                 &self.isa,
                 environment,

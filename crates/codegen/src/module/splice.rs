@@ -6,16 +6,18 @@
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::instructions::InstructionMapper;
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
     self, Block, BlockArg, BlockCall, ExternalName, Function, GlobalValueData, Inst, InstBuilder,
     InstructionData, Opcode, SourceLoc, Value,
 };
+use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::traversals::Dfs;
 use rustc_hash::FxHashMap;
 
 use crate::clif::instructions;
 use crate::job::{Callees, Member};
-use crate::unit::Callee;
+use crate::unit::{Callee, Intrinsic};
 
 /// The caller has as many distinct flags of memory accesses as Cranelift can number.
 pub(super) struct TooManyFlags;
@@ -28,6 +30,9 @@ pub(super) struct Caller {
     globals: FxHashMap<SymbolKey, ir::GlobalValue>,
     /// The calls of the module's functions that have not been looked at. Those of a block are in order.
     calls: Vec<(Inst, usize)>,
+    /// Whether a callee's slots are discarded when it returns, and the intrinsic that does it.
+    ends_slots: bool,
+    discard: Option<ir::FuncRef>,
 }
 
 impl Caller {
@@ -42,6 +47,8 @@ impl Caller {
             callees: member.calls.callees.clone(),
             globals: FxHashMap::default(),
             calls: Vec::new(),
+            ends_slots: member.is_optimised,
+            discard: None,
         };
         // Cranelift keeps a location as its distance from a base, and a distance of -1 stands for none.
         this.func.params.ensure_base_srcloc(SourceLoc::new(0));
@@ -110,7 +117,33 @@ impl Caller {
                 copier.copy(inst, block, continuation);
             }
         }
-        copier.outcome
+        let (outcome, slots) = (copier.outcome, copier.slots);
+        if let Some(continuation) = continuation.filter(|_| self.ends_slots) {
+            slots
+                .values()
+                .flatten()
+                .for_each(|&slot| self.discard(slot, continuation));
+        }
+        outcome
+    }
+
+    /// Ends the life of a slot at the start of `block`, whatever has kept its address.
+    fn discard(&mut self, slot: ir::StackSlot, block: Block) {
+        let discard = *self.discard.get_or_insert_with(|| {
+            let mut signature = ir::Signature::new(CallConv::SystemV);
+            signature.params.push(ir::AbiParam::new(I64));
+            let data = ir::ExtFuncData {
+                name: ExternalName::testcase("discard_slot"),
+                signature: self.func.import_signature(signature),
+                colocated: false,
+                patchable: false,
+            };
+            self.func.import_function(data)
+        });
+        self.callees[discard] = Some(Callee::Intrinsic(Intrinsic::DiscardSlot));
+        let mut cursor = FuncCursor::new(&mut self.func).at_first_insertion_point(block);
+        let address = cursor.ins().stack_addr(I64, slot, 0);
+        cursor.ins().call(discard, &[address]);
     }
 }
 

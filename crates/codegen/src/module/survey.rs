@@ -18,7 +18,7 @@ pub(super) fn admit(
     check::verify(&function.name, &function.body, &isa.flags)?;
     function.body.dfg.resolve_all_aliases();
     let calls = Calls::new(&mut function, Callees::new(), isa, environment)?;
-    Ok(Member { function, calls })
+    Ok(Member::new(function, calls))
 }
 
 impl Calls {

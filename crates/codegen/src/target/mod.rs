@@ -232,6 +232,12 @@ impl Target {
         self.arch
     }
 
+    /// Whether the verifier takes an access to a packet or a map value at any alignment. Kernels for
+    /// RISC-V and LoongArch may be built so that it does not.
+    pub(crate) fn takes_unaligned_accesses(&self) -> bool {
+        !matches!(self.arch, Some(Arch::Riscv64 | Arch::Loongarch64))
+    }
+
     /// What the verifier counts for a frame of this many bytes.
     #[doc(hidden)]
     pub fn rounded_frame(&self, bytes: u64) -> u64 {

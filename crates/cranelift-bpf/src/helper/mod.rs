@@ -29,6 +29,10 @@ enum Argument {
     /// The verifier checks its range. It is mostly the size of a buffer.
     Bounded32,
     Bounded64,
+    /// The address of memory that is only read.
+    Input,
+    /// The address of a buffer that is written in full, with zeros on failure. The next is its size.
+    Output,
     /// The address of a dynptr, whose slices last only as long as its place in the stack.
     Dynptr,
     /// A function that runs before the helper returns.
@@ -172,6 +176,8 @@ pub(crate) fn by_number(number: i32) -> Callee {
         helper: Behaviour {
             bounded_args: those(Argument::Bounded32) | those(Argument::Bounded64),
             kept_args: those(Argument::Dynptr),
+            read_args: those(Argument::Input),
+            filled_args: those(Argument::Output),
             control: match known {
                 Helper::TailCall => Control::TailCalls,
                 _ if those(Argument::Callback) != 0 => Control::CallsBack,

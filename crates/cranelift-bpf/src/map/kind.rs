@@ -83,6 +83,27 @@ impl MapType {
         Self::ALL.get(number.checked_sub(1)? as usize).copied()
     }
 
+    /// Whether a lookup or a reservation gives plain memory, and not a socket, a device or a map.
+    pub(crate) fn holds_bytes(self) -> bool {
+        use MapType::*;
+        matches!(
+            self,
+            Hash | Array
+                | PercpuHash
+                | PercpuArray
+                | LruHash
+                | LruPercpuHash
+                | LpmTrie
+                | CgroupStorage
+                | PercpuCgroupStorage
+                | SkStorage
+                | InodeStorage
+                | TaskStorage
+                | CgrpStorage
+                | Ringbuf
+        )
+    }
+
     /// Whether each value belongs to a kernel object. Such a map must have BTF.
     pub(super) fn is_local_storage(self) -> bool {
         use MapType::*;

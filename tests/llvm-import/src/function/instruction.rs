@@ -11,9 +11,9 @@ use llvm_sys::LLVMIntPredicate::{self, *};
 use llvm_sys::LLVMOpcode::*;
 use llvm_sys::LLVMValueKind::LLVMGlobalVariableValueKind;
 
-use super::{Translator, scalar};
+use super::{Translator, scalar, words};
 use crate::data::Offsets;
-use crate::llvm::{Block, Value};
+use crate::llvm::{Block, Shape, Value};
 
 const PREDICATES: [(LLVMIntPredicate, IntCC); 10] = [
     (LLVMIntEQ, IntCC::Equal),
@@ -43,6 +43,12 @@ impl<'m> Translator<'_, 'm> {
                 self.terminator(block, instruction)?
             }
             LLVMAlloca => self.alloca(instruction)?,
+            LLVMLoad if matches!(instruction.ty().shape(), Shape::Array(..)) => {
+                return self.load_words(instruction);
+            }
+            LLVMStore if self.aggregates.contains_key(&instruction.operands()[0]) => {
+                self.store_words(instruction)?
+            }
             LLVMStore => self.store(instruction)?,
             LLVMFence => _ = self.builder.ins().fence(),
             LLVMCall => return self.call(instruction),
@@ -172,6 +178,25 @@ impl<'m> Translator<'_, 'm> {
         match store.is_observable() {
             true => self.builder.volatile_store(value, address),
             false => _ = self.builder.ins().store(flags, value, address, 0),
+        }
+        Ok(())
+    }
+
+    /// Loads a small struct that is passed as an array.
+    fn load_words(&mut self, load: Value<'m>) -> Result<Vec<ir::Value>> {
+        let address = self.value(load.operands()[0])?;
+        let words = (0..).zip(words(load.ty())?).map(|(index, ty)| {
+            (self.builder.ins()).load(ty, flags(load, ty), address, index * ty.bytes() as i32)
+        });
+        Ok(words.collect())
+    }
+
+    fn store_words(&mut self, store: Value<'m>) -> Result<()> {
+        let operands = store.operands();
+        let address = self.value(operands[1])?;
+        for (index, word) in (0..).zip(self.all_values(&operands[..1])?) {
+            let ty = self.type_of(word);
+            (self.builder.ins()).store(flags(store, ty), word, address, index * ty.bytes() as i32);
         }
         Ok(())
     }

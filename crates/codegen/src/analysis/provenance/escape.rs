@@ -6,6 +6,7 @@ use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 
 use crate::collections::{Lists, Sets};
+use crate::job::Job;
 use crate::mir::{Addr, CallKind, Cfg, Constant, Def, Op, SlotId, SlotKind, Src, Ssa, VReg};
 use crate::unit::Control;
 
@@ -20,7 +21,7 @@ pub(crate) struct Escapes {
 }
 
 impl Escapes {
-    pub(crate) fn new(ssa: &Ssa, cfg: &Cfg) -> Self {
+    pub(crate) fn new(job: &Job, ssa: &Ssa, cfg: &Cfg) -> Self {
         let mut this = Self::default();
         if ssa.tables.slots.is_empty() {
             return this;
@@ -35,8 +36,13 @@ impl Escapes {
                 Op::Call { kind, args, .. } => {
                     let is_function = |arg| matches!(ssa.constant(arg), Some(Constant::Address(callback)) if ssa.tables.is_function(callback));
                     let (reaches_bpf, kept) = match kind {
-                        CallKind::Linked(callee) if ssa.tables.is_function(callee) => {
-                            (true, u8::MAX)
+                        CallKind::Linked(callee)
+                            if let Some(index) = ssa.tables.function(callee) =>
+                        {
+                            (
+                                true,
+                                job.interfaces.get(index).map_or(u8::MAX, |it| it.kept_args),
+                            )
                         }
                         CallKind::Linked(_) => (args.iter().any(is_function), u8::MAX),
                         // The callback that it is given may keep anything.
@@ -47,6 +53,10 @@ impl Escapes {
                     for (index, arg) in args.iter().enumerate() {
                         if kept >> index & 1 == 1 {
                             this.escape(ssa, arg, reaches_bpf);
+                        } else if reaches_bpf {
+                            this.of(arg)
+                                .into_iter()
+                                .for_each(|group| _ = this.read_elsewhere.insert(group));
                         }
                     }
                 }

@@ -1,0 +1,230 @@
+//! Where an access goes, and which accesses may overlap.
+//!
+//! It rests on the verifier's rule that an address reaches only the object it was computed from.
+
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, ValueDef};
+
+use super::body::{Atom, Body};
+use super::effect::Effect;
+use crate::unit::{CallResult, Callee, Symbol};
+
+/// How many additions back a pointer is traced.
+const MOST_STEPS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Object {
+    Slot(ir::StackSlot),
+    Data(ir::GlobalValue),
+    /// A map value, a record, a socket or what a parameter points to, and so not this frame.
+    Outside,
+    Unknown,
+}
+
+/// Some bytes, at a constant distance from a base.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    pub base: Atom,
+    pub offset: i64,
+    pub size: u32,
+    pub object: Object,
+}
+
+impl Place {
+    pub fn end(self) -> i64 {
+        self.offset + i64::from(self.size)
+    }
+
+    pub fn covers(self, other: Place) -> bool {
+        self.base == other.base && self.offset <= other.offset && other.end() <= self.end()
+    }
+
+    pub fn slot(self) -> Option<ir::StackSlot> {
+        match self.object {
+            Object::Slot(slot) => Some(slot),
+            _ => None,
+        }
+    }
+}
+
+impl Body<'_> {
+    pub fn as_sum(&self, value: Value) -> Option<[Value; 2]> {
+        match *self.definition(value)? {
+            InstructionData::Binary {
+                opcode: Opcode::Iadd,
+                args,
+            } if self.ty(value) == I64 => Some(args),
+            _ => None,
+        }
+    }
+
+    /// The i64 from which a chain of added constants started, and their sum.
+    pub fn displaced(&self, mut value: Value) -> (Value, i64) {
+        let mut offset = 0;
+        for _ in 0..MOST_STEPS {
+            let Some([base, by]) = self.as_sum(value) else {
+                break;
+            };
+            match self.int(by).map(|by| i32::try_from(by as i64)) {
+                Some(Ok(by)) => (value, offset) = (base, offset + i64::from(by)),
+                _ => break,
+            }
+        }
+        (value, offset)
+    }
+
+    pub fn place(&self, pointer: Value, offset: i32, size: u32) -> Place {
+        let (base, distance) = self.displaced(pointer);
+        let (atom, start) = match self.atom(base) {
+            Atom::Slot(slot, start) => (Atom::Slot(slot, 0), start.into()),
+            Atom::Symbol(global, start) if i32::try_from(start).is_ok() => {
+                (Atom::Symbol(global, 0), start)
+            }
+            atom => (atom, 0),
+        };
+        Place {
+            base: atom,
+            offset: start + distance + i64::from(offset),
+            size,
+            object: match self.slots.slot_of(pointer) {
+                Some((slot, _)) => Object::Slot(slot),
+                None => self.object(base, MOST_STEPS / 2),
+            },
+        }
+    }
+
+    fn object(&self, value: Value, steps: usize) -> Object {
+        match (self.atom(value), self.as_sum(value)) {
+            (Atom::Slot(slot, _), _) => Object::Slot(slot),
+            (Atom::Symbol(global, _), _) if self.symbols.get(global).is_data() => {
+                Object::Data(global)
+            }
+            (_, Some([a, b])) if steps > 0 => match self.object(a, steps - 1) {
+                object @ (Object::Slot(_) | Object::Data(_)) => object,
+                // A parameter may be the number that is added to a pointer into this frame.
+                Object::Outside if self.is_number(b) => Object::Outside,
+                _ => match self.object(b, steps - 1) {
+                    object @ (Object::Slot(_) | Object::Data(_)) => object,
+                    _ => Object::Unknown,
+                },
+            },
+            _ if self.is_parameter(value) || self.lookup_of(value).is_some() => Object::Outside,
+            _ => Object::Unknown,
+        }
+    }
+
+    fn is_parameter(&self, value: Value) -> bool {
+        let entry = self.func.layout.entry_block();
+        matches!(self.func.dfg.value_def(value), ValueDef::Param(block, _) if Some(block) == entry)
+    }
+
+    /// The first argument of the helper that gave `value`, if that is a map value, a record or a socket.
+    fn lookup_of(&self, value: Value) -> Option<Value> {
+        let &InstructionData::Call { func_ref, args, .. } = self.definition(value)? else {
+            return None;
+        };
+        match self.callees[func_ref]? {
+            Callee::Helper {
+                result: CallResult::Memory,
+                ..
+            } => args.first(&self.func.dfg.value_lists),
+            _ => None,
+        }
+    }
+
+    /// Whether the verifier cannot take `value` for a pointer.
+    pub fn is_number(&self, mut value: Value) -> bool {
+        use Opcode::*;
+        for _ in 0..MOST_STEPS {
+            let Some(inst) = self.func.dfg.value_def(value).inst() else {
+                break;
+            };
+            let args = self.func.dfg.inst_args(inst);
+            match self.func.dfg.insts[inst].opcode() {
+                _ if self.ty(value).bits() < 32 => return true,
+                Iconst | Band | Bor | Bxor | Bnot | Ishl | Ushr | Sshr | Imul | Udiv | Urem
+                | Sdiv | Srem | Bswap | Sextend | Uload8 | Uload16 => return true,
+                Iadd | Isub if self.int(args[1]).is_some() => value = args[0],
+                Iadd | Isub => return self.ty(value) == I32,
+                Uextend | Ireduce => value = args[0],
+                SymbolValue => return self.is_core_value(value),
+                _ => return false,
+            }
+        }
+        self.ty(value).bits() < 32
+    }
+
+    fn is_core_value(&self, value: Value) -> bool {
+        matches!(self.atom(self.unextended(value)), Atom::Symbol(global, _)
+            if matches!(self.symbols.get(global), Symbol::Core { .. }))
+    }
+
+    /// What `value` was made from by changes of width alone.
+    pub fn unextended(&self, mut value: Value) -> Value {
+        for _ in 0..MOST_STEPS {
+            match self.definition(value) {
+                Some(&InstructionData::Unary {
+                    opcode: Opcode::Uextend | Opcode::Sextend | Opcode::Ireduce,
+                    arg,
+                }) => value = arg,
+                _ => break,
+            }
+        }
+        value
+    }
+
+    /// Whether `value` was loaded as 32 bits, as a pointer into the packet is.
+    pub fn is_loaded_word(&self, value: Value) -> bool {
+        let load = self.func.dfg.value_def(self.unextended(value)).inst();
+        load.is_some_and(|load| match self.effect(load) {
+            Effect::Load(access) => access.ty == I32 && !access.is_swapped,
+            _ => false,
+        })
+    }
+
+    /// Whether the verifier probably takes accesses of any width and alignment through `pointer`.
+    pub fn takes_any_width(&self, pointer: Value) -> bool {
+        self.isa.target.takes_unaligned_accesses() && self.leads_to_bytes(pointer)
+    }
+
+    /// Whether `pointer` leads into the packet, data or a map value, if it is a pointer at all.
+    pub fn leads_to_bytes(&self, mut pointer: Value) -> bool {
+        for _ in 0..MOST_STEPS {
+            match self.as_sum(pointer) {
+                Some([base, by]) if self.is_number(by) && !self.is_core_value(by) => pointer = base,
+                _ => break,
+            }
+        }
+        match self.atom(self.lookup_of(pointer).unwrap_or(pointer)) {
+            Atom::Symbol(global, _) => match self.symbols.get(global) {
+                Symbol::Map { holds_bytes } => holds_bytes,
+                symbol => symbol.is_data(),
+            },
+            _ => self.is_loaded_word(pointer),
+        }
+    }
+
+    pub fn may_overlap(&self, a: Place, b: Place) -> bool {
+        if a.base == b.base {
+            return a.offset < b.end() && b.offset < a.end();
+        }
+        match (a.object, b.object) {
+            (Object::Slot(a), Object::Slot(b)) => a == b,
+            (Object::Slot(slot), other) | (other, Object::Slot(slot)) => {
+                other == Object::Unknown && self.slots.escapes(slot)
+            }
+            (Object::Data(a), Object::Data(b)) => !self.symbols.are_distinct(a, b),
+            _ => true,
+        }
+    }
+
+    /// What constant data holds at `place`, in the target's byte order.
+    pub fn constant_at(&self, place: Place) -> Option<u64> {
+        match place.base {
+            Atom::Symbol(global, 0) if place.size <= 8 => {
+                (self.symbols.get(global)).read(place.offset, place.size, self.is_big_endian())
+            }
+            _ => None,
+        }
+    }
+}

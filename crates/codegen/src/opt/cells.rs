@@ -1,0 +1,95 @@
+//! What a few places in memory are known to hold.
+
+use cranelift_codegen::ir::{Inst, Value};
+use smallvec::SmallVec;
+
+use super::address::{Object, Place};
+use super::body::Body;
+use super::effect::Call;
+
+/// The oldest is forgotten, which keeps the time linear.
+const MOST_CELLS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Contents {
+    /// The low bytes of a value, perhaps in the other order.
+    Value { value: Value, is_swapped: bool },
+    /// A number, in the target's byte order.
+    Int(u64),
+    /// This in every byte.
+    Filled(u8),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Cell {
+    place: Place,
+    contents: Contents,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Cells(SmallVec<[Cell; 2]>);
+
+impl Cells {
+    pub fn add(&mut self, place: Place, contents: Contents) {
+        if self.0.len() == MOST_CELLS {
+            self.0.remove(0);
+        }
+        self.0.push(Cell { place, contents });
+    }
+
+    pub fn get(&self, body: &Body, place: Place) -> Option<Contents> {
+        let cell = self.0.iter().rfind(|cell| match cell.contents {
+            Contents::Value { .. } => cell.place == place,
+            _ => cell.place.covers(place) && place.size <= 8,
+        })?;
+        let number = match cell.contents {
+            Contents::Value { .. } => return Some(cell.contents),
+            Contents::Filled(byte) => u64::from_ne_bytes([byte; 8]),
+            Contents::Int(number) if body.is_big_endian() => {
+                number >> (8 * (cell.place.end() - place.end()))
+            }
+            Contents::Int(number) => number >> (8 * (place.offset - cell.place.offset)),
+        };
+        Some(Contents::Int(number & u64::MAX >> (64 - 8 * place.size)))
+    }
+
+    /// Whether `place` still holds what was loaded from it as `loaded`.
+    pub fn holds(&self, place: Place, loaded: Value) -> bool {
+        (self.0.iter()).any(|cell| {
+            cell.place == place
+                && matches!(cell.contents, Contents::Value { value, .. } if value == loaded)
+        })
+    }
+
+    pub fn overwrite(&mut self, body: &Body, place: Place) {
+        self.0.retain(|cell| !body.may_overlap(cell.place, place));
+    }
+
+    /// Only a constant is kept across a call: any other value would need one of four registers.
+    pub fn call(&mut self, body: &Body, inst: Inst, call: Call) {
+        self.0.retain(|cell| {
+            let (Object::Slot(slot), false) = (
+                cell.place.object,
+                matches!(cell.contents, Contents::Value { .. }),
+            ) else {
+                return false;
+            };
+            let may_write = |(index, &arg): (usize, &Value)| {
+                !call.only_reads(index) && body.slots.slot_of(arg).is_some_and(|(it, _)| it == slot)
+            };
+            !body.slots.escapes(slot)
+                && !body
+                    .func
+                    .dfg
+                    .inst_args(inst)
+                    .iter()
+                    .enumerate()
+                    .any(may_write)
+        });
+    }
+
+    /// Keeps what holds on another path too.
+    pub fn meet(&mut self, other: &Self) {
+        self.0.retain(|cell| other.0.contains(cell));
+    }
+}

@@ -1,0 +1,105 @@
+//! Copies blocks. What they define for the rest of the function first goes into slots, from which
+//! `promote` takes it again once the copies are in place.
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{
+    Block, Inst, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Value,
+};
+use rustc_hash::FxHashMap;
+
+use super::body::{Body, Values};
+
+/// The copy of each value.
+pub(super) type Copies = FxHashMap<Value, Value>;
+
+/// Blocks with the same number are copied together.
+pub(super) type Regions = SecondaryMap<Block, Option<u32>>;
+
+/// Leaves no value of a region with a use outside it.
+pub(super) fn isolate(body: &mut Body, regions: &Regions) {
+    let mut slots = FxHashMap::default();
+    let blocks: Vec<Block> = body.func.layout.blocks().collect();
+    for block in blocks {
+        let mut next = body.func.layout.first_inst(block);
+        while let Some(inst) = next {
+            next = body.func.layout.next_inst(inst);
+            body.resolve_operands(inst);
+            let is_foreign = |body: &Body, value| {
+                let region = body.home(value).and_then(|home| regions[home]);
+                region.is_some() && region != regions[block]
+            };
+            if body
+                .func
+                .dfg
+                .inst_values(inst)
+                .any(|value| is_foreign(body, value))
+            {
+                map_operands(body, inst, |body, value| match is_foreign(body, value) {
+                    true => fetch(body, &mut slots, value, inst),
+                    false => value,
+                });
+            }
+        }
+    }
+}
+
+fn fetch(
+    body: &mut Body,
+    slots: &mut FxHashMap<Value, StackSlot>,
+    value: Value,
+    before: Inst,
+) -> Value {
+    if body.is_placeless(value) {
+        return body.remake(value, before);
+    }
+    let ty = body.ty(value);
+    let slot = *slots.entry(value).or_insert_with(|| {
+        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, ty.bytes(), 3);
+        let slot = body.func.create_sized_stack_slot(data);
+        let definition = body.func.dfg.value_def(value);
+        let next = definition
+            .inst()
+            .and_then(|inst| body.func.layout.next_inst(inst));
+        let next = next.unwrap_or_else(|| body.first_inst(definition.unwrap_block()));
+        let address = body.before(next).ins().stack_addr(I64, slot, 0);
+        body.make_store(value, address, 0, next);
+        slot
+    });
+    let address = body.before(before).ins().stack_addr(I64, slot, 0);
+    body.make_load(ty, address, 0, before)
+}
+
+/// Changes what one instruction uses, and no other that shares an edge with it.
+fn map_operands(body: &mut Body, inst: Inst, mut map: impl FnMut(&mut Body, Value) -> Value) {
+    for index in 0..body.func.dfg.inst_args(inst).len() {
+        let value = map(body, body.func.dfg.inst_args(inst)[index]);
+        body.func.dfg.inst_args_mut(inst)[index] = value;
+    }
+    body.edit_edges(inst, |body, _, edge| {
+        let mut arguments: Values = body.arguments(edge).collect();
+        arguments
+            .iter_mut()
+            .for_each(|value| *value = map(body, *value));
+        Some(body.make_edge(body.target(edge), &arguments))
+    });
+}
+
+/// Appends a copy of each instruction of `block` to `into`, and gives that of the terminator.
+pub(super) fn copy_block(body: &mut Body, block: Block, into: Block, copies: &mut Copies) -> Inst {
+    let mut inst = body.first_inst(block);
+    loop {
+        let copy = body.func.dfg.clone_inst(inst);
+        body.func.layout.append_inst(copy, into);
+        body.func.srclocs[copy] = body.func.srclocs[inst];
+        map_operands(body, copy, |_, value| {
+            copies.get(&value).copied().unwrap_or(value)
+        });
+        let dfg = &body.func.dfg;
+        copies.extend(dfg.inst_results(inst).iter().zip(dfg.inst_results(copy)));
+        match body.func.layout.next_inst(inst) {
+            Some(next) => inst = next,
+            None => return copy,
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! What the checks on the way to a block have shown, to the verifier as well as to us.
+//!
+//! A check is dropped only where an earlier one of the same value implies it. Old verifiers keep
+//! only the interval of the latest comparison's order, so the search stops at one of another order.
+
+use std::iter::successors;
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value};
+
+use super::body::{Atom, Body};
+use super::fold::holds;
+use crate::mir::BlockId;
+use crate::value::low_mask;
+
+/// Only the latest checks of a value are read, which keeps the time linear.
+const MOST_NOTES: usize = 6;
+
+/// How many levels of `band` and `bor` are looked through.
+const MOST_LEVELS: u32 = 3;
+
+/// The verifier gives a packet pointer no range beyond this.
+const MOST_PACKET_OFFSET: u64 = 0xffff;
+
+#[derive(Clone, Copy)]
+struct Note {
+    cond: IntCC,
+    lhs: Value,
+    rhs: Atom,
+    /// It holds in the rest of this block, and in the blocks that this one dominates.
+    scope: BlockId,
+    key: Value,
+    earlier: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Facts {
+    notes: Vec<Note>,
+    /// By the value that is checked, less any constant that was added to it.
+    latest: SecondaryMap<Value, Option<u32>>,
+}
+
+impl Facts {
+    /// Notes whether `tested` is other than zero, from here on in `scope`.
+    pub fn assume(&mut self, body: &Body, scope: BlockId, tested: Value, is_true: bool) {
+        self.assume_within(body, scope, tested, is_true, MOST_LEVELS);
+    }
+
+    fn assume_within(
+        &mut self,
+        body: &Body,
+        scope: BlockId,
+        tested: Value,
+        is_true: bool,
+        levels: u32,
+    ) {
+        match body.definition(tested) {
+            Some(&InstructionData::IntCompare {
+                cond, args: [a, b], ..
+            }) => {
+                let cond = if is_true { cond } else { cond.complement() };
+                self.note(body, scope, cond, a, body.atom(b));
+                if body.int(b).is_none() {
+                    self.note(body, scope, cond.swap_args(), b, body.atom(a));
+                }
+                return;
+            }
+            Some(&InstructionData::Binary { opcode, args })
+                if levels > 0 && opcode == if is_true { Opcode::Band } else { Opcode::Bor } =>
+            {
+                // The verifier is shown each part only if they are all comparisons.
+                for part in args
+                    .into_iter()
+                    .filter(|_| is_condition(body, tested, levels))
+                {
+                    self.assume_within(body, scope, part, is_true, levels - 1);
+                }
+            }
+            _ => {}
+        }
+        let cond = if is_true {
+            IntCC::NotEqual
+        } else {
+            IntCC::Equal
+        };
+        self.note(body, scope, cond, tested, Atom::Int(0));
+    }
+
+    fn note(&mut self, body: &Body, scope: BlockId, cond: IntCC, lhs: Value, rhs: Atom) {
+        let key = body.displaced(lhs).0;
+        let earlier = self.latest[key].replace(self.notes.len() as u32);
+        self.notes.push(Note {
+            cond,
+            lhs,
+            rhs,
+            scope,
+            key,
+            earlier,
+        });
+    }
+
+    /// Runs `look` as if `tested` were known.
+    pub fn supposing<T>(
+        &mut self,
+        body: &mut Body,
+        scope: BlockId,
+        supposition: Option<(Value, bool)>,
+        look: impl FnOnce(&Self, &mut Body) -> T,
+    ) -> T {
+        let count = self.notes.len();
+        if let Some((tested, is_true)) = supposition {
+            self.assume(body, scope, tested, is_true);
+        }
+        let found = look(self, body);
+        for note in self.notes.drain(count..).rev() {
+            self.latest[note.key] = note.earlier;
+        }
+        found
+    }
+
+    /// Whether `value` is other than zero at the end of `block`, if that is certain.
+    pub fn truth(&self, body: &Body, block: BlockId, value: Value) -> Option<bool> {
+        match body.definition(value) {
+            Some(&InstructionData::IntCompare {
+                cond, args: [a, b], ..
+            }) => self.outcome(body, block, cond, a, body.atom(b)),
+            _ => self.outcome(body, block, IntCC::NotEqual, value, Atom::Int(0)),
+        }
+    }
+
+    pub fn outcome(
+        &self,
+        body: &Body,
+        block: BlockId,
+        cond: IntCC,
+        lhs: Value,
+        rhs: Atom,
+    ) -> Option<bool> {
+        let ty = body.ty(lhs);
+        match (body.atom(lhs), rhs, cond) {
+            _ if ty.bits() > 64 => return None,
+            (Atom::Int(a), Atom::Int(b), _) => return Some(holds(cond, ty, a, b)),
+            (atom, ..) if atom == rhs => return Some(holds(cond, ty, 0, 0)),
+            (atom, Atom::Int(0), IntCC::Equal | IntCC::NotEqual) if is_never_null(body, atom) => {
+                return Some(cond == IntCC::NotEqual);
+            }
+            _ => {}
+        }
+        let notes = successors(self.latest[body.displaced(lhs).0], |&index| {
+            self.notes[index as usize].earlier
+        });
+        let notes = notes
+            .take(MOST_NOTES)
+            .map(|index| &self.notes[index as usize]);
+        let notes = notes.filter(|note| body.graph.cfg.dominates(note.scope, block));
+        match rhs {
+            Atom::Int(limit) => {
+                against_constant(notes.filter(|note| note.lhs == lhs), cond, ty, limit)
+            }
+            _ => (notes.filter(|note| note.rhs == rhs)).find_map(|note| {
+                let known = match note.lhs == lhs {
+                    true => note.cond,
+                    false => of_nearer_pointer(body, note, lhs)?,
+                };
+                let implied = |cond| implies(known, cond);
+                (implied(cond) || implied(cond.complement())).then(|| implied(cond))
+            }),
+        }
+    }
+}
+
+fn is_condition(body: &Body, value: Value, levels: u32) -> bool {
+    match body.definition(value) {
+        Some(InstructionData::IntCompare { .. }) => true,
+        Some(&InstructionData::Binary {
+            opcode: Opcode::Band | Opcode::Bor,
+            args,
+        }) => {
+            levels > 0
+                && args
+                    .into_iter()
+                    .all(|part| is_condition(body, part, levels - 1))
+        }
+        _ => false,
+    }
+}
+
+fn is_never_null(body: &Body, atom: Atom) -> bool {
+    match atom {
+        Atom::Slot(_, offset) => offset >= 0,
+        Atom::Symbol(global, 0) => body.symbols.get(global).is_data(),
+        _ => false,
+    }
+}
+
+fn implies(known: IntCC, asked: IntCC) -> bool {
+    let is_strict =
+        known != IntCC::Equal && known != IntCC::NotEqual && known == known.without_equal();
+    known == asked || (is_strict && (asked == IntCC::NotEqual || asked.without_equal() == known))
+}
+
+/// The notes are the latest first.
+fn against_constant<'a>(
+    notes: impl Iterator<Item = &'a Note>,
+    cond: IntCC,
+    ty: Type,
+    limit: u64,
+) -> Option<bool> {
+    let bits = ty.bits();
+    let is_equality = |cond| matches!(cond, IntCC::Equal | IntCC::NotEqual);
+    let is_signed = |cond: IntCC| cond != cond.unsigned();
+    let mut order = (!is_equality(cond)).then(|| is_signed(cond));
+    // Flipping the sign bit turns signed order into unsigned order.
+    let rank = |value: u64, signed: bool| value ^ u64::from(signed) << (bits - 1);
+    let (mut least, mut greatest) = (0, low_mask(bits));
+    for note in notes {
+        let Atom::Int(bound) = note.rhs else { break };
+        match note.cond {
+            IntCC::Equal => {
+                return Some(holds(cond, ty, bound, limit));
+            }
+            IntCC::NotEqual if is_equality(cond) && bound == limit => {
+                return Some(cond == IntCC::NotEqual);
+            }
+            IntCC::NotEqual if is_equality(cond) => continue,
+            IntCC::NotEqual => break,
+            other if *order.get_or_insert(is_signed(other)) != is_signed(other) => break,
+            _ => {}
+        }
+        let bound = rank(bound, is_signed(note.cond));
+        match note.cond.unsigned() {
+            IntCC::UnsignedLessThan => greatest = greatest.min(bound.checked_sub(1)?),
+            IntCC::UnsignedLessThanOrEqual => greatest = greatest.min(bound),
+            IntCC::UnsignedGreaterThan => least = least.max(bound.checked_add(1)?),
+            _ => least = least.max(bound),
+        }
+    }
+    let limit = rank(limit, order?);
+    if is_equality(cond) {
+        return (!(least..=greatest).contains(&limit)).then_some(cond == IntCC::NotEqual);
+    }
+    let [low, high] = [least, greatest].map(|it| holds(cond.unsigned(), I64, it, limit));
+    (low == high).then_some(low)
+}
+
+/// How `pointer` compares with the packet's end, if `note` checked a pointer further on.
+fn of_nearer_pointer(body: &Body, note: &Note, pointer: Value) -> Option<IntCC> {
+    let (checked, asked) = (body.displaced(note.lhs).1, body.displaced(pointer).1);
+    let is_upper_bound = note.cond.without_equal() == IntCC::UnsignedLessThan;
+    // If these are numbers after all, the check might bound the sum for another use.
+    if !is_upper_bound || !(0..=checked).contains(&asked) || body.uses[pointer] > 1 {
+        return None;
+    }
+    // A word plus little else cannot wrap.
+    let (mut base, mut reach) = (note.key, checked as u64);
+    for _ in 0..MOST_LEVELS {
+        if let Some([from, by]) = body.as_sum(base) {
+            (base, reach) = (from, reach.saturating_add(body.greatest(by)));
+        }
+    }
+    let is_word = body.is_loaded_word(base) && body.greatest(base) <= u32::MAX.into();
+    let cond = if asked < checked {
+        IntCC::UnsignedLessThan
+    } else {
+        note.cond
+    };
+    (is_word && reach <= MOST_PACKET_OFFSET).then_some(cond)
+}

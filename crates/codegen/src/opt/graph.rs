@@ -1,0 +1,156 @@
+//! Tidies the edges of a function, and puts its blocks in order.
+
+use cranelift_codegen::entity::packed_option::PackedOption;
+use cranelift_codegen::entity::{EntityRef, PrimaryMap, SecondaryMap};
+use cranelift_codegen::ir::{Block, Opcode};
+
+use super::body::{Body, Values};
+use crate::mir::{BlockId, Cfg};
+
+/// Empty blocks may form a loop.
+const MOST_EMPTY_BLOCKS: usize = 8;
+
+/// The blocks, numbered in reverse postorder.
+pub(super) struct Graph {
+    pub blocks: PrimaryMap<BlockId, Block>,
+    ids: SecondaryMap<Block, PackedOption<BlockId>>,
+    pub cfg: Cfg,
+}
+
+impl Graph {
+    pub fn empty() -> Self {
+        Self {
+            blocks: PrimaryMap::new(),
+            ids: SecondaryMap::new(),
+            cfg: Cfg::from_edges(0, &[]),
+        }
+    }
+
+    pub fn id(&self, block: Block) -> BlockId {
+        self.ids[block].expect("the block was reachable when the graph was made")
+    }
+
+    pub fn find(&self, block: Block) -> Option<BlockId> {
+        self.ids[block].expand()
+    }
+
+    /// The one way into a loop's header from before it, if there is only one.
+    pub fn only_entrance(&self, header: BlockId) -> Option<BlockId> {
+        match *self.cfg.preds(header) {
+            [entrance, latch, ..] if latch >= header && !self.cfg.is_irreducible => Some(entrance),
+            _ => None,
+        }
+    }
+}
+
+/// Drops the unreachable blocks, and joins those that always follow each other.
+pub(super) fn order_blocks(body: &mut Body) {
+    let mut entrances = SecondaryMap::<Block, u32>::with_capacity(body.func.dfg.num_blocks());
+    let order = reverse_postorder(body, &mut entrances);
+    let mut next = body.func.layout.entry_block();
+    while let Some(block) = next {
+        next = body.func.layout.next_block(block);
+        if entrances[block] == 0 {
+            body.func.layout.remove_block_and_insts(block);
+        }
+    }
+    let mut blocks = PrimaryMap::with_capacity(order.len());
+    let mut ids = SecondaryMap::with_capacity(body.func.dfg.num_blocks());
+    for block in order {
+        if body.func.layout.is_block_inserted(block) {
+            while absorb_successor(body, block, &entrances) {}
+            ids[block] = PackedOption::from(blocks.push(block));
+        }
+    }
+    let mut edges = Vec::with_capacity(2 * blocks.len());
+    for (id, &block) in &blocks {
+        let targets = body.edges(body.terminator(block)).iter();
+        edges.extend(targets.map(|&edge| (ids[body.target(edge)].unwrap(), id)));
+    }
+    body.graph = Graph {
+        cfg: Cfg::from_edges(blocks.len(), &edges),
+        blocks,
+        ids,
+    };
+}
+
+fn reverse_postorder(body: &mut Body, entrances: &mut SecondaryMap<Block, u32>) -> Vec<Block> {
+    let mut order = Vec::with_capacity(body.func.dfg.num_blocks());
+    let mut is_seen = vec![false; body.func.dfg.num_blocks()];
+    let mut stack = Vec::with_capacity(body.func.dfg.num_blocks());
+    stack.extend(body.func.layout.entry_block().map(|entry| (entry, false)));
+    while let Some((block, is_finished)) = stack.pop() {
+        if is_finished {
+            order.push(block);
+            continue;
+        }
+        entrances[block] += 1;
+        if !std::mem::replace(&mut is_seen[block.index()], true) {
+            stack.push((block, true));
+            shorten_edges(body, block);
+            let edges = body.edges(body.terminator(block)).iter();
+            stack.extend(edges.map(|&edge| (body.target(edge), false)));
+        }
+    }
+    order.reverse();
+    order
+}
+
+/// Sends edges past empty blocks, and makes a jump of a branch whose edges are all alike.
+fn shorten_edges(body: &mut Body, block: Block) {
+    let branch = body.terminator(block);
+    body.edit_edges(branch, |body, _, edge| {
+        let mut furthest = None;
+        for _ in 0..MOST_EMPTY_BLOCKS {
+            let edge = furthest.unwrap_or(edge);
+            let first = body.first_inst(body.target(edge));
+            let pool = &body.func.dfg.value_lists;
+            match (body.func.dfg.insts[first].opcode(), body.edges(first)) {
+                (Opcode::Jump, &[next]) if edge.len(pool) + next.len(pool) == 0 => {
+                    furthest = Some(next);
+                }
+                _ => break,
+            }
+        }
+        furthest
+    });
+    if let [first, ref others @ ..] = *body.edges(branch)
+        && others.iter().all(|&other| {
+            body.target(other) == body.target(first)
+                && body.arguments(other).eq(body.arguments(first))
+        })
+    {
+        body.take_edge(branch, 0);
+    }
+}
+
+fn absorb_successor(body: &mut Body, block: Block, entrances: &SecondaryMap<Block, u32>) -> bool {
+    let jump = body.terminator(block);
+    let &[edge] = body.edges(jump) else {
+        return false;
+    };
+    let successor = body.target(edge);
+    if entrances[successor] != 1 {
+        return false;
+    }
+    let params = Values::from_slice(body.func.dfg.block_params(successor));
+    for (param, argument) in params
+        .into_iter()
+        .zip(Values::from_iter(body.arguments(edge)))
+    {
+        if body.replaced[param].is_none() {
+            body.replace(param, argument);
+        }
+    }
+    let layout = &mut body.func.layout;
+    layout.remove_inst(jump);
+    while let Some(inst) = layout.first_inst(successor) {
+        layout.remove_inst(inst);
+        layout.append_inst(inst, block);
+    }
+    if layout.is_cold(successor) && Some(block) != layout.entry_block() {
+        layout.set_cold(block);
+    }
+    layout.remove_block(successor);
+    true
+}

@@ -1,0 +1,143 @@
+//! Simplifies loads and stores.
+//!
+//! Others write map values and data. So what is known of them is forgotten at each loop, call,
+//! atomic operation and fence, and no store to them is dropped.
+
+use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
+
+use super::address::{Object, Place};
+use super::cells::Contents;
+use super::effect::{Access, Effect, Source};
+use super::simplify::Simplifier;
+use crate::value::numbers::{bytes_swapped, truncated};
+
+/// How many stores back a neighbour is looked for.
+const MOST_STORED: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) struct Stored {
+    pub inst: Inst,
+    pub place: Place,
+    pub access: Access,
+}
+
+impl Simplifier<'_, '_> {
+    pub fn access(&mut self, inst: Inst, effect: Effect) {
+        match effect {
+            Effect::Load(access) => self.load(inst, access),
+            Effect::Store(access) => self.store(inst, access),
+            Effect::Bulk(bulk) => {
+                let place = self.body.place(bulk.to, 0, bulk.size);
+                self.cells.overwrite(self.body, place);
+                self.stored.clear();
+                if let (Source::Byte(byte), Some(_)) = (bulk.from, place.slot())
+                    && let Some(byte) = self.body.int(byte)
+                {
+                    self.cells.add(place, Contents::Filled(byte as u8));
+                }
+            }
+            Effect::Discard(pointer) => {
+                let start = self.body.place(pointer, i32::MIN, u32::MAX);
+                self.cells.overwrite(self.body, start);
+                self.stored.clear();
+            }
+            Effect::Call(call) => {
+                self.cells.call(self.body, inst, call);
+                self.stored.clear();
+            }
+            Effect::None => {}
+        }
+    }
+
+    pub fn place_of(&self, access: Access) -> Place {
+        self.body
+            .place(access.pointer, access.offset, access.ty.bytes())
+    }
+
+    fn load(&mut self, inst: Inst, access: Access) {
+        let place = self.place_of(access);
+        let known = self.body.constant_at(place).map(Contents::Int);
+        let earlier = match known.or_else(|| self.cells.get(self.body, place)) {
+            Some(Contents::Value { value, is_swapped }) => {
+                (self.reuse.may_keep(self.body, value, access.value)).then_some((value, is_swapped))
+            }
+            Some(Contents::Int(number)) => Some((self.int(access.ty, number), false)),
+            _ => None,
+        };
+        if let Some((value, is_swapped)) = earlier {
+            let value = self.as_loaded(access, value, is_swapped);
+            self.outcome.is_promising |= place.slot().is_some();
+            return self.replace(inst, value);
+        }
+        (self.stored).retain(|stored| !self.body.may_overlap(stored.place, place));
+        let (value, is_swapped) = (access.value, access.is_swapped);
+        self.cells.add(place, Contents::Value { value, is_swapped });
+    }
+
+    /// What `access` gives if memory holds the low bytes of `value`.
+    fn as_loaded(&mut self, access: Access, mut value: Value, is_swapped: bool) -> Value {
+        let ty = self.body.ty(access.value);
+        if let Some(inst) = self.body.func.dfg.value_def(value).inst()
+            && let Effect::Load(earlier) = self.body.effect(inst)
+            && (earlier.ty, earlier.is_signed, self.body.ty(value))
+                == (access.ty, access.is_signed, ty)
+            && is_swapped == access.is_swapped
+        {
+            return value;
+        }
+        value = self.resized(value, access.ty, false);
+        if is_swapped != access.is_swapped {
+            value = self.unary(Opcode::Bswap, access.ty, value);
+        }
+        self.resized(value, ty, access.is_signed)
+    }
+
+    pub fn resized(&mut self, value: Value, ty: Type, is_signed: bool) -> Value {
+        match self.body.ty(value).bits() {
+            bits if bits == ty.bits() => value,
+            bits if bits > ty.bits() => self.unary(Opcode::Ireduce, ty, value),
+            _ if is_signed => self.unary(Opcode::Sextend, ty, value),
+            _ => self.unary(Opcode::Uextend, ty, value),
+        }
+    }
+
+    fn store(&mut self, inst: Inst, access: Access) {
+        let place = self.place_of(access);
+        let (value, is_swapped) = (access.value, access.is_swapped);
+        let contents = match self
+            .body
+            .int(value)
+            .map(|number| truncated(access.ty, number))
+        {
+            Some(number) if is_swapped => Contents::Int(bytes_swapped(access.ty, number)),
+            Some(number) => Contents::Int(number),
+            None => Contents::Value { value, is_swapped },
+        };
+        if place.slot().is_some() && self.cells.get(self.body, place) == Some(contents) {
+            return self.body.func.layout.remove_inst(inst);
+        }
+        self.cells.overwrite(self.body, place);
+        (self.stored).retain(|stored| !self.body.may_overlap(stored.place, place));
+        // The context may give back something else, and other memory makes a number of a pointer.
+        let reads_back = match place.object {
+            Object::Slot(_) => true,
+            Object::Data(_) => self.body.is_number(value),
+            _ => self.body.is_number(value) && self.body.leads_to_bytes(access.pointer),
+        };
+        if reads_back {
+            self.cells.add(place, contents);
+        }
+        let mut stored = Stored {
+            inst,
+            place,
+            access,
+        };
+        while let Some(merged) = self.merge_with_neighbour(stored) {
+            stored = merged;
+        }
+        if self.stored.len() == MOST_STORED {
+            self.stored.remove(0);
+        }
+        self.stored.push(stored);
+    }
+}

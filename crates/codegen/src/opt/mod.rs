@@ -1,0 +1,135 @@
+//! The optimiser, from CLIF to CLIF. `docs/internals/optimiser.md` has its rules.
+
+mod address;
+mod body;
+mod bulk;
+mod bytes;
+mod cells;
+mod copy;
+mod cost;
+mod effect;
+mod facts;
+mod fold;
+mod graph;
+mod memory;
+mod promote;
+mod propagate;
+mod reuse;
+mod rewrite;
+mod simplify;
+mod slots;
+mod stores;
+mod sweep;
+mod symbols;
+mod thread;
+mod unroll;
+mod variables;
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir;
+
+use self::body::Body;
+pub(crate) use self::cost::cost;
+use self::graph::Graph;
+pub(crate) use self::rewrite::RULES;
+use self::slots::Slots;
+use self::symbols::Symbols;
+use crate::BpfIsa;
+use crate::job::{Callees, Log};
+use crate::unit::Environment;
+
+/// Each pass may give the others more to do. Every round leaves a correct function, and a fixed
+/// number of them keeps the time linear.
+const MOST_ROUNDS: usize = 6;
+
+/// A slot may hold the address of another, which holds that of a third.
+const MOST_PROMOTIONS: usize = 6;
+
+/// What the optimiser is told of a function's module.
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings<'a> {
+    pub isa: &'a BpfIsa,
+    pub environment: &'a dyn Environment,
+    /// For each of the module's functions, the arguments that it may keep, as bits.
+    pub kept_args: &'a [u8],
+}
+
+/// Gives the arguments that the function may keep, if that `is_asked`.
+pub(crate) fn optimise(
+    func: &mut ir::Function,
+    callees: &Callees,
+    around: Surroundings,
+    is_asked: bool,
+    log: &mut Log,
+) -> u8 {
+    // Cranelift can number only so many kinds of access.
+    if func.dfg.mem_flags.insert(effect::PLAIN).is_err() {
+        return u8::MAX;
+    }
+    let body = &mut Body {
+        isa: around.isa,
+        callees,
+        kept_args: around.kept_args,
+        symbols: Symbols::new(func, around.environment),
+        func,
+        graph: Graph::empty(),
+        slots: Slots::default(),
+        uses: SecondaryMap::new(),
+        replaced: SecondaryMap::new(),
+        fired: Vec::new(),
+    };
+    tidy(body);
+    let mut may_unroll = true;
+    for _ in 0..MOST_ROUNDS {
+        promote(body, log);
+        propagate::propagate(body);
+        let outcome = simplify::simplify(body);
+        let threads = !outcome.shortcuts.is_empty();
+        if threads {
+            thread::thread(body, &outcome.shortcuts);
+        }
+        tidy(body);
+        show(body, "simplify", log);
+        if threads || outcome.is_promising {
+            continue;
+        } else if !(may_unroll && unroll::unroll(body)) {
+            break;
+        }
+        may_unroll = false;
+        tidy(body);
+    }
+    promote(body, log);
+    if stores::drop_dead_stores(body) {
+        tidy(body);
+        show(body, "dead stores", log);
+    }
+    log.rules.append(&mut body.fired);
+    if is_asked {
+        Slots::kept_args(body)
+    } else {
+        u8::MAX
+    }
+}
+
+fn promote(body: &mut Body, log: &mut Log) {
+    for _ in 0..MOST_PROMOTIONS {
+        if !promote::promote(body) {
+            break;
+        }
+        tidy(body);
+        show(body, "promote", log);
+    }
+}
+
+/// Brings all that is known of the function up to date.
+fn tidy(body: &mut Body) {
+    graph::order_blocks(body);
+    sweep::sweep(body);
+    body.slots = Slots::new(body);
+}
+
+fn show(body: &Body, pass: &'static str, log: &mut Log) {
+    if body.isa.keep_passes {
+        log.passes.push((pass, body.func.to_string()));
+    }
+}

@@ -1,0 +1,173 @@
+//! Finds an earlier result for a repeated expression, where that costs no bound and no spill.
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
+use rustc_hash::FxHashMap;
+
+use super::body::{Atom, Body};
+use crate::analysis::sharing::Sharing;
+use crate::mir::BlockId;
+
+/// How many values of a condition are looked at, to see what it checks.
+const MOST_CHECKED: usize = 16;
+
+#[derive(PartialEq, Eq, Hash)]
+struct Expression(Opcode, Type, [Atom; 2]);
+
+#[derive(Clone, Copy)]
+struct Earlier {
+    value: Value,
+    block: BlockId,
+    time: u32,
+}
+
+/// Each time is a count of instructions.
+#[derive(Clone, Copy, Default)]
+struct History {
+    /// When it was made or last used, and how many of its uses have come.
+    last_use: u32,
+    uses: u32,
+    checked: u32,
+    /// When it was last checked at any width.
+    register_checked: u32,
+}
+
+pub(super) struct Reuse {
+    computed: FxHashMap<Expression, Earlier>,
+    history: SecondaryMap<Value, History>,
+    /// What has been compared since the last check.
+    compared: Vec<Value>,
+    sharing: Sharing,
+    time: u32,
+}
+
+impl Reuse {
+    pub fn new(body: &Body) -> Self {
+        let mut history = SecondaryMap::new();
+        history.resize(body.func.dfg.num_values());
+        Self {
+            computed: FxHashMap::default(),
+            history,
+            compared: Vec::new(),
+            sharing: Sharing::default(),
+            time: 1,
+        }
+    }
+
+    pub fn note_uses(&mut self, body: &Body, inst: Inst) {
+        self.time += 1;
+        for &value in body.func.dfg.inst_args(inst) {
+            let history = &mut self.history[value];
+            (history.last_use, history.uses) = (self.time, history.uses + 1);
+        }
+        if let Some(&result) = body.func.dfg.inst_results(inst).first() {
+            self.history[result].last_use = self.time;
+        }
+    }
+
+    /// Notes that a jump on `tested` may tell the verifier of the values that it was computed from.
+    pub fn note_check(&mut self, body: &Body, tested: Value) {
+        self.time += 1;
+        let mut done = self.compared.len();
+        let most = done + MOST_CHECKED;
+        self.compared.push(tested);
+        while let Some(&value) = self.compared.get(done).filter(|_| done < most) {
+            done += 1;
+            match body.definition(body.unextended(value)) {
+                Some(InstructionData::IntCompare { args, .. }) => self.compared.extend(args),
+                Some(InstructionData::Binary {
+                    opcode: Opcode::Band | Opcode::Bor | Opcode::Bxor,
+                    args,
+                }) if body.greatest(value) <= 1 => self.compared.extend(args),
+                _ => {}
+            }
+        }
+        for value in self
+            .compared
+            .drain(..)
+            .filter(|&value| body.int(value).is_none())
+        {
+            self.history[value].checked = self.time;
+            self.history[body.unextended(value)].register_checked = self.time;
+        }
+    }
+
+    pub fn is_checked(&self, body: &Body, value: Value) -> bool {
+        self.history[body.unextended(value)].register_checked > 0
+    }
+
+    /// Whether `value` may be kept until now, in place of `instead`.
+    pub fn may_keep(&mut self, body: &Body, value: Value, instead: Value) -> bool {
+        let History { last_use, uses, .. } = self.history[value];
+        // The verifier must see a check and a use on one register, whatever that costs.
+        let has_bound = self.is_checked(body, value) && !is_only_compared(body, instead);
+        let may_keep = has_bound
+            || uses < body.uses[value]
+            || body.is_placeless(value)
+            || self.sharing.extends(last_use, self.time);
+        if may_keep {
+            self.history[value].last_use = self.time;
+        }
+        may_keep
+    }
+
+    /// An earlier value that is equal to the result of `inst`. If there is none, that is noted.
+    pub fn earlier_result(&mut self, body: &Body, block: BlockId, inst: Inst) -> Option<Value> {
+        let (data, result) = (body.func.dfg.insts[inst], body.func.dfg.first_result(inst));
+        let operands = match data {
+            InstructionData::Unary { arg, .. } => [arg, arg],
+            // A packet check that fails takes the range from its register.
+            InstructionData::Binary {
+                args: [base, by], ..
+            } if body.as_sum(result).is_some()
+                && body.int(by).is_some()
+                && (body.is_loaded_word(base) || body.as_sum(base).is_some()) =>
+            {
+                return None;
+            }
+            InstructionData::Binary { args, .. } => args,
+            // A comparison is made where it is tested, and would only keep its operands alive.
+            InstructionData::IntCompare { args, .. } => {
+                self.compared.extend(args);
+                return None;
+            }
+            _ => return None,
+        };
+        let atoms = operands.map(|operand| body.atom(operand));
+        let expression = Expression(data.opcode(), body.ty(result), atoms);
+        if let Some(&earlier) = self.computed.get(&expression)
+            && body.graph.cfg.dominates(earlier.block, block)
+            && !operands
+                .into_iter()
+                .any(|operand| self.is_outdated(body, earlier, operand))
+            && self.may_keep(body, earlier.value, result)
+        {
+            return Some(earlier.value);
+        }
+        let (value, time) = (result, self.time);
+        self.history[result].last_use = time;
+        self.computed
+            .insert(expression, Earlier { value, block, time });
+        None
+    }
+
+    /// The verifier does not carry a new bound of an operand over to what was computed before.
+    fn is_outdated(&self, body: &Body, earlier: Earlier, operand: Value) -> bool {
+        let register = body.unextended(operand);
+        let checked = self.history[register].register_checked;
+        let was_itself_checked = register == body.unextended(earlier.value)
+            && self.history[earlier.value].checked == checked
+            && self.history[operand].checked <= earlier.time;
+        checked > earlier.time && !was_itself_checked
+    }
+}
+
+/// Whether the one use of `value` is a comparison that follows it closely.
+fn is_only_compared(body: &Body, value: Value) -> bool {
+    let inst = body.func.dfg.value_def(value).inst();
+    let following = std::iter::successors(inst, |&inst| body.func.layout.next_inst(inst));
+    body.uses[value] == 1
+        && following.take(8).any(|inst| {
+            matches!(body.func.dfg.insts[inst], InstructionData::IntCompare { args, .. } if args.contains(&value))
+        })
+}

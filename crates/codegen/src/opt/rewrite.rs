@@ -1,0 +1,55 @@
+//! The external terms of `isle/simplify.isle`, which describes them.
+
+use cranelift_codegen::ir::condcodes::CondCode;
+
+use super::simplify::Simplifier;
+use crate::clif::isle_types::*;
+use crate::value::{low_mask, numbers};
+
+generated_rules!("simplify", {
+    use crate::clif::isle_types::*;
+});
+
+pub(super) fn rewrite(simplifier: &mut Simplifier, inst: Inst) -> Option<Value> {
+    rules::constructor_simplify(simplifier, inst)
+}
+
+/// A value that is zero exactly when `value` is.
+pub(super) fn truth(simplifier: &mut Simplifier, value: Value) -> Value {
+    rules::constructor_truth(simplifier, value).unwrap_or(value)
+}
+
+impl rules::Context for Simplifier<'_, '_> {
+    fn fired(&mut self, rule: &'static str) {
+        if self.body.isa.keep_passes {
+            self.body.fired.push(rule);
+        }
+    }
+
+    clif_terms!(self, self.body.func.dfg);
+
+    terms! { self;
+        fn int_value(value: Value) -> Option<u64> = self.body.int(value);
+        fn used_once(value: Value) -> Option<Value> = (self.body.uses[value] <= 1).then_some(value);
+        fn boolean(value: Value) -> Option<Value> = (self.body.ty(value).bits() <= 64 && self.body.greatest(value) <= 1).then_some(value);
+        fn natural(value: Value) -> Option<Value> = (self.body.greatest(value) <= low_mask(self.body.ty(value).bits().min(64) - 1)).then_some(value);
+        fn is_same(a: Value, b: Value) -> bool = self.body.atom(a) == self.body.atom(b);
+        fn commutes(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Iadd | Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor);
+        fn is_narrower(a: Type, b: Type) -> bool = a.bits() < b.bits();
+        fn ones(ty: Type) -> u64 = low_mask(ty.bits());
+        fn fits(ty: Type, value: u64) -> bool = value <= low_mask(ty.bits());
+        fn fits_signed(part: Type, ty: Type, value: u64) -> bool = numbers::truncated(ty, numbers::sign_extended(part, value)) == value;
+        fn is_positive(ty: Type, value: u64) -> bool = numbers::sign_extended(ty, value) as i64 > 0;
+        fn is_idle_count(ty: Type, count: u64) -> bool = count.is_multiple_of(ty.bits().into());
+        fn equality(cond: &IntCC) -> Option<IntCC> = matches!(cond, IntCC::Equal | IntCC::NotEqual).then_some(*cond);
+        fn mirrored(cond: &IntCC) -> IntCC = cond.swap_args();
+        fn opposite(cond: &IntCC) -> IntCC = cond.complement();
+        fn as_unsigned(cond: &IntCC) -> IntCC = cond.unsigned();
+        fn holds(cond: &IntCC, ty: Type, a: u64, b: u64) -> bool = super::fold::holds(*cond, ty, a, b);
+        fn int(ty: Type, value: u64) -> Value = Simplifier::int(self, ty, value);
+        fn unary(opcode: &Opcode, ty: Type, x: Value) -> Value = Simplifier::unary(self, *opcode, ty, x);
+        fn binary(opcode: &Opcode, ty: Type, x: Value, y: Value) -> Value = self.make(InstructionData::Binary { opcode: *opcode, args: [x, y] }, ty);
+        fn compare(cond: &IntCC, x: Value, y: Value) -> Value = self.make(InstructionData::IntCompare { opcode: Opcode::Icmp, cond: *cond, args: [x, y] }, self.body.ty(x));
+        fn from_bytes(inst: Inst) -> Option<Value> = self.assembled(inst);
+    }
+}

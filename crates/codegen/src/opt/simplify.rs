@@ -1,0 +1,250 @@
+//! One walk from the entry onwards, which folds constants and branches, applies the rules, and
+//! reuses earlier loads and results. Nothing moves, so nothing comes above a check of its operands.
+
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Type, Value};
+use smallvec::SmallVec;
+
+use super::body::{Body, Values, is_placeless};
+use super::cells::Cells;
+use super::effect::Effect;
+use super::facts::Facts;
+use super::memory::Stored;
+use super::reuse::Reuse;
+use super::rewrite;
+use super::thread::{self, Shortcut};
+use crate::mir::{BlockId, ENTRY};
+
+/// How deep the rules may go in rewriting what they have made.
+const MOST_NESTED: u32 = 8;
+
+pub(super) struct Simplifier<'a, 'b> {
+    pub body: &'a mut Body<'b>,
+    pub block: BlockId,
+    /// New instructions go before this one.
+    pub at: Inst,
+    pub cells: Cells,
+    /// The stores of this block that could still be made later.
+    pub stored: SmallVec<[Stored; 8]>,
+    pub reuse: Reuse,
+    facts: Facts,
+    entrances: Vec<Entrance>,
+    depth: u32,
+    pub outcome: Outcome,
+}
+
+/// The edges into a block that may be taken, of those seen so far.
+#[derive(Default)]
+struct Entrance {
+    edges: SmallVec<[BlockCall; 2]>,
+    cells: Cells,
+    /// What the last of them tested, and how that came out.
+    test: Option<(Value, bool)>,
+}
+
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// Another walk may find more.
+    pub is_promising: bool,
+    pub shortcuts: Vec<Shortcut>,
+}
+
+/// The function has been swept, and its slots surveyed.
+pub(super) fn simplify(body: &mut Body) -> Outcome {
+    let count = body.graph.blocks.len();
+    let mut simplifier = Simplifier {
+        block: ENTRY,
+        at: body.first_inst(body.graph.blocks[ENTRY]),
+        cells: Cells::default(),
+        stored: SmallVec::new(),
+        reuse: Reuse::new(body),
+        facts: Facts::default(),
+        entrances: (0..count).map(|_| Entrance::default()).collect(),
+        depth: 0,
+        outcome: Outcome::default(),
+        body,
+    };
+    for block in (0..count).map(BlockId::new) {
+        if simplifier.enter(block) {
+            simplifier.walk();
+        }
+    }
+    simplifier.outcome
+}
+
+impl Simplifier<'_, '_> {
+    /// Tells whether the block may be reached.
+    fn enter(&mut self, id: BlockId) -> bool {
+        let Entrance { edges, cells, test } = std::mem::take(&mut self.entrances[id.index()]);
+        let (cfg, block) = (&self.body.graph.cfg, self.body.graph.blocks[id]);
+        self.block = id;
+        self.stored.clear();
+        if id == ENTRY || cfg.is_header(id) {
+            self.cells = Cells::default();
+            return id == ENTRY || cfg.is_irreducible || !edges.is_empty();
+        }
+        self.cells = cells;
+        if let (Some((tested, is_true)), 1) = (test, edges.len()) {
+            self.facts.assume(self.body, id, tested, is_true);
+        }
+        if self.body.func.dfg.num_block_params(block) > 0 {
+            let passed: SmallVec<[Values; 2]> = (edges
+                .iter()
+                .map(|&edge| self.body.arguments(edge).collect()))
+            .collect();
+            for index in 0..self.body.func.dfg.num_block_params(block) {
+                let param = self.body.func.dfg.block_params(block)[index];
+                let passed = passed
+                    .iter()
+                    .filter_map(|values| values.get(index).copied());
+                self.body.merge(block, param, passed);
+            }
+        }
+        !edges.is_empty()
+    }
+
+    fn walk(&mut self) {
+        let mut next = Some(self.body.first_inst(self.body.graph.blocks[self.block]));
+        while let Some(inst) = next {
+            next = self.body.func.layout.next_inst(inst);
+            if is_placeless(&self.body.func.dfg.insts[inst]) {
+                continue;
+            }
+            self.at = inst;
+            self.body.resolve_operands(inst);
+            self.reuse.note_uses(self.body, inst);
+            match self.body.effect(inst) {
+                Effect::None if next.is_none() => self.leave(inst),
+                Effect::None => self.compute(inst),
+                effect => self.access(inst, effect),
+            }
+        }
+    }
+
+    fn compute(&mut self, inst: Inst) {
+        let data = self.body.func.dfg.insts[inst];
+        if let InstructionData::CondTrap { opcode, arg, .. } = data {
+            let passes = opcode == Opcode::Trapz;
+            if self.facts.truth(self.body, self.block, arg) == Some(passes) {
+                return self.body.func.layout.remove_inst(inst);
+            }
+            self.reuse.note_check(self.body, arg);
+            self.facts.assume(self.body, self.block, arg, passes);
+        } else if let Some(value) = self.improved(inst) {
+            return self.replace(inst, value);
+        }
+        if data.opcode().can_trap() || data.opcode().is_call() {
+            self.stored.clear();
+        }
+    }
+
+    /// Drops an instruction, whose one result is `value`.
+    pub fn replace(&mut self, inst: Inst, value: Value) {
+        self.body
+            .replace(self.body.func.dfg.first_result(inst), value);
+        self.body.func.layout.remove_inst(inst);
+        // It may be the last thing that kept a slot in memory.
+        self.outcome.is_promising |= self.body.slots.slot_of(value).is_some();
+    }
+
+    /// A value that is better than the one result of `inst`, and equal to it.
+    fn improved(&mut self, inst: Inst) -> Option<Value> {
+        let data = self.body.func.dfg.insts[inst];
+        let &[result] = self.body.func.dfg.inst_results(inst) else {
+            return None;
+        };
+        let decided = match data {
+            InstructionData::Call { .. } => return None,
+            InstructionData::IntCompare { .. } => self
+                .facts
+                .truth(self.body, self.block, result)
+                .map(u64::from),
+            InstructionData::Ternary {
+                opcode: Opcode::Select,
+                args: [tested, a, b],
+            } if let Some(is_true) = self.facts.truth(self.body, self.block, tested) => {
+                return Some(if is_true { a } else { b });
+            }
+            _ => self.body.fold(inst, |value| self.body.int(value)),
+        };
+        if let Some(value) = decided {
+            return Some(self.int(self.body.ty(result), value));
+        }
+        if self.depth < MOST_NESTED {
+            self.depth += 1;
+            let rewritten = rewrite::rewrite(self, inst);
+            self.depth -= 1;
+            if rewritten.is_some() {
+                return rewritten;
+            }
+        }
+        self.reuse.earlier_result(self.body, self.block, inst)
+    }
+
+    pub fn int(&mut self, ty: Type, value: u64) -> Value {
+        self.body.make_int(ty, value, self.at)
+    }
+
+    /// Adds an instruction that only computes, or finds something better.
+    pub fn make(&mut self, data: InstructionData, ty: Type) -> Value {
+        let inst = self.body.insert(data, ty, self.at);
+        // What it is made from must come before it.
+        let resume = std::mem::replace(&mut self.at, inst);
+        let better = self.improved(inst);
+        self.at = resume;
+        better.unwrap_or_else(|| self.body.func.dfg.first_result(inst))
+    }
+
+    pub fn unary(&mut self, opcode: Opcode, ty: Type, arg: Value) -> Value {
+        self.make(InstructionData::Unary { opcode, arg }, ty)
+    }
+
+    fn leave(&mut self, branch: Inst) {
+        let mut tested = None;
+        if let InstructionData::Brif { arg, .. } | InstructionData::BranchTable { arg, .. } =
+            self.body.func.dfg.insts[branch]
+        {
+            let is_table = self.body.func.dfg.insts[branch].opcode() == Opcode::BrTable;
+            let arg = if is_table {
+                arg
+            } else {
+                rewrite::truth(self, arg)
+            };
+            self.body.func.dfg.inst_args_mut(branch)[0] = arg;
+            let known = match is_table {
+                true => self.body.int(arg),
+                false => self.facts.truth(self.body, self.block, arg).map(u64::from),
+            };
+            if let Some(value) = known {
+                self.body
+                    .take_edge(branch, self.body.edge_for(branch, value));
+                self.outcome.is_promising = true;
+            } else {
+                self.reuse.note_check(self.body, arg);
+                tested = (!is_table).then_some(arg);
+            }
+        }
+        let count = self.body.edges(branch).len();
+        for index in 0..count {
+            let edge = self.body.edges(branch)[index];
+            let test = tested.map(|tested| (tested, index == 0));
+            let target = self.body.graph.id(self.body.target(edge));
+            if target <= self.block {
+                continue;
+            }
+            let entrance = &mut self.entrances[target.index()];
+            match entrance.edges.is_empty() {
+                true if index + 1 == count => entrance.cells = std::mem::take(&mut self.cells),
+                true => entrance.cells = self.cells.clone(),
+                false => entrance.cells.meet(&self.cells),
+            }
+            entrance.edges.push(edge);
+            entrance.test = test;
+            if count <= 2 && self.body.graph.cfg.preds(target).len() > 1 {
+                let from = self.block;
+                let find = |facts: &Facts, body: &mut Body| thread::find(body, facts, from, index);
+                (self.outcome.shortcuts).extend(self.facts.supposing(self.body, from, test, find));
+            }
+        }
+    }
+}

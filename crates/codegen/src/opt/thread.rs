@@ -1,0 +1,214 @@
+//! Jump threading: an edge on which a later branch is already decided goes straight to its outcome.
+
+use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Value};
+use smallvec::SmallVec;
+
+use super::body::{Atom, Body, Values, is_placeless};
+use super::copy::{Copies, Regions, copy_block, isolate};
+use super::effect::Effect;
+use super::facts::Facts;
+use crate::mir::BlockId;
+
+const MOST_BLOCKS: usize = 8;
+
+/// How many instructions are looked at, for one edge.
+const MOST_STEPS: usize = 64;
+
+/// How many of them may remain in the copy.
+const MOST_COPIED: usize = 1;
+
+/// An edge, and the blocks that it passes by, each with the index of the edge that it takes.
+pub(super) struct Shortcut {
+    from: BlockId,
+    edge: usize,
+    path: SmallVec<[(BlockId, usize); 2]>,
+}
+
+/// What the values of the blocks on a path are on that path.
+#[derive(Default)]
+struct Bindings(SmallVec<[(Value, Value, Option<u64>); 8]>);
+
+impl Bindings {
+    /// The value from before the path that `value` is, or else itself, and its number if that is known.
+    fn get(&self, body: &mut Body, value: Value) -> (Value, Option<u64>) {
+        let value = body.resolve(value);
+        let found = self.0.iter().rfind(|binding| binding.0 == value);
+        found.map_or((value, body.int(value)), |binding| (binding.1, binding.2))
+    }
+}
+
+pub(super) fn find(body: &mut Body, facts: &Facts, from: BlockId, edge: usize) -> Option<Shortcut> {
+    let mut walker = Walker {
+        facts,
+        from,
+        bindings: Bindings::default(),
+        steps: 0,
+        copied: 0,
+    };
+    let (mut path, mut decided) = (SmallVec::new(), 0);
+    let (mut last, mut call) = (
+        from,
+        body.edges(body.terminator(body.graph.blocks[from]))[edge],
+    );
+    while path.len() < MOST_BLOCKS {
+        let block = body.graph.id(body.target(call));
+        // To pass a loop's first test rotates the loop. Any other way in would be a second one.
+        let is_header = body.graph.cfg.is_header(block);
+        if block <= last
+            || (is_header && (last != from || body.graph.only_entrance(block).is_none()))
+        {
+            break;
+        }
+        let Some(taken) = walker.pass(body, call) else {
+            break;
+        };
+        let edges = body.edges(body.terminator(body.graph.blocks[block]));
+        path.push((block, taken));
+        if edges.len() > 1 {
+            decided = path.len();
+        }
+        if is_header {
+            break;
+        }
+        (last, call) = (block, edges[taken]);
+    }
+    path.truncate(decided);
+    (decided > 0).then_some(Shortcut { from, edge, path })
+}
+
+struct Walker<'a> {
+    facts: &'a Facts,
+    from: BlockId,
+    bindings: Bindings,
+    steps: usize,
+    copied: usize,
+}
+
+impl Walker<'_> {
+    /// The index of the edge by which the target of `call` is left, if that is certain and cheap.
+    fn pass(&mut self, body: &mut Body, call: BlockCall) -> Option<usize> {
+        let block = body.target(call);
+        self.steps += body.func.dfg.num_block_params(block);
+        if self.steps > MOST_STEPS {
+            return None;
+        }
+        for (index, argument) in Values::from_iter(body.arguments(call))
+            .into_iter()
+            .enumerate()
+        {
+            let (value, number) = self.bindings.get(body, argument);
+            (self.bindings.0).push((
+                *body.func.dfg.block_params(block).get(index)?,
+                value,
+                number,
+            ));
+        }
+        let mut inst = body.first_inst(block);
+        while let Some(next) = body.func.layout.next_inst(inst) {
+            self.steps += 1;
+            let data = body.func.dfg.insts[inst];
+            match (body.effect(inst), body.func.dfg.inst_results(inst)) {
+                _ if self.steps > MOST_STEPS => return None,
+                (Effect::Discard(_), _) => {}
+                _ if is_placeless(&data) => {}
+                (Effect::None, &[result])
+                    if !data.opcode().is_call() && !data.opcode().can_trap() =>
+                {
+                    self.compute(body, inst, result)?;
+                }
+                _ => return None,
+            }
+            inst = next;
+        }
+        let value = match body.func.dfg.insts[inst] {
+            InstructionData::Jump { .. } => return Some(0),
+            InstructionData::BranchTable { arg, .. } => self.bindings.get(body, arg).1?,
+            InstructionData::Brif { arg, .. } => match self.bindings.get(body, arg) {
+                (_, Some(number)) => number,
+                (value, None) if self.is_from_before(body, value) => {
+                    self.facts.truth(body, self.from, value)?.into()
+                }
+                _ => return None,
+            },
+            _ => return None,
+        };
+        Some(body.edge_for(inst, value))
+    }
+
+    fn compute(&mut self, body: &mut Body, inst: Inst, result: Value) -> Option<()> {
+        let args = Values::from_slice(body.func.dfg.inst_args(inst));
+        let known: SmallVec<[_; 3]> = args
+            .iter()
+            .map(|&arg| self.bindings.get(body, arg))
+            .collect();
+        let number_of = |value| known[args.iter().position(|&arg| arg == value)?].1;
+        let data = body.func.dfg.insts[inst];
+        let number = body.fold(inst, number_of).or_else(|| {
+            let InstructionData::IntCompare { cond, .. } = data else {
+                return None;
+            };
+            let rhs = known[1].1.map_or(body.atom(known[1].0), Atom::Int);
+            let is_old = |&(value, number): &(Value, Option<u64>)| {
+                number.is_some() || self.is_from_before(body, value)
+            };
+            (known.iter().all(is_old))
+                .then(|| self.facts.outcome(body, self.from, cond, known[0].0, rhs))?
+                .map(u64::from)
+        });
+        self.bindings.0.push((result, result, number));
+        let is_free = number.is_some()
+            || matches!(
+                data.opcode(),
+                Opcode::Ireduce | Opcode::Uextend | Opcode::Icmp
+            );
+        self.copied += usize::from(!is_free);
+        (self.copied <= MOST_COPIED).then_some(())
+    }
+
+    /// What is known at the start of the path says nothing of a value that is made on it.
+    fn is_from_before(&self, body: &Body, value: Value) -> bool {
+        body.home(value).and_then(|home| body.graph.find(home)) <= Some(self.from)
+            || body.is_placeless(value)
+    }
+}
+
+/// The `shortcuts` are in the order of the blocks that they start from, so each is copied before
+/// any block on its path changes.
+pub(super) fn thread(body: &mut Body, shortcuts: &[Shortcut]) {
+    let mut regions = Regions::new();
+    for &(block, _) in shortcuts.iter().flat_map(|shortcut| &shortcut.path) {
+        regions[body.graph.blocks[block]] = Some(block.as_u32());
+    }
+    isolate(body, &regions);
+    for shortcut in shortcuts {
+        let from = body.graph.blocks[shortcut.from];
+        let (branch, bypass) = (body.terminator(from), body.func.dfg.make_block());
+        body.func.layout.insert_block_after(bypass, from);
+        let mut call = body.edges(branch)[shortcut.edge];
+        let mut copies = Copies::default();
+        for &(block, taken) in &shortcut.path {
+            let block = body.graph.blocks[block];
+            // In code that never runs, a branch may since have been decided the other way.
+            if body.target(call) != block {
+                break;
+            }
+            copies.extend(
+                body.func
+                    .dfg
+                    .block_params(block)
+                    .iter()
+                    .copied()
+                    .zip(body.arguments(call)),
+            );
+            if let Some(jump) = body.func.layout.last_inst(bypass) {
+                body.func.layout.remove_inst(jump);
+            }
+            let last = copy_block(body, block, bypass, &mut copies);
+            body.take_edge(last, taken.min(body.edges(last).len() - 1));
+            call = body.edges(last)[0];
+        }
+        body.edit_edges(branch, |body, index, _| {
+            (index == shortcut.edge).then(|| body.make_edge(bypass, &[]))
+        });
+    }
+}

@@ -1,0 +1,198 @@
+//! Unrolls an innermost loop whose turns can be counted, where that makes it hardly longer.
+
+use cranelift_codegen::ir::{Block, BlockCall, Inst, Opcode, Value};
+use rustc_hash::FxHashMap;
+
+use super::body::{Body, Values};
+use super::copy::{Copies, Regions, copy_block, isolate};
+use super::cost::cost;
+use crate::mir::BlockId;
+
+const MOST_TURNS: usize = 32;
+const MOST_BLOCKS: usize = 16;
+const MOST_INSTRUCTIONS: usize = 96;
+
+/// What a loop may grow by. Each turn that is left costs the verifier a step and a jump.
+const ALLOWANCE: usize = 4;
+
+struct Loop {
+    /// In order, the header first.
+    blocks: Vec<BlockId>,
+    entrance: BlockId,
+    turns: usize,
+}
+
+/// The function has been swept, and its slots surveyed. Tells whether any loop was unrolled.
+pub(super) fn unroll(body: &mut Body) -> bool {
+    if body.graph.cfg.cycles.is_empty() {
+        return false;
+    }
+    let loops: Vec<Loop> = (body
+        .graph
+        .blocks
+        .keys()
+        .filter_map(|header| plan(body, header)))
+    .collect();
+    let mut regions = Regions::new();
+    for (number, found) in (0..).zip(&loops) {
+        (found.blocks.iter()).for_each(|&block| regions[body.graph.blocks[block]] = Some(number));
+    }
+    if !loops.is_empty() {
+        isolate(body, &regions);
+    }
+    // A loop may be entered from an earlier one, which must by then lead to its first copy.
+    for found in loops.iter().rev() {
+        let mut entrances = vec![body.terminator(body.graph.blocks[found.entrance])];
+        for _ in 0..found.turns {
+            entrances = peel(body, found, &entrances);
+        }
+    }
+    !loops.is_empty()
+}
+
+fn plan(body: &Body, header: BlockId) -> Option<Loop> {
+    let (cfg, entrance) = (&body.graph.cfg, body.graph.only_entrance(header)?);
+    let mut blocks = vec![header];
+    let mut done = 0;
+    while let Some(&block) = blocks.get(done) {
+        done += 1;
+        for &pred in cfg.preds(block).iter().filter(|&&pred| pred > header) {
+            if cfg.is_header(pred) || blocks.len() > MOST_BLOCKS {
+                return None;
+            } else if !blocks.contains(&pred) {
+                blocks.push(pred);
+            }
+        }
+    }
+    blocks.sort_unstable();
+    let insts = || {
+        blocks
+            .iter()
+            .flat_map(|&block| body.func.layout.block_insts(body.graph.blocks[block]))
+    };
+    if insts().nth(MOST_INSTRUCTIONS).is_some() {
+        return None;
+    }
+    // Each parameter also takes an instruction to set.
+    let params = body.func.dfg.num_block_params(body.graph.blocks[header]);
+    let rolled = params + insts().map(|inst| cost(body.func, inst)).sum::<usize>();
+    let turns = count_turns(body, &blocks, entrance, rolled + ALLOWANCE)?;
+    Some(Loop {
+        blocks,
+        entrance,
+        turns,
+    })
+}
+
+/// Runs the loop on what is constant. Gives how often its header runs, unless the instructions that
+/// are left come to more than `most`.
+fn count_turns(body: &Body, blocks: &[BlockId], entrance: BlockId, most: usize) -> Option<usize> {
+    let header = body.graph.blocks[blocks[0]];
+    let mut turn = Turn::default();
+    for &edge in body.edges(body.terminator(body.graph.blocks[entrance])) {
+        turn.follow(body, edge);
+    }
+    let mut size = 0;
+    for turns in 0..=MOST_TURNS {
+        if !turn.reached.contains_key(&header) {
+            return Some(turns);
+        }
+        turn.known.clear();
+        for block in blocks.iter().map(|&block| body.graph.blocks[block]) {
+            let Some(passed) = turn.reached.remove(&block) else {
+                continue;
+            };
+            let params = body.func.dfg.block_params(block).iter().zip(passed);
+            turn.known
+                .extend(params.filter_map(|(&param, number)| Some((param, number?))));
+            size += (body
+                .func
+                .layout
+                .block_insts(block)
+                .map(|inst| turn.run(body, inst)))
+            .sum::<usize>();
+        }
+        if size > most {
+            break;
+        }
+    }
+    None
+}
+
+#[derive(Default)]
+struct Turn {
+    known: FxHashMap<Value, u64>,
+    /// The blocks that an edge has led to, with the constants that they were passed.
+    reached: FxHashMap<Block, Vec<Option<u64>>>,
+}
+
+impl Turn {
+    fn number(&self, body: &Body, value: Value) -> Option<u64> {
+        body.int(value).or_else(|| self.known.get(&value).copied())
+    }
+
+    fn follow(&mut self, body: &Body, edge: BlockCall) {
+        let passed: Vec<_> = body
+            .arguments(edge)
+            .map(|value| self.number(body, value))
+            .collect();
+        let agreed = self
+            .reached
+            .entry(body.target(edge))
+            .or_insert_with(|| passed.clone());
+        for (agreed, number) in agreed.iter_mut().zip(passed) {
+            *agreed = agreed.filter(|_| *agreed == number);
+        }
+    }
+
+    /// Gives what is left of the instruction.
+    fn run(&mut self, body: &Body, inst: Inst) -> usize {
+        let (args, edges) = (body.func.dfg.inst_args(inst), body.edges(inst));
+        if let Some(number) = body.fold(inst, |value| self.number(body, value)) {
+            self.known.insert(body.func.dfg.first_result(inst), number);
+            return 0;
+        }
+        let is_known = |&value: &Value| self.number(body, value).is_some();
+        if let (Some(number), [_, ..]) = (args.first().and_then(|&it| self.number(body, it)), edges)
+        {
+            self.follow(body, edges[body.edge_for(inst, number)]);
+            return 0;
+        }
+        // A constant that is added to a pointer goes into the access.
+        let is_offset = body.func.dfg.insts[inst].opcode() == Opcode::Iadd
+            && args
+                .iter()
+                .any(|arg| is_known(arg) && body.ty(*arg).bits() == 64);
+        edges.iter().for_each(|&edge| self.follow(body, edge));
+        if is_offset { 0 } else { cost(body.func, inst) }
+    }
+}
+
+/// Puts a copy of the loop between `entrances` and its header. Gives the copy's branches.
+fn peel(body: &mut Body, found: &Loop, entrances: &[Inst]) -> Vec<Inst> {
+    let header = body.graph.blocks[found.blocks[0]];
+    let (mut copies, mut blocks) = (Copies::default(), Vec::new());
+    for &id in &found.blocks {
+        let (block, copy) = (body.graph.blocks[id], body.func.dfg.make_block());
+        body.func.layout.insert_block(copy, header);
+        for param in Values::from_slice(body.func.dfg.block_params(block)) {
+            let ty = body.ty(param);
+            copies.insert(param, body.func.dfg.append_block_param(copy, ty));
+        }
+        blocks.push((block, copy));
+    }
+    let branches: Vec<Inst> = (blocks.iter())
+        .map(|&(block, copy)| copy_block(body, block, copy, &mut copies))
+        .collect();
+    for (branches, renamed) in [(entrances, &blocks[..1]), (&branches, &blocks[1..])] {
+        for &branch in branches {
+            body.edit_edges(branch, |body, _, edge| {
+                let &(_, copy) = renamed
+                    .iter()
+                    .find(|&&(block, _)| block == body.target(edge))?;
+                Some(body.make_edge(copy, &Values::from_iter(body.arguments(edge))))
+            });
+        }
+    }
+    branches
+}
