@@ -99,6 +99,8 @@ pub(crate) struct Function {
     pub kind: FunctionKind,
     pub trap_value: Option<i64>,
     pub inline: Option<bool>,
+    /// Nothing will take its place, though it may be global.
+    pub is_final: bool,
     /// A `Func` or a `Prototype`.
     pub prototype: Option<TypeId>,
     /// The least size of a stack slot that goes to scratch space.

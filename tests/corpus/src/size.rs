@@ -46,6 +46,7 @@ pub fn measure(case: &Case, ir: &llvm::Module, options: Options) -> Result<Optio
         let frames = compiled
             .functions()
             .iter()
+            .filter(|function| !function.is_inlined)
             .map(|function| function.frame_size.into());
         Ok(Sizes {
             slots: (Elf::parse(&object)?.slots(), llc.slots()),

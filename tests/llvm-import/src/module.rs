@@ -134,6 +134,8 @@ impl<'m> Importer<'m> {
         };
         if function.has_attribute(WHOLE_FUNCTION, "noinline") {
             self.module.set_inline(id, false)?;
+        } else if function.linkage() == LLVMExternalLinkage {
+            self.module.set_replaceable(id, false)?;
         }
         if let Some(declaration) = self.declaration(function) {
             self.module.set_prototype(id, declaration)?;

@@ -65,6 +65,8 @@ impl Case {
         ensure!(!bodies.is_empty(), "the case has no function");
         let function = |body: cranelift_codegen::ir::Function| UnitFunction {
             trap_value: TRAP_VALUE,
+            // A case that makes a call is there to prove the call.
+            inline: Some(false),
             ..UnitFunction::new(body.name.to_string().replace('%', ""), body)
         };
         let mut case = Self {

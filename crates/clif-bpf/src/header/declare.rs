@@ -121,6 +121,8 @@ impl<'a> Declarations<'a> {
             .declare_function(name, linkage.into(), signature)
             .at(line)?;
         if let Some(function) = function {
+            let is_replaceable = function.replaceable.unwrap_or(true);
+            self.module.set_replaceable(id, is_replaceable).at(line)?;
             if let Some(inline) = function.inline {
                 self.module.set_inline(id, inline).at(line)?;
             }

@@ -56,6 +56,7 @@ pub struct Program {
 pub struct Function {
     pub linkage: Option<Linkage>,
     pub inline: Option<bool>,
+    pub replaceable: Option<bool>,
     pub trap_value: Option<i64>,
     pub scratch: Option<u32>,
     pub prototype: Option<Prototype>,

@@ -143,6 +143,9 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
             Role::Static if makes_tail_call[index] => Wish::Call,
             Role::Static if is_wanted || is_cheaper => Wish::Inline,
             Role::Static => Wish::Either,
+            // Its trap would end the whole of its caller.
+            Role::Global if may_trap[index] || makes_tail_call[index] => Wish::Call,
+            Role::Global if function.inline == Some(true) || is_cheaper => Wish::Inline,
             _ => Wish::Call,
         };
     }
@@ -154,6 +157,9 @@ const CALL_COST: usize = 4;
 
 /// What each copy may add for that it is optimised with its caller, and needs no frame.
 const COPY_ALLOWANCE: usize = 8;
+
+/// The verifier knows little of a global subprogram's arguments and result, and may refuse it for that.
+const GLOBAL_ALLOWANCE: usize = 40;
 
 /// The verifier goes through a static function at each call, so a copy gives it no more work.
 /// What is left to weigh is slots.
@@ -187,7 +193,7 @@ impl<'a> Costs<'a> {
             function, calls, ..
         } = &self.members[index];
         let count = self.calls[index];
-        if count == 0 || function.role != Role::Static {
+        if count == 0 {
             return false;
         }
         let own = instructions(&function.body).map(|inst| cost(&function.body, inst));
@@ -201,7 +207,11 @@ impl<'a> Costs<'a> {
         self.sizes[index] = size;
         let call = CALL_COST + function.body.signature.params.len() + convention.area_size() / 4;
         let copies = count - usize::from(!function.is_wanted && !self.is_passed[index]);
-        let allowance = if copies < count { COPY_ALLOWANCE } else { 0 };
+        let allowance = match function.role {
+            Role::Global => GLOBAL_ALLOWANCE,
+            _ if copies < count => COPY_ALLOWANCE,
+            _ => 0,
+        };
         function.inline.is_none() && copies.saturating_mul(size) <= count * (call + allowance)
     }
 }

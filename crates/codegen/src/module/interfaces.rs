@@ -35,7 +35,10 @@ pub(super) fn decide(
             member.function.role == Role::Static && is_called && is_callback && may_trap;
         interfaces.push(Interface {
             as_callback: if needs_copy { members.len() } else { index },
-            is_inlined: is_inlined[index] && !is_called && !is_callback,
+            is_inlined: is_inlined[index]
+                && member.function.role == Role::Static
+                && !is_called
+                && !is_callback,
             ..interface(member, is_called, is_callback && !needs_copy, may_trap)?
         });
         if needs_copy {

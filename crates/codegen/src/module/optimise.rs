@@ -5,7 +5,7 @@ use super::{Result, graph};
 use crate::clif::check;
 use crate::job::{Calls, Member};
 use crate::opt::{self, Surroundings};
-use crate::unit::{Environment, Role};
+use crate::unit::Environment;
 use crate::{BpfIsa, CompileError, ErrorKind};
 
 /// Optimises each function on its own, which shows what it would cost to inline.
@@ -67,9 +67,7 @@ pub(super) fn optimise(
     if isa.keep_passes {
         log.passes.push((last, function.body.to_string()));
     }
-    // Any other function may be replaced by one that keeps more.
-    let is_static = function.role == Role::Static;
-    let kept_args = opt::optimise(&mut function.body, &calls.callees, around, is_static, log);
+    let kept_args = opt::optimise(function, &calls.callees, around, log);
     if isa.flags.regalloc_checker() {
         check::verify(&function.name, &function.body, &isa.flags).map_err(|error| {
             CompileError {

@@ -113,7 +113,13 @@ impl Body<'_> {
         }
     }
 
-    fn is_parameter(&self, value: Value) -> bool {
+    /// Whether `value` is the address of a slot, of data or of what a lookup found.
+    pub fn is_pointer(&self, value: Value) -> bool {
+        matches!(self.object(value, 0), Object::Slot(_) | Object::Data(_))
+            || self.lookup_of(value).is_some()
+    }
+
+    pub fn is_parameter(&self, value: Value) -> bool {
         let entry = self.func.layout.entry_block();
         matches!(self.func.dfg.value_def(value), ValueDef::Param(block, _) if Some(block) == entry)
     }
@@ -154,7 +160,7 @@ impl Body<'_> {
         self.ty(value).bits() < 32
     }
 
-    fn is_core_value(&self, value: Value) -> bool {
+    pub fn is_core_value(&self, value: Value) -> bool {
         matches!(self.atom(self.unextended(value)), Atom::Symbol(global, _)
             if matches!(self.symbols.get(global), Symbol::Core { .. }))
     }

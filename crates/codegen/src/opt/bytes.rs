@@ -176,6 +176,7 @@ impl Simplifier<'_, '_> {
                 value,
                 is_swapped: false,
             },
+            None,
         );
         Some((value, (step == 1) == self.body.is_big_endian()))
     }

@@ -1,5 +1,6 @@
 //! What a few places in memory are known to hold.
 
+use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::{Inst, Value};
 use smallvec::SmallVec;
 
@@ -18,32 +19,54 @@ pub(super) enum Contents {
     Int(u64),
     /// This in every byte.
     Filled(u8),
+    /// What one of these loads and stores left there, depending on the path.
+    Various(Origins),
+}
+
+/// The accesses that last showed what a place holds, on the paths that lead here.
+pub(super) type Origins = [PackedOption<Inst>; 4];
+
+fn union(mut ours: Origins, theirs: Origins) -> Option<Origins> {
+    for origin in theirs.into_iter().filter(|origin| origin.is_some()) {
+        *ours.iter_mut().find(|it| it.is_none() || **it == origin)? = origin;
+    }
+    Some(ours)
 }
 
 #[derive(Clone, Copy, PartialEq)]
 struct Cell {
     place: Place,
     contents: Contents,
+    /// Only for a slot.
+    origins: Option<Origins>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Cells(SmallVec<[Cell; 2]>);
 
 impl Cells {
-    pub fn add(&mut self, place: Place, contents: Contents) {
+    pub fn add(&mut self, place: Place, contents: Contents, origin: Option<Inst>) {
         if self.0.len() == MOST_CELLS {
             self.0.remove(0);
         }
-        self.0.push(Cell { place, contents });
+        let origins = place
+            .slot()
+            .and(origin)
+            .map(|inst| [Some(inst), None, None, None].map(Into::into));
+        self.0.push(Cell {
+            place,
+            contents,
+            origins,
+        });
     }
 
     pub fn get(&self, body: &Body, place: Place) -> Option<Contents> {
         let cell = self.0.iter().rfind(|cell| match cell.contents {
-            Contents::Value { .. } => cell.place == place,
+            Contents::Value { .. } | Contents::Various(_) => cell.place == place,
             _ => cell.place.covers(place) && place.size <= 8,
         })?;
         let number = match cell.contents {
-            Contents::Value { .. } => return Some(cell.contents),
+            Contents::Value { .. } | Contents::Various(_) => return Some(cell.contents),
             Contents::Filled(byte) => u64::from_ne_bytes([byte; 8]),
             Contents::Int(number) if body.is_big_endian() => {
                 number >> (8 * (cell.place.end() - place.end()))
@@ -70,7 +93,7 @@ impl Cells {
         self.0.retain(|cell| {
             let (Object::Slot(slot), false) = (
                 cell.place.object,
-                matches!(cell.contents, Contents::Value { .. }),
+                matches!(cell.contents, Contents::Value { .. } | Contents::Various(_)),
             ) else {
                 return false;
             };
@@ -88,8 +111,23 @@ impl Cells {
         });
     }
 
-    /// Keeps what holds on another path too.
+    /// Keeps what is known on another path too.
     pub fn meet(&mut self, other: &Self) {
-        self.0.retain(|cell| other.0.contains(cell));
+        self.0.retain_mut(|cell| {
+            let Some(theirs) = other.0.iter().rfind(|theirs| theirs.place == cell.place) else {
+                return false;
+            };
+            cell.origins = cell
+                .origins
+                .zip(theirs.origins)
+                .and_then(|(a, b)| union(a, b));
+            match cell.origins {
+                _ if cell.contents == theirs.contents
+                    && !matches!(cell.contents, Contents::Various(_)) => {}
+                Some(origins) => cell.contents = Contents::Various(origins),
+                None => return false,
+            }
+            true
+        });
     }
 }

@@ -4,7 +4,7 @@
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    Block, Inst, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Value,
+    Block, Inst, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Type, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -55,19 +55,32 @@ fn fetch(
     }
     let ty = body.ty(value);
     let slot = *slots.entry(value).or_insert_with(|| {
-        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, ty.bytes(), 3);
-        let slot = body.func.create_sized_stack_slot(data);
-        let definition = body.func.dfg.value_def(value);
+        let (slot, definition) = (body.make_slot(ty), body.func.dfg.value_def(value));
         let next = definition
             .inst()
             .and_then(|inst| body.func.layout.next_inst(inst));
         let next = next.unwrap_or_else(|| body.first_inst(definition.unwrap_block()));
-        let address = body.before(next).ins().stack_addr(I64, slot, 0);
-        body.make_store(value, address, 0, next);
+        body.store_in(slot, value, next);
         slot
     });
-    let address = body.before(before).ins().stack_addr(I64, slot, 0);
-    body.make_load(ty, address, 0, before)
+    body.load_from(slot, ty, before)
+}
+
+impl Body<'_> {
+    pub fn make_slot(&mut self, ty: Type) -> StackSlot {
+        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, ty.bytes(), 3);
+        self.func.create_sized_stack_slot(data)
+    }
+
+    pub fn store_in(&mut self, slot: StackSlot, value: Value, before: Inst) {
+        let address = self.before(before).ins().stack_addr(I64, slot, 0);
+        self.make_store(value, address, 0, before);
+    }
+
+    pub fn load_from(&mut self, slot: StackSlot, ty: Type, before: Inst) -> Value {
+        let address = self.before(before).ins().stack_addr(I64, slot, 0);
+        self.make_load(ty, address, 0, before)
+    }
 }
 
 /// Changes what one instruction uses, and no other that shares an edge with it.

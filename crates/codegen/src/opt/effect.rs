@@ -153,6 +153,11 @@ impl Body<'_> {
         self.isa.target.endianness() == cranelift_bpf_asm::Endianness::Big
     }
 
+    pub fn is_memcmp(&self, inst: Inst) -> bool {
+        matches!(self.func.dfg.insts[inst], InstructionData::Call { func_ref, .. }
+            if self.func.dfg.ext_funcs[func_ref].name == ExternalName::LibCall(LibCall::Memcmp))
+    }
+
     fn call_effect(&self, inst: Inst, callee: ir::FuncRef) -> Effect {
         use Intrinsic::*;
         let (dfg, args) = (&self.func.dfg, self.func.dfg.inst_args(inst));

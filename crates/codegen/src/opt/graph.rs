@@ -2,13 +2,16 @@
 
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntityRef, PrimaryMap, SecondaryMap};
-use cranelift_codegen::ir::{Block, Opcode};
+use cranelift_codegen::ir::{Block, BlockCall, Inst, Opcode};
 
-use super::body::{Body, Values};
+use super::body::{Body, Values, is_placeless};
 use crate::mir::{BlockId, Cfg};
 
 /// Empty blocks may form a loop.
 const MOST_EMPTY_BLOCKS: usize = 8;
+
+/// A block with more than this many is not taken for an empty one.
+const MOST_CONSTANTS: usize = 4;
 
 /// The blocks, numbered in reverse postorder.
 pub(super) struct Graph {
@@ -114,14 +117,39 @@ fn shorten_edges(body: &mut Body, block: Block) {
         }
         furthest
     });
-    if let [first, ref others @ ..] = *body.edges(branch)
-        && others.iter().all(|&other| {
-            body.target(other) == body.target(first)
-                && body.arguments(other).eq(body.arguments(first))
-        })
-    {
+    if is_idle(body, branch) {
         body.take_edge(branch, 0);
     }
+}
+
+fn is_idle(body: &Body, branch: Inst) -> bool {
+    let [first, ref others @ ..] = *body.edges(branch) else {
+        return false;
+    };
+    let atoms = |edge| body.arguments(edge).map(|value| body.atom(value));
+    let first = (!others.is_empty()).then(|| destination(body, first));
+    first.is_some_and(|first| {
+        let mut others = others.iter().map(|&other| destination(body, other));
+        others
+            .all(|other| body.target(other) == body.target(first) && atoms(other).eq(atoms(first)))
+    })
+}
+
+/// The edge that `edge` comes to, past blocks that only pass constants or earlier values on.
+fn destination(body: &Body, mut edge: BlockCall) -> BlockCall {
+    for _ in 0..MOST_EMPTY_BLOCKS {
+        let mut insts = body
+            .func
+            .layout
+            .block_insts(body.target(edge))
+            .take(MOST_CONSTANTS + 1);
+        let first = insts.find(|&inst| !is_placeless(&body.func.dfg.insts[inst]));
+        match first.map(|inst| body.edges(inst)) {
+            Some(&[next]) if body.arguments(edge).next().is_none() => edge = next,
+            _ => break,
+        }
+    }
+    edge
 }
 
 fn absorb_successor(body: &mut Body, block: Block, entrances: &SecondaryMap<Block, u32>) -> bool {
@@ -153,4 +181,9 @@ fn absorb_successor(body: &mut Body, block: Block, entrances: &SecondaryMap<Bloc
     }
     layout.remove_block(successor);
     true
+}
+
+/// Whether the sweep has left a branch whose edges all come to the same.
+pub(super) fn has_idle_branch(body: &Body) -> bool {
+    (body.graph.blocks.values()).any(|&block| is_idle(body, body.terminator(block)))
 }

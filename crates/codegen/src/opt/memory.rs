@@ -4,9 +4,10 @@
 //! atomic operation and fence, and no store to them is dropped.
 
 use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
+use smallvec::SmallVec;
 
 use super::address::{Object, Place};
-use super::cells::Contents;
+use super::cells::{Contents, Origins};
 use super::effect::{Access, Effect, Source};
 use super::simplify::Simplifier;
 use crate::value::numbers::{bytes_swapped, truncated};
@@ -33,7 +34,7 @@ impl Simplifier<'_, '_> {
                 if let (Source::Byte(byte), Some(_)) = (bulk.from, place.slot())
                     && let Some(byte) = self.body.int(byte)
                 {
-                    self.cells.add(place, Contents::Filled(byte as u8));
+                    self.cells.add(place, Contents::Filled(byte as u8), None);
                 }
             }
             Effect::Discard(pointer) => {
@@ -62,16 +63,56 @@ impl Simplifier<'_, '_> {
                 (self.reuse.may_keep(self.body, value, access.value)).then_some((value, is_swapped))
             }
             Some(Contents::Int(number)) => Some((self.int(access.ty, number), false)),
+            Some(Contents::Various(origins)) => {
+                self.carried(access.ty, origins).map(|it| (it, false))
+            }
             _ => None,
         };
         if let Some((value, is_swapped)) = earlier {
             let value = self.as_loaded(access, value, is_swapped);
             self.outcome.is_promising |= place.slot().is_some();
+            if let Some(Contents::Various(_)) = self.cells.get(self.body, place) {
+                let is_swapped = access.is_swapped;
+                self.cells.overwrite(self.body, place);
+                self.cells
+                    .add(place, Contents::Value { value, is_swapped }, None);
+            }
             return self.replace(inst, value);
         }
         (self.stored).retain(|stored| !self.body.may_overlap(stored.place, place));
         let (value, is_swapped) = (access.value, access.is_swapped);
-        self.cells.add(place, Contents::Value { value, is_swapped });
+        self.cells
+            .add(place, Contents::Value { value, is_swapped }, Some(inst));
+    }
+
+    /// What the last of `origins` to run has left in memory. It is carried here in a slot of its
+    /// own, which the next round promotes.
+    fn carried(&mut self, ty: Type, origins: Origins) -> Option<Value> {
+        let plain_access = |inst| match self.body.effect(inst) {
+            Effect::Load(access) | Effect::Store(access)
+                if !access.is_swapped && self.body.ty(access.value) == ty =>
+            {
+                Some((
+                    access.value,
+                    self.body
+                        .func
+                        .layout
+                        .next_inst(inst)
+                        .filter(|_| self.body.func.layout.inst_block(inst).is_some())?,
+                ))
+            }
+            _ => None,
+        };
+        let sources = origins
+            .iter()
+            .filter_map(|origin| origin.expand())
+            .map(plain_access);
+        let sources = sources.collect::<Option<SmallVec<[_; 4]>>>()?;
+        let slot = self.body.make_slot(ty);
+        for (value, next) in sources {
+            self.body.store_in(slot, value, next);
+        }
+        Some(self.body.load_from(slot, ty, self.at))
     }
 
     /// What `access` gives if memory holds the low bytes of `value`.
@@ -125,7 +166,7 @@ impl Simplifier<'_, '_> {
             _ => self.body.is_number(value) && self.body.leads_to_bytes(access.pointer),
         };
         if reads_back {
-            self.cells.add(place, contents);
+            self.cells.add(place, contents, Some(inst));
         }
         let mut stored = Stored {
             inst,

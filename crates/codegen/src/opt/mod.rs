@@ -26,7 +26,6 @@ mod unroll;
 mod variables;
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir;
 
 use self::body::Body;
 pub(crate) use self::cost::cost;
@@ -36,7 +35,7 @@ use self::slots::Slots;
 use self::symbols::Symbols;
 use crate::BpfIsa;
 use crate::job::{Callees, Log};
-use crate::unit::Environment;
+use crate::unit::{Environment, Role, UnitFunction};
 
 /// Each pass may give the others more to do. Every round leaves a correct function, and a fixed
 /// number of them keeps the time linear.
@@ -54,14 +53,14 @@ pub(crate) struct Surroundings<'a> {
     pub kept_args: &'a [u8],
 }
 
-/// Gives the arguments that the function may keep, if that `is_asked`.
+/// Gives the arguments that the function may keep, as bits.
 pub(crate) fn optimise(
-    func: &mut ir::Function,
+    function: &mut UnitFunction,
     callees: &Callees,
     around: Surroundings,
-    is_asked: bool,
     log: &mut Log,
 ) -> u8 {
+    let (func, is_static) = (&mut function.body, function.role == Role::Static);
     // Cranelift can number only so many kinds of access.
     if func.dfg.mem_flags.insert(effect::PLAIN).is_err() {
         return u8::MAX;
@@ -90,9 +89,9 @@ pub(crate) fn optimise(
         }
         tidy(body);
         show(body, "simplify", log);
-        if threads || outcome.is_promising {
+        if threads || outcome.is_promising || graph::has_idle_branch(body) {
             continue;
-        } else if !(may_unroll && unroll::unroll(body)) {
+        } else if !(may_unroll && unroll::unroll(body, !is_static)) {
             break;
         }
         may_unroll = false;
@@ -104,7 +103,8 @@ pub(crate) fn optimise(
         show(body, "dead stores", log);
     }
     log.rules.append(&mut body.fired);
-    if is_asked {
+    // Any other function may be replaced by one that keeps more.
+    if is_static {
         Slots::kept_args(body)
     } else {
         u8::MAX

@@ -163,7 +163,7 @@ impl Reuse {
 }
 
 /// Whether the one use of `value` is a comparison that follows it closely.
-fn is_only_compared(body: &Body, value: Value) -> bool {
+pub(super) fn is_only_compared(body: &Body, value: Value) -> bool {
     let inst = body.func.dfg.value_def(value).inst();
     let following = std::iter::successors(inst, |&inst| body.func.layout.next_inst(inst));
     body.uses[value] == 1

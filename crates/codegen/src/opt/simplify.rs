@@ -143,8 +143,9 @@ impl Simplifier<'_, '_> {
         self.body
             .replace(self.body.func.dfg.first_result(inst), value);
         self.body.func.layout.remove_inst(inst);
-        // It may be the last thing that kept a slot in memory.
-        self.outcome.is_promising |= self.body.slots.slot_of(value).is_some();
+        // It may be the last thing that kept a slot in memory, or decide a branch on some path.
+        self.outcome.is_promising |=
+            self.body.slots.slot_of(value).is_some() || self.reuse.is_checked(self.body, value);
     }
 
     /// A value that is better than the one result of `inst`, and equal to it.

@@ -91,7 +91,7 @@ impl Slots {
     }
 
     pub fn escapes(&self, slot: StackSlot) -> bool {
-        self.exposures[slot.index()] == Exposure::Escaped
+        self.exposures[..self.count].get(slot.index()) == Some(&Exposure::Escaped)
     }
 
     /// The slot that `value` was computed from, and how far into it that is, if it is a constant.

@@ -101,6 +101,7 @@ fn has_effect(body: &Body, inst: Inst) -> bool {
         Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem => {
             body.isa.division == Division::Trapping
         }
+        Opcode::Call if body.is_memcmp(inst) => false,
         opcode => {
             opcode.is_terminator()
                 || opcode.is_call()

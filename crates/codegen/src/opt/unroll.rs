@@ -1,4 +1,5 @@
-//! Unrolls an innermost loop whose turns can be counted, where that makes it hardly longer.
+//! Unrolls an innermost loop whose turns can be counted, where that makes it hardly longer or
+//! lets it load.
 
 use cranelift_codegen::ir::{Block, BlockCall, Inst, Opcode, Value};
 use rustc_hash::FxHashMap;
@@ -23,7 +24,7 @@ struct Loop {
 }
 
 /// The function has been swept, and its slots surveyed. Tells whether any loop was unrolled.
-pub(super) fn unroll(body: &mut Body) -> bool {
+pub(super) fn unroll(body: &mut Body, takes_context: bool) -> bool {
     if body.graph.cfg.cycles.is_empty() {
         return false;
     }
@@ -31,7 +32,7 @@ pub(super) fn unroll(body: &mut Body) -> bool {
         .graph
         .blocks
         .keys()
-        .filter_map(|header| plan(body, header)))
+        .filter_map(|header| plan(body, header, takes_context)))
     .collect();
     let mut regions = Regions::new();
     for (number, found) in (0..).zip(&loops) {
@@ -50,7 +51,7 @@ pub(super) fn unroll(body: &mut Body) -> bool {
     !loops.is_empty()
 }
 
-fn plan(body: &Body, header: BlockId) -> Option<Loop> {
+fn plan(body: &Body, header: BlockId, takes_context: bool) -> Option<Loop> {
     let (cfg, entrance) = (&body.graph.cfg, body.graph.only_entrance(header)?);
     let mut blocks = vec![header];
     let mut done = 0;
@@ -76,11 +77,29 @@ fn plan(body: &Body, header: BlockId) -> Option<Loop> {
     // Each parameter also takes an instruction to set.
     let params = body.func.dfg.num_block_params(body.graph.blocks[header]);
     let rolled = params + insts().map(|inst| cost(body.func, inst)).sum::<usize>();
-    let turns = count_turns(body, &blocks, entrance, rolled + ALLOWANCE)?;
+    let indexes_context = takes_context && insts().any(|inst| indexes_parameter(body, inst));
+    let most = if indexes_context {
+        usize::MAX
+    } else {
+        rolled + ALLOWANCE
+    };
+    let turns = count_turns(body, &blocks, entrance, most)?;
     Some(Loop {
         blocks,
         entrance,
         turns,
+    })
+}
+
+/// The verifier takes an access to the context only if the whole offset is in the instruction.
+fn indexes_parameter(body: &Body, inst: Inst) -> bool {
+    let &[result] = body.func.dfg.inst_results(inst) else {
+        return false;
+    };
+    body.as_sum(result).is_some_and(|[base, by]| {
+        body.is_parameter(body.displaced(base).0)
+            && body.int(by).is_none()
+            && !body.is_core_value(by)
     })
 }
 

@@ -118,13 +118,20 @@ impl BpfModule {
             _ if linkage == Linkage::Local => (Role::Static, None),
             _ => (Role::Global, None),
         };
+        // A linker may choose another object's body for a weak function.
+        let is_replaceable =
+            role == Role::Global && (!function.is_final || linkage == Linkage::Preemptible);
         Ok(UnitFunction {
             name: self.symbols.function_name(id).into_owned(),
             body,
             role,
             trap_value: function.trap_value.or(failure).unwrap_or(0),
-            inline: function.inline,
-            is_wanted: !has_programs && function.inline != Some(true),
+            inline: if is_replaceable {
+                Some(false)
+            } else {
+                function.inline
+            },
+            is_wanted: role != Role::Static || (!has_programs && function.inline != Some(true)),
         })
     }
 

@@ -100,10 +100,22 @@ impl BpfModule {
         Ok(())
     }
 
-    /// Sets whether calls to a function are inlined, if it is `Local`. An inlined function that
-    /// nothing refers to any more is left out of the object.
+    /// Sets whether calls to a `Local` function are inlined. An inlined function that nothing refers
+    /// to any more is left out of the object.
+    ///
+    /// Until this is called, the optimiser decides by cost. `false` means never, unless the kernel
+    /// could not take the call.
     pub fn set_inline(&mut self, id: FuncId, inline: bool) -> Result<()> {
         self.symbols.function_mut(id)?.inline = Some(inline);
+        Ok(())
+    }
+
+    /// Sets whether an `freplace` program may take the place of a global subprogram, as it may at first.
+    ///
+    /// If not, and if it cannot trap, calls to it are inlined as calls to a `Local` function are.
+    /// It stays in the object.
+    pub fn set_replaceable(&mut self, id: FuncId, replaceable: bool) -> Result<()> {
+        self.symbols.function_mut(id)?.is_final = !replaceable;
         Ok(())
     }
 

@@ -48,6 +48,17 @@ impl<'m> Translator<'_, 'm> {
             ("r1 = $0 r2 = $1 r3 = $2 call 12", _, [_, _, _]) => {
                 self.call_as_is(Callee::Helper(TAIL_CALL), &args, &[])
             }
+            // `set_if_not_errno_or_zero(x, -EFAULT)`, on a whole register
+            ("if $0 s< -4095 goto +1 if $0 s<= 0 goto +1 $0 = -14", "=r,0", &[x]) => {
+                let ty = self.type_of(x);
+                let [least, zero, fault] = [-4095, 0, -14].map(|number| self.constant(ty, number));
+                let is_below = self.builder.ins().icmp(IntCC::SignedLessThan, x, least);
+                let is_above = self.builder.ins().icmp(IntCC::SignedGreaterThan, x, zero);
+                let is_outside = self.builder.ins().bor(is_below, is_above);
+                vec![self.builder.ins().select(is_outside, fault, x)]
+            }
+            // Macros put these where they must never be reached.
+            ("r0 <= invalid compare" | "goto -1", "", []) => self.trap(),
             _ => bail!("inline assembly"),
         })
     }
@@ -100,8 +111,8 @@ impl<'m> Translator<'_, 'm> {
 
 fn comparison(operator: &str) -> Result<IntCC> {
     Ok(match operator {
-        "==" => IntCC::Equal,
-        "!=" => IntCC::NotEqual,
+        "==" | "s==" => IntCC::Equal,
+        "!=" | "s!=" => IntCC::NotEqual,
         ">" => IntCC::UnsignedGreaterThan,
         ">=" => IntCC::UnsignedGreaterThanOrEqual,
         "<" => IntCC::UnsignedLessThan,

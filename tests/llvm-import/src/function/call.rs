@@ -165,11 +165,7 @@ impl<'m> Translator<'_, 'm> {
                 let args = self.all_values(&operands[1..])?;
                 return Ok(vec![self.builder.ins().icmp(condition, args[0], args[1])]);
             }
-            ["trap"] => {
-                let always = self.constant(types::I8, 1);
-                self.builder.ins().trapnz(always, TRAP);
-                return Ok(Vec::new());
-            }
+            ["trap"] => return Ok(self.trap()),
             _ => {
                 return Ok(vec![
                     self.arithmetic(name, call, operands)
@@ -179,6 +175,13 @@ impl<'m> Translator<'_, 'm> {
         };
         let args = self.all_values(operands)?;
         Ok(self.call_as_is(Callee::Intrinsic(intrinsic), &args, &words(call.ty())?))
+    }
+
+    /// A trap that does not end the block, as a call with no results.
+    pub(super) fn trap(&mut self) -> Vec<ir::Value> {
+        let always = self.constant(types::I8, 1);
+        self.builder.ins().trapnz(always, TRAP);
+        Vec::new()
     }
 
     fn arithmetic(
