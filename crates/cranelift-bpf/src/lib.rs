@@ -57,8 +57,8 @@ mod iterator;
 mod limits;
 mod map;
 mod object;
-#[cfg(all(feature = "probe", target_os = "linux"))]
 mod postponed;
+#[cfg(all(feature = "probe", target_os = "linux"))]
 mod probe;
 mod program;
 mod program_limits;

@@ -34,6 +34,11 @@ impl Ratios {
         (self.0.iter().map(|(_, ratio)| ratio.ln()).sum::<f64>() / self.0.len() as f64).exp()
     }
 
+    /// The greatest ratio.
+    pub fn max(&self) -> f64 {
+        self.0.iter().map(|(_, ratio)| *ratio).fold(0.0, f64::max)
+    }
+
     /// The ratios, least first.
     pub fn sorted(&self) -> Vec<(&str, f64)> {
         let mut sorted: Vec<_> = self

@@ -12,6 +12,7 @@ mod generate;
 mod legal;
 pub mod modules;
 mod oracle;
+mod plain;
 mod shrink;
 
 pub use case::Case;
@@ -19,4 +20,5 @@ pub use check::{Failure, Verdict, check};
 pub use filetest::filetest;
 pub use generate::generate;
 pub use legal::violation;
+pub use plain::Plain;
 pub use shrink::{shrink, shrink_while};

@@ -61,6 +61,9 @@ fn each_variant_changes_what_it_names() {
     // A function may also declare one slot that it does not use.
     assert_eq!(count(Variant::OneSlot, "ss2 ="), 0);
     assert!(count(Variant::AsGenerated, "ss2 =") > 0);
+    for word in ["explicit_slot", "function %"] {
+        assert!(count(Variant::Plain, word) > 2 * count(Variant::Text, word));
+    }
 }
 
 #[test]

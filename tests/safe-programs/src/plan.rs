@@ -15,6 +15,19 @@ pub struct Plan {
     /// 5.10 and 6.1 explore the impossible path after a test for equality with a number outside the
     /// range, so for them such a test takes a value that has no range.
     pub for_old_verifier: bool,
+    pub style: Style,
+}
+
+/// How a program is handed to the backend.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// Its subprograms stay calls.
+    Calls,
+    /// The backend may inline them.
+    Inlinable,
+    /// Its variables are in slots and its operations in small functions, as this seed chooses.
+    /// Only the optimiser can make that safe to a verifier.
+    Plain(u64),
 }
 
 /// A statement's details come from its seed, and from the values that are in scope.
@@ -72,10 +85,12 @@ impl Plan {
         let kind = dice.pick(&[ProgramKind::Xdp, ProgramKind::RawTracepoint]);
         let size = dice.between(3, 10);
         let body = statements(&mut dice, size, &[]);
+        let plain = Style::Plain(dice.word());
         Plan {
             kind,
             body,
             for_old_verifier,
+            style: dice.pick(&[Style::Calls, Style::Calls, Style::Inlinable, plain]),
         }
     }
 
@@ -99,7 +114,11 @@ impl Plan {
         let bodies = cuts
             .into_iter()
             .chain([128, 8, 1].into_iter().flat_map(plainer));
-        bodies.map(move |body| Plan { body, ..*self })
+        let styles = [Style::Calls, Style::Inlinable].map(|style| Plan {
+            style,
+            ..self.clone()
+        });
+        (styles.into_iter()).chain(bodies.map(move |body| Plan { body, ..*self }))
     }
 }
 

@@ -7,6 +7,7 @@ use cranelift_bpf::{Bindings, CompiledModule};
 use guest::{Guest, Input, Kernel, RawProgram, program_type};
 
 use crate::dice::Dice;
+use crate::write::never_inlined;
 use crate::write::text::{Text, Value, list};
 
 const PROGRAMS: u64 = 150;
@@ -197,7 +198,7 @@ impl<'a> Writer<'a> {
         callee.text.line(format_args!("return {}", list(results)));
 
         let types = |values: &[Value]| list(values.iter().map(|_| "i64"));
-        let (number, body) = (callee.module.functions.len(), callee.text);
+        let (number, body) = (callee.module.functions.len() - 1, callee.text);
         let head = format!("%part{number}({}) -> {}", types(&arguments), types(results));
         self.module.functions.push(body.finish(&head));
         let results = self.text.call(&head, &arguments, &vec![64; results.len()]);
@@ -224,7 +225,8 @@ fn program(seed: u64, has_callback: bool) -> Result<ClifFile> {
     writer.text.line(format_args!("return {result}"));
     let main = writer.text.finish("%main(i64) -> i32");
     let header = ";;! license = \"GPL\"\n;;! programs.main = { section = \"raw_tp\" }\n";
-    let text = format!("{header}{}{main}", module.functions.concat());
+    let calls = never_inlined(module.functions.len() - 1);
+    let text = format!("{header}{calls}{}{main}", module.functions.concat());
     Ok(ClifFile::parse("generated", &text)?)
 }
 

@@ -9,7 +9,7 @@ use cranelift_bpf::{Bindings, CompiledModule};
 use guest::{Guest, Input, Log, Map, Program, RawProgram, Refusal, program_type};
 
 use crate::dice::Dice;
-use crate::plan::{Plan, ProgramKind};
+use crate::plan::{Plan, ProgramKind, Style};
 use crate::write::{CONTEXT_WORDS, PROGRAM, TABLE, TABLE_BYTES, write};
 
 const KEY: [u8; 4] = [0; 4];
@@ -99,7 +99,8 @@ impl<'g> Bench<'g> {
         let start = State::random(&mut Dice::new(!seed, 0), plan.kind);
         let mut expected = None;
         let mut tried = HashSet::new();
-        for &config in configs {
+        for &(mut config) in configs {
+            config.optimise |= matches!(plan.style, Style::Plain(_));
             let failure = |reason, details| {
                 Ok(Some(Failure {
                     config,
@@ -122,7 +123,7 @@ impl<'g> Bench<'g> {
                     return failure(refusal.reason().into(), refusal.to_string());
                 }
             };
-            let expected = expected.get_or_insert_with(|| interpret(&file, plan.kind, &start));
+            let expected = expected.get_or_insert_with(|| interpret(plan, &start));
             match expected {
                 Ok(expected) if *expected == found => {}
                 Ok(expected) => {
@@ -190,11 +191,16 @@ fn compile(file: &ClifFile, config: Config) -> Result<CompiledModule> {
 }
 
 /// Every configuration is compared with this one, so that they are compared with each other too.
-fn interpret(file: &ClifFile, kind: ProgramKind, start: &State) -> Result<State> {
-    let module = compile(file, "v3 none".parse().map_err(anyhow::Error::msg)?)?;
+fn interpret(plan: &Plan, start: &State) -> Result<State> {
+    let tidy = Plan {
+        style: Style::Calls,
+        ..plan.clone()
+    };
+    let file = ClifFile::parse("generated", &write(&tidy))?;
+    let module = compile(&file, "v3 none".parse().map_err(anyhow::Error::msg)?)?;
     let mut instance = module.interpreter()?;
     instance.map(TABLE)?.set(&KEY, &start.table)?;
-    let (result, input) = match kind {
+    let (result, input) = match plan.kind {
         ProgramKind::Xdp => {
             let mut packet = Packet::new(start.input.clone());
             // A test run's packet comes from the loopback interface.

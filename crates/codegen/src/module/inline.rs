@@ -155,11 +155,8 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
 /// What a call takes besides its arguments: itself, the exit, and moving the result.
 const CALL_COST: usize = 4;
 
-/// What each copy may add for that it is optimised with its caller, and needs no frame.
-const COPY_ALLOWANCE: usize = 8;
-
 /// The verifier knows little of a global subprogram's arguments and result, and may refuse it for that.
-const GLOBAL_ALLOWANCE: usize = 40;
+const GLOBAL_ALLOWANCE: usize = 64;
 
 /// The verifier goes through a static function at each call, so a copy gives it no more work.
 /// What is left to weigh is slots.
@@ -207,10 +204,10 @@ impl<'a> Costs<'a> {
         self.sizes[index] = size;
         let call = CALL_COST + function.body.signature.params.len() + convention.area_size() / 4;
         let copies = count - usize::from(!function.is_wanted && !self.is_passed[index]);
-        let allowance = match function.role {
-            Role::Global => GLOBAL_ALLOWANCE,
-            _ if copies < count => COPY_ALLOWANCE,
-            _ => 0,
+        let allowance = if function.role == Role::Global {
+            GLOBAL_ALLOWANCE
+        } else {
+            0
         };
         function.inline.is_none() && copies.saturating_mul(size) <= count * (call + allowance)
     }

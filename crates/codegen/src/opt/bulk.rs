@@ -1,6 +1,6 @@
 //! Turns the copies and fills of private slots into loads and stores of their pieces.
 
-use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Inst, InstBuilder, StackSlot, Type, Value};
 use rustc_hash::FxHashMap;
 
@@ -15,6 +15,12 @@ const MOST_COPIED_PIECES: usize = 16;
 
 /// The pieces of a fill that nothing reads cost nothing.
 const MOST_FILLED_PIECES: usize = 64;
+
+/// Nothing is saved by holding more than this in registers, between a copy in and a copy out.
+const MOST_BUFFERED_PIECES: u32 = 4;
+
+/// The type and the offset of one access.
+type Piece = (Type, i32);
 
 /// Tells whether there were any.
 pub(super) fn expand_bulk_operations(body: &mut Body, mentions: &Lists<Mention>) -> bool {
@@ -43,12 +49,34 @@ pub(super) fn expand_bulk_operations(body: &mut Body, mentions: &Lists<Mention>)
                 }
                 Some((inst, bulk, pieces_of(body, slot, bulk, &cuts)?))
             });
-        for (inst, bulk, pieces) in plans.collect::<Option<Vec<_>>>().unwrap_or_default() {
+        let plans = plans
+            .collect::<Option<Vec<_>>>()
+            .filter(|plans| !is_buffer(body, slot, plans));
+        for (inst, bulk, pieces) in plans.unwrap_or_default() {
             expand(body, inst, bulk, &pieces);
             is_changed = true;
         }
     }
     is_changed
+}
+
+/// Whether the slot is copied both in and out, and would be so in more pieces than whole words take.
+fn is_buffer(body: &Body, slot: StackSlot, plans: &[(Inst, Bulk, Vec<Piece>)]) -> bool {
+    let copies = || {
+        plans
+            .iter()
+            .filter(|(_, bulk, _)| matches!(bulk.from, Source::Memory(_)))
+    };
+    let is_inwards = |bulk: &Bulk| {
+        body.slots
+            .slot_of(bulk.to)
+            .is_some_and(|(it, _)| it == slot)
+    };
+    let has = |inwards| copies().any(|(_, bulk, _)| is_inwards(bulk) == inwards);
+    let is_fine = |bulk: &Bulk, pieces: &[Piece]| {
+        pieces.len() as u32 > (bulk.size / 8 + 2).min(MOST_BUFFERED_PIECES)
+    };
+    has(true) && has(false) && copies().any(|(_, bulk, pieces)| is_fine(bulk, pieces))
 }
 
 fn sides(bulk: Bulk) -> impl Iterator<Item = Value> {
@@ -59,8 +87,8 @@ fn sides(bulk: Bulk) -> impl Iterator<Item = Value> {
     [bulk.to].into_iter().chain(from)
 }
 
-/// The type and the offset of each piece of a copy or a fill, unless it is better left whole.
-fn pieces_of(body: &Body, slot: StackSlot, bulk: Bulk, cuts: &Cuts) -> Option<Vec<(Type, i32)>> {
+/// The pieces of a copy or a fill, unless it is better left whole.
+fn pieces_of(body: &Body, slot: StackSlot, bulk: Bulk, cuts: &Cuts) -> Option<Vec<Piece>> {
     let is_own = |&side: &Value| body.slots.slot_of(side).is_some_and(|(it, _)| it == slot);
     let start = body.slots.slot_of(sides(bulk).find(is_own)?)?.1?;
     let other = sides(bulk).find(|side| !is_own(side));
@@ -98,30 +126,41 @@ fn pieces_of(body: &Body, slot: StackSlot, bulk: Bulk, cuts: &Cuts) -> Option<Ve
     Some(pieces)
 }
 
-fn expand(body: &mut Body, inst: Inst, bulk: Bulk, pieces: &[(Type, i32)]) {
+fn expand(body: &mut Body, inst: Inst, bulk: Bulk, pieces: &[Piece]) {
+    let mut pattern = Pattern::default();
     for &(ty, offset) in pieces {
         let value = match bulk.from {
             Source::Memory(from) => body.make_load(ty, from, offset, inst),
-            Source::Byte(byte) => repeated(body, ty, byte, inst),
+            Source::Byte(byte) => pattern.piece(body, ty, byte, inst),
         };
         body.make_store(value, bulk.to, offset, inst);
     }
     body.func.layout.remove_inst(inst);
 }
 
-/// A `ty` in which every byte is the lowest of `byte`.
-pub(super) fn repeated(body: &mut Body, ty: Type, mut byte: Value, before: Inst) -> Value {
-    const EACH_BYTE: u64 = u64::MAX / 0xff;
-    if let Some(byte) = body.int(byte) {
-        return body.make_int(ty, (byte & 0xff) * EACH_BYTE, before);
-    } else if body.ty(byte) != I8 {
-        byte = body.before(before).ins().ireduce(I8, byte);
+/// The word of which all the pieces of one fill are parts.
+#[derive(Default)]
+pub(super) struct Pattern(Option<Value>);
+
+impl Pattern {
+    /// A `ty` in which every byte is the lowest of `byte`.
+    pub fn piece(&mut self, body: &mut Body, ty: Type, mut byte: Value, before: Inst) -> Value {
+        const EACH_BYTE: u64 = u64::MAX / 0xff;
+        if let Some(byte) = body.int(byte) {
+            return body.make_int(ty, (byte & 0xff) * EACH_BYTE, before);
+        }
+        let word = *self.0.get_or_insert_with(|| {
+            if body.ty(byte) != I8 {
+                byte = body.before(before).ins().ireduce(I8, byte);
+            }
+            let factor = body.make_int(I64, EACH_BYTE, before);
+            let mut cursor = body.before(before);
+            let wide = cursor.ins().uextend(I64, byte);
+            cursor.ins().imul(wide, factor)
+        });
+        match ty {
+            I64 => word,
+            _ => body.before(before).ins().ireduce(ty, word),
+        }
     }
-    if ty == I8 {
-        return byte;
-    }
-    let factor = body.make_int(ty, EACH_BYTE, before);
-    let mut cursor = body.before(before);
-    let wide = cursor.ins().uextend(ty, byte);
-    cursor.ins().imul(wide, factor)
 }

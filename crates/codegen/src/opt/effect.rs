@@ -153,6 +153,11 @@ impl Body<'_> {
         self.isa.target.endianness() == cranelift_bpf_asm::Endianness::Big
     }
 
+    pub fn is_local_call(&self, inst: Inst) -> bool {
+        matches!(self.func.dfg.insts[inst], InstructionData::Call { func_ref, .. }
+            if matches!(self.callees[func_ref], Some(Callee::Local(_))))
+    }
+
     pub fn is_memcmp(&self, inst: Inst) -> bool {
         matches!(self.func.dfg.insts[inst], InstructionData::Call { func_ref, .. }
             if self.func.dfg.ext_funcs[func_ref].name == ExternalName::LibCall(LibCall::Memcmp))

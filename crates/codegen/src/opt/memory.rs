@@ -7,6 +7,7 @@ use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
 use smallvec::SmallVec;
 
 use super::address::{Object, Place};
+use super::body::Body;
 use super::cells::{Contents, Origins};
 use super::effect::{Access, Effect, Source};
 use super::simplify::Simplifier;
@@ -43,6 +44,9 @@ impl Simplifier<'_, '_> {
                 self.stored.clear();
             }
             Effect::Call(call) => {
+                if self.body.is_local_call(inst) {
+                    self.reuse.note_call(self.body, inst);
+                }
                 self.cells.call(self.body, inst, call);
                 self.stored.clear();
             }
@@ -63,7 +67,10 @@ impl Simplifier<'_, '_> {
                 (self.reuse.may_keep(self.body, value, access.value)).then_some((value, is_swapped))
             }
             Some(Contents::Int(number)) => Some((self.int(access.ty, number), false)),
-            Some(Contents::Various(origins)) => {
+            // The verifier follows a bound through the stack only in whole words.
+            Some(Contents::Various(origins))
+                if access.ty.bits() < 64 && becomes_offset(self.body, inst) =>
+            {
                 self.carried(access.ty, origins).map(|it| (it, false))
             }
             _ => None,
@@ -181,4 +188,28 @@ impl Simplifier<'_, '_> {
         }
         self.stored.push(stored);
     }
+}
+
+/// Whether the next few instructions add what `load` gives to a pointer, or pass it on.
+fn becomes_offset(body: &Body, load: Inst) -> bool {
+    const MOST_STEPS: usize = 12;
+    let (mut inst, mut value) = (load, body.func.dfg.first_result(load));
+    for _ in 0..MOST_STEPS {
+        let Some(next) = body.func.layout.next_inst(inst) else {
+            break;
+        };
+        inst = next;
+        if body.func.dfg.inst_args(inst).contains(&value) {
+            match (
+                body.func.dfg.insts[inst].opcode(),
+                body.func.dfg.inst_results(inst),
+            ) {
+                (Opcode::Call, _) => return true,
+                (_, &[result]) if body.as_sum(result).is_some() => return true,
+                (_, &[result]) => value = result,
+                _ => {}
+            }
+        }
+    }
+    false
 }

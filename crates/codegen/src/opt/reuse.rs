@@ -92,6 +92,13 @@ impl Reuse {
         }
     }
 
+    /// A callee may test its arguments, or give the result of a test, and may yet be inlined.
+    pub fn note_call(&mut self, body: &Body, call: Inst) {
+        let args = body.func.dfg.inst_args(call);
+        args.iter().for_each(|&arg| self.note_check(body, arg));
+        self.compared.extend(args);
+    }
+
     pub fn is_checked(&self, body: &Body, value: Value) -> bool {
         self.history[body.unextended(value)].register_checked > 0
     }

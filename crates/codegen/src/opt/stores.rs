@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{Inst, StackSlot, Type, Value};
 
 use super::address::Object;
 use super::body::Body;
-use super::bulk::repeated;
+use super::bulk::Pattern;
 use super::effect::{Bulk, Effect, Source};
 use crate::collections::fixed_point;
 use crate::mir::BlockId;
@@ -138,7 +138,7 @@ fn trim(body: &mut Body, inst: Inst, bulk: Bulk, is_live: &[bool]) {
     let (Source::Byte(byte), true) = (bulk.from, is_aligned) else {
         return;
     };
-    let word = repeated(body, I64, byte, inst);
+    let mut pattern = Pattern::default();
     for (start, _) in (0..)
         .step_by(8)
         .zip(is_live)
@@ -148,11 +148,7 @@ fn trim(body: &mut Body, inst: Inst, bulk: Bulk, is_live: &[bool]) {
         for size in [8, 4, 2, 1] {
             if offset + size <= bulk.size.min(start + 8) {
                 let ty = Type::int_with_byte_size(size as u16).unwrap_or(I64);
-                let value = if ty == I64 {
-                    word
-                } else {
-                    repeated(body, ty, byte, inst)
-                };
+                let value = pattern.piece(body, ty, byte, inst);
                 body.make_store(value, bulk.to, offset as i32, inst);
                 offset += size;
             }

@@ -52,11 +52,8 @@ pub(super) fn find(body: &mut Body, facts: &Facts, from: BlockId, edge: usize) -
     );
     while path.len() < MOST_BLOCKS {
         let block = body.graph.id(body.target(call));
-        // To pass a loop's first test rotates the loop. Any other way in would be a second one.
         let is_header = body.graph.cfg.is_header(block);
-        if block <= last
-            || (is_header && (last != from || body.graph.only_entrance(block).is_none()))
-        {
+        if block <= last || (is_header && (last != from || !can_rotate(body, block))) {
             break;
         }
         let Some(taken) = walker.pass(body, call) else {
@@ -74,6 +71,14 @@ pub(super) fn find(body: &mut Body, facts: &Facts, from: BlockId, edge: usize) -
     }
     path.truncate(decided);
     (decided > 0).then_some(Shortcut { from, edge, path })
+}
+
+/// To pass a loop's first test leaves that test at the loop's end, in place of a jump. From any but
+/// the only entrance it would make a second one.
+fn can_rotate(body: &Body, header: BlockId) -> bool {
+    let jumps = |&latch: &BlockId| body.edges(body.terminator(body.graph.blocks[latch])).len() == 1;
+    body.graph.only_entrance(header).is_some()
+        && body.graph.cfg.preds(header)[1..].iter().all(jumps)
 }
 
 struct Walker<'a> {

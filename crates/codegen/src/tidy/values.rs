@@ -69,11 +69,18 @@ pub(crate) fn drop_redundant_moves(job: &Job, code: &mut Allocated, liveness: &m
             is_header[successor.index()] = true;
         }
     }
+    let filled = filled_on_every_edge(code, &is_header);
     is_header[0] = true;
 
     for id in code.blocks.keys() {
         let entry = if is_header[id.index()] {
-            Some(blank.clone())
+            let mut state = blank.clone();
+            for &(reg, slot) in filled.get(&id).into_iter().flatten() {
+                if let Some(place) = values.place(&state, slot) {
+                    state[reg as usize] = values.held(&mut state, place, reg);
+                }
+            }
+            Some(state)
         } else {
             entries[id.index()].take()
         };
@@ -136,6 +143,35 @@ pub(crate) fn drop_redundant_moves(job: &Job, code: &mut Allocated, liveness: &m
         }
     }
     super::drop_dead(code, liveness);
+}
+
+/// For each loop's header, the registers that hold what a spill slot does.
+fn filled_on_every_edge(
+    code: &Allocated,
+    is_header: &[bool],
+) -> FxHashMap<BlockId, Vec<(Reg, SlotId)>> {
+    let mut filled = FxHashMap::default();
+    for block in code.blocks.values() {
+        for &header in (block.exit.successors().iter()).filter(|it| is_header[it.index()]) {
+            // The fills for an edge come last. A later one may overwrite an earlier one's register.
+            let mut fills: Vec<(Reg, SlotId)> = Vec::new();
+            let mut written = 0u16;
+            for inst in block.insts.iter().rev() {
+                match inst.op {
+                    Op::Fill { dst, slot } if written >> dst as u8 & 1 == 0 => {
+                        fills.push((dst, slot));
+                    }
+                    Op::Spill { .. } | Op::Call { .. } => break,
+                    _ => {}
+                }
+                written |= inst.op.dst().map_or(0, |dst| 1 << dst as u8);
+            }
+            (filled.entry(header))
+                .and_modify(|all: &mut Vec<_>| all.retain(|fill| fills.contains(fill)))
+                .or_insert(fills);
+        }
+    }
+    filled
 }
 
 fn refines(exit: &Exit<Reg>) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! The rules in `isle/ranges.isle` choose the forms, and `emit/ranges.rs` spells them out.
 
-use cranelift_bpf_asm::{AluOp, NarrowSize, Size, Width};
+use cranelift_bpf_asm::{AluOp, JumpCond, NarrowSize, Size, Width};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
 use super::links;
@@ -11,9 +11,12 @@ use crate::analysis::Needs;
 use crate::analysis::needs::Families;
 use crate::analysis::ranges::Narrowest;
 use crate::job::Job;
-use crate::mir::{Cfg, Compare, Constant, Def, ENTRY, Extension, Op, Src, Ssa, Unary, VReg};
+use crate::mir::{
+    Cfg, Compare, Constant, Def, ENTRY, Exit, Extension, Op, Src, Ssa, SsaInst, Test, Unary, VReg,
+    VRegData,
+};
 use crate::target::Quirk;
-use crate::value::{Guess, signed};
+use crate::value::{Guess, Known, Pointee, signed};
 
 generated_rules!("ranges", {
     pub(super) use cranelift_bpf_asm::{AluOp, NarrowSize};
@@ -29,6 +32,9 @@ pub(crate) fn keep_ranges(
     needs: &Needs,
     output: &mut CompiledFunction,
 ) {
+    if job.has_quirk(Quirk::BitTestLosesRange) {
+        test_bits_apart(ssa);
+    }
     let (mut at_risk, mut uses) = (Vec::new(), None);
     for index in 0..ssa.insts.len() {
         sign_merged_constants(ssa, cfg, index, &mut uses);
@@ -74,6 +80,38 @@ pub(crate) fn keep_ranges(
     }
     if job.has_quirk(Quirk::LinkedSumSpoilsRange) {
         links::cut_harmful_links(ssa, cfg, needs, &narrowest);
+    }
+}
+
+/// Tests the bits of a register that another jump bounds in a masked copy.
+fn test_bits_apart(ssa: &mut Ssa) {
+    let (mut bit_tests, mut is_ordered) = (Vec::new(), EntitySet::new());
+    for (id, block) in &ssa.blocks {
+        match block.exit.compare().filter(|test| test.refines) {
+            Some(test) if test.cond == JumpCond::Set => bit_tests.push((id, test)),
+            Some(test) if !matches!(test.cond, JumpCond::Eq | JumpCond::Ne) => {
+                block.exit.each_use(|reg| _ = is_ordered.insert(reg));
+            }
+            _ => {}
+        }
+    }
+    for (block, test) in bit_tests {
+        if !is_ordered.contains(test.lhs) {
+            continue;
+        }
+        let def = Def::Inst(ssa.insts.len() as u32);
+        let dst = (ssa.vregs).push(VRegData::new(def, Known::NOTHING, Pointee::NUMBER));
+        let masked = Op::Alu {
+            op: AluOp::And,
+            width: test.width,
+            dst,
+            lhs: test.lhs,
+            rhs: test.rhs,
+        };
+        (ssa.insts).push(SsaInst::new(masked, block, ssa.blocks[block].location));
+        if let Exit::Branch(test, _) = &mut ssa.blocks[block].exit {
+            *test = Test::compare(JumpCond::Ne, Width::W64, dst, Src::Imm(0));
+        }
     }
 }
 

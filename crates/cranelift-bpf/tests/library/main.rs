@@ -6,6 +6,7 @@ mod functions;
 mod helpers;
 mod image;
 mod maps;
+mod optimiser;
 mod support;
 mod targets;
 mod warnings;

@@ -19,9 +19,12 @@ struct Options {
     /// How many failures of each kind to shrink and print. The rest get one line each.
     #[arg(long, default_value_t = 3)]
     show: u64,
-    /// Build each module in all six ways, and not only in one or two.
+    /// Build each module in every way, and not only in one or two.
     #[arg(long)]
     every_variant: bool,
+    /// Build each module only with its variables in slots, and with a runtime library.
+    #[arg(long, conflicts_with = "every_variant")]
+    plain: bool,
     /// Print each module as a `.clif` file, and run none.
     #[arg(long)]
     print: bool,
@@ -43,6 +46,7 @@ impl Totals {
     fn run(&mut self, seed: u64, options: &Options) {
         let case = generate(seed);
         let variants = match options.every_variant {
+            _ if options.plain => vec![Variant::Plain],
             true => [&[Variant::AsGenerated][..], &Variant::OTHERS].concat(),
             false => Variant::for_seed(seed),
         };

@@ -31,7 +31,7 @@ pub struct Case {
 pub enum Variant {
     /// Through the library, with the inlining that the case asks for.
     AsGenerated,
-    /// No function asks to be inlined.
+    /// No function may be inlined.
     NothingInlined,
     /// Every function asks to be inlined.
     AllInlined,
@@ -41,16 +41,19 @@ pub enum Variant {
     Threads,
     /// Through a `.clif` file with a header.
     Text,
+    /// The same, with its variables in slots and its operations in small functions.
+    Plain,
 }
 
 impl Variant {
     /// All but [`AsGenerated`](Self::AsGenerated).
-    pub const OTHERS: [Self; 5] = [
+    pub const OTHERS: [Self; 6] = [
         Self::NothingInlined,
         Self::AllInlined,
         Self::OneSlot,
         Self::Threads,
         Self::Text,
+        Self::Plain,
     ];
 
     /// The case as it was generated, and for half of the seeds one of the others, in turn.
@@ -60,10 +63,14 @@ impl Variant {
         [Self::AsGenerated].into_iter().chain(other).collect()
     }
 
-    pub(super) fn inlines(self, function: &Function) -> bool {
+    pub(super) fn is_text(self) -> bool {
+        matches!(self, Self::Text | Self::Plain)
+    }
+
+    pub(super) fn inlines(self, function: &Function) -> Option<bool> {
         match self {
-            Self::NothingInlined => false,
-            Self::AllInlined => true,
+            Self::NothingInlined => Some(false),
+            Self::AllInlined => Some(true),
             _ => function.inline,
         }
     }
@@ -78,7 +85,8 @@ pub struct Run {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     pub role: Role,
-    pub inline: bool,
+    /// If it is not said, the backend decides.
+    pub inline: Option<bool>,
     pub trap_value: Option<i64>,
     /// Slots of at least this size go to scratch space.
     pub scratch: Option<u32>,

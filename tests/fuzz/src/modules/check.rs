@@ -26,7 +26,7 @@ pub fn check(case: &Case, variant: Variant) -> Option<Verdict> {
 
 /// `None` if the stack is too small for it.
 fn compile(case: &Case, variant: Variant) -> Result<Option<CompiledModule>, Failure> {
-    if variant != Variant::Text {
+    if !variant.is_text() {
         return match library::compile(case, variant) {
             Ok(module) => Ok(Some(module)),
             Err(Error::Compile { error, .. }) if error.kind == ErrorKind::StackOverflow => Ok(None),
@@ -62,8 +62,8 @@ fn examine(
             return Err(Failure::new("unsteady object", "", message));
         }
     }
-    // The lines of the text variant are those of its file.
-    if variant != Variant::Text {
+    // The lines of a text variant are those of its file.
+    if !variant.is_text() {
         inspect::check_source_lines(module)?;
     }
     Ok(())

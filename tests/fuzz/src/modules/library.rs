@@ -11,7 +11,7 @@ use super::case::{
 };
 use super::write::{Ids, Names, Task, host_signature, signature_of, write_body};
 
-/// For speed, only the text variant runs Cranelift's verifier and regalloc2's checker.
+/// For speed, only the text variants run Cranelift's verifier and regalloc2's checker.
 pub fn isa(case: &Case) -> BpfIsa {
     let mut flags = settings::builder();
     let opt_level = if case.config.optimise {
@@ -68,7 +68,9 @@ fn declare_function(
         Role::Program { section, .. } => module.declare_program(&name, section, &signature)?,
         Role::Subprogram(linkage) => {
             let id = module.declare_function(&name, linkage, &signature)?;
-            module.set_inline(id, variant.inlines(function))?;
+            if let Some(inline) = variant.inlines(function) {
+                module.set_inline(id, inline)?;
+            }
             id
         }
     };

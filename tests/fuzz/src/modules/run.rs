@@ -97,7 +97,7 @@ fn provide(
         }
         &Symbol::Extern(host, provider) => {
             let function = stand_in(host, symbol, recorder.clone());
-            if provider == Provider::Helper && variant != Variant::Text {
+            if provider == Provider::Helper && !variant.is_text() {
                 (instance.machine()).define_helper(helper_number(symbol), function);
             } else {
                 instance.define_extern(name, function)?;

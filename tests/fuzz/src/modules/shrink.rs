@@ -72,7 +72,7 @@ impl<F: FnMut(&Case) -> bool> Shrinker<F> {
     fn attributes(&mut self, function: usize) {
         let edits: [fn(&mut Function); 6] = [
             |function| function.role = Role::STATIC,
-            |function| function.inline = false,
+            |function| function.inline = Some(false),
             |function| function.trap_value = None,
             |function| function.scratch = None,
             |function| function.extension = ArgumentExtension::None,

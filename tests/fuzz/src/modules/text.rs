@@ -1,5 +1,7 @@
 //! A case as a `.clif` file with a `;;!` header.
 
+use std::ops::BitXor;
+
 use cranelift_bpf::codegen::ir::{self, UserFuncName};
 use cranelift_bpf::prelude::*;
 
@@ -9,7 +11,7 @@ use super::case::{
 };
 use super::write::{Names, Task, signature_of, write_body};
 use super::{library, oracle};
-use crate::Failure;
+use crate::{Failure, Plain};
 
 /// One variant of a case, as text for `clif-bpf`.
 pub fn clif_file(case: &Case, variant: Variant) -> String {
@@ -27,18 +29,25 @@ pub fn clif_file(case: &Case, variant: Variant) -> String {
     );
     let mut text: String = header.iter().map(|line| format!(";;! {line}\n")).collect();
     let config = library::isa(case).frontend_config();
+    let mut plain = Plain::new(
+        case.runs
+            .iter()
+            .flat_map(|run| &run.args)
+            .fold(0, BitXor::bitxor),
+    );
     for index in functions {
-        text += &format!(
-            "\n{}",
-            body(Task {
-                case,
-                variant,
-                index,
-                config
-            })
-        );
+        let mut body = body(Task {
+            case,
+            variant,
+            index,
+            config,
+        });
+        if variant == Variant::Plain {
+            plain.rewrite(&mut body);
+        }
+        text += &format!("\n{body}");
     }
-    text
+    text + &plain.runtime()
 }
 
 /// A failure, the runs with the oracle's results, and the file.
@@ -99,7 +108,7 @@ fn describe_function(case: &Case, variant: Variant, index: usize) -> Option<Stri
             if linkage != Linkage::Local {
                 keys.push(format!("linkage = {:?}", linkage_word(linkage)));
             }
-            keys.extend(variant.inlines(function).then(|| "inline = true".into()));
+            keys.extend(variant.inlines(function).map(|it| format!("inline = {it}")));
             "functions"
         }
     };

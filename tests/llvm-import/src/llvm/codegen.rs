@@ -1,4 +1,4 @@
-//! LLVM's code generator, in this process.
+//! LLVM's optimiser and code generator, in this process.
 
 use std::ffi::{CString, c_void};
 use std::ptr;
@@ -8,9 +8,11 @@ use anyhow::{Result, bail};
 use cranelift_bpf::Cpu;
 use llvm_sys::LLVMDiagnosticSeverity;
 use llvm_sys::core::*;
+use llvm_sys::error::LLVMConsumeError;
 use llvm_sys::prelude::*;
 use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
+use llvm_sys::transforms::pass_builder::*;
 
 use super::{Module, take_message};
 
@@ -56,6 +58,20 @@ impl CodeGenerator {
                 LLVMCodeModel::LLVMCodeModelDefault,
             )))
         }
+    }
+
+    /// Runs the passes of `opt -O2`.
+    pub fn optimise(&self, module: &mut Module) -> Result<()> {
+        unsafe {
+            let options = LLVMCreatePassBuilderOptions();
+            let error = LLVMRunPasses(module.raw, c"default<O2>".as_ptr(), self.0, options);
+            LLVMDisposePassBuilderOptions(options);
+            if !error.is_null() {
+                LLVMConsumeError(error);
+                bail!("LLVM cannot run its passes");
+            }
+        }
+        Ok(())
     }
 
     /// The module's object. This changes the IR, so each run needs a fresh module.

@@ -79,11 +79,10 @@ fn compile(case: &Case, config: Config) -> Result<Outcome> {
     outcome(case, config, case.compile_quickly(config))
 }
 
-/// The rules do not depend on the optimisation level, so one is enough. So is one of the targets
-/// that take the same steps to the same instructions.
+/// One is enough of the configurations that take the same steps to the same instructions.
 pub fn trials(case: &Case) -> Result<Vec<Trial>> {
     let mut trials: Vec<Trial> = Vec::new();
-    for config in Config::every_level().into_iter().filter(|c| c.optimise) {
+    for config in Config::every_level() {
         let (original, reach) = switch::unmutated(|| compile(case, config));
         let original = original.context("the case fails with no mutant")?;
         let is_same = |other: &Trial| {

@@ -10,7 +10,7 @@ mod source;
 pub mod text;
 
 use crate::dice::Dice;
-use crate::plan::{Form, Plan, ProgramKind, Statement};
+use crate::plan::{Form, Plan, ProgramKind, Statement, Style};
 use text::{Text, Value};
 
 /// The name of the entry point.
@@ -87,8 +87,12 @@ pub fn write(plan: &Plan) -> String {
     writer.statements(&plan.body);
     writer.exit();
     let main = writer.text.finish(&format!("%{PROGRAM}(i64) -> i32"));
+    let parts = subprograms.len();
     subprograms.push(main);
-    let code = subprograms.join("\n");
+    let code = match (subprograms.join("\n"), plan.style) {
+        (code, Style::Plain(seed)) => plain(&code, seed),
+        (code, _) => code,
+    };
 
     let section = match plan.kind {
         ProgramKind::Xdp => "xdp",
@@ -102,7 +106,25 @@ pub fn write(plan: &Plan) -> String {
     if code.contains("%letters") {
         header += &format!(";;! data.letters = {{ kind = \"const\", text = \"{LETTERS}\" }}\n");
     }
+    if plan.style == Style::Calls {
+        header += &never_inlined(parts);
+    }
     format!("{header}\n{code}")
+}
+
+/// The lines of a header that keep the calls of `%part0` and those after it.
+pub fn never_inlined(parts: usize) -> String {
+    let line = |number| format!(";;! functions.part{number} = {{ inline = false }}\n");
+    (0..parts).map(line).collect()
+}
+
+fn plain(code: &str, seed: u64) -> String {
+    let (mut plain, mut text) = (fuzz::Plain::new(seed), String::new());
+    for mut func in cranelift_reader::parse_functions(code).expect("the writer's CLIF is valid") {
+        plain.rewrite(&mut func);
+        text += &format!("{func}\n");
+    }
+    text + &plain.runtime()
 }
 
 impl Writer<'_> {

@@ -9,7 +9,17 @@ use corpus::totals::Totals;
 
 use crate::report::table;
 
-pub fn markdown(rows: &[Row]) -> Result<String> {
+pub fn markdown(plain: &[Row], optimised: &[Row]) -> Result<String> {
+    Ok(format!(
+        "The selftests of `linux-source-6.12` {} give {} modules.\n\n### Plain\n\n{}\n### Optimised\n\n{}",
+        selftests::version()?,
+        optimised.len(),
+        results(plain),
+        results(optimised),
+    ))
+}
+
+fn results(rows: &[Row]) -> String {
     let totals = KERNELS.map(|kernel| Totals::of(rows, kernel));
     let line = |name: &str, count: fn(&Totals) -> usize| {
         [
@@ -54,9 +64,7 @@ pub fn markdown(rows: &[Row]) -> Result<String> {
     }
     let [newer, older] = KERNELS.map(|kernel| format!("Linux {kernel}"));
     let mut text = format!(
-        "The selftests of `linux-source-6.12` {} give {} modules.\n\n{}\n{}",
-        selftests::version()?,
-        rows.len(),
+        "{}\n{}",
         table(["", &newer, &older], counts),
         table(
             ["Left out for", "Modules"],
@@ -73,5 +81,5 @@ pub fn markdown(rows: &[Row]) -> Result<String> {
     if !failures.is_empty() {
         text += &format!("\nThese load from llc and fail with the backend:\n\n{failures}");
     }
-    Ok(text)
+    text
 }

@@ -6,6 +6,7 @@ mod modules;
 mod plot;
 mod processes;
 mod report;
+mod targets;
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -13,17 +14,19 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use corpus::case::{self, Form, Options};
-use corpus::check::{self, KERNELS, Row};
+use corpus::case::{self, Form};
+use corpus::check::{KERNELS, Row};
 use corpus::synthetic::Shape;
 use corpus::{cache_directory, selftests, workspace};
-use cranelift_bpf::Cpu;
 
 /// Measures the backend against LLVM.
 #[derive(Parser)]
 struct Arguments {
     /// A folder of .ll files [default: the kernel's selftests]
     folder: Option<PathBuf>,
+    /// The folder's IR is not optimised. With no folder, only that form of the selftests
+    #[arg(long)]
+    plain: bool,
     /// Only these modules
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     only: Vec<String>,
@@ -44,7 +47,7 @@ struct Arguments {
     #[arg(long, requires = "size")]
     clif: bool,
     /// Put the figures into benchmarks.md and corpus.md, in docs/internals
-    #[arg(long, conflicts_with_all = ["folder", "only", "times", "generated", "shape"])]
+    #[arg(long, conflicts_with_all = ["folder", "plain", "only", "times", "generated", "shape"])]
     write_docs: bool,
 }
 
@@ -71,35 +74,43 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
-    let folder = match arguments.folder {
-        Some(folder) => folder,
-        None => selftests::build(Form::Optimised, &arguments.only)?,
-    };
-    let cases = case::cases(&folder, Form::Optimised, &arguments.only)?;
     let kernels = match (arguments.times, arguments.write_docs) {
         (true, _) => &[][..],
         (_, false) => &KERNELS[..1],
         (_, true) => &KERNELS,
     };
-    let rows = check::run(&cases, Options::new(Cpu::V3), kernels)?;
-    let modules = modules::measure(&cases, &rows)?;
-    println!("{}", report::by_module(&modules));
-    if arguments.times {
-        println!("{}", report::times(&modules)?);
+    let measure = |form| {
+        let folder = match &arguments.folder {
+            Some(folder) => folder.clone(),
+            None => selftests::build(form, &arguments.only)?,
+        };
+        let corpus = modules::measure(&case::cases(&folder, form, &arguments.only)?, kernels)?;
+        println!("{}", report::by_module(&corpus.modules));
+        for failure in corpus.rows.iter().flat_map(Row::failures) {
+            println!("left out of the figures: {failure}");
+        }
+        anyhow::Ok(corpus)
+    };
+    if arguments.times || arguments.plain || arguments.folder.is_some() {
+        let form = if arguments.plain {
+            Form::Plain
+        } else {
+            Form::Optimised
+        };
+        let modules = measure(form)?.modules;
+        println!("{}\n{}", report::times(&modules), report::code(&modules));
         return Ok(());
     }
 
-    let figures = report::Figures {
-        modules: &modules,
+    let figures = targets::Figures {
+        plain: measure(Form::Plain)?,
+        optimised: measure(Form::Optimised)?,
         growth: growth::measure(&Shape::ALL)?,
         rule_chain: processes::rule_chain()?,
         embedded_bytes: processes::embedded_size()?,
     };
     let summary = figures.markdown()?;
     println!("{summary}");
-    for failure in rows.iter().flat_map(Row::failures) {
-        println!("left out of the figures: {failure}");
-    }
 
     let docs = workspace().join("docs/internals");
     let plot = if arguments.write_docs {
@@ -108,12 +119,15 @@ fn main() -> Result<()> {
         cache_directory()
     }
     .join("benchmarks.svg");
-    plot::draw(&modules, &plot)?;
+    plot::draw(&figures.optimised.modules, &plot)?;
     println!("The plot is {}", plot.display());
     if arguments.write_docs {
         let pages = [
             ("benchmarks.md", summary),
-            ("corpus.md", corpus_report::markdown(&rows)?),
+            (
+                "corpus.md",
+                corpus_report::markdown(&figures.plain.rows, &figures.optimised.rows)?,
+            ),
         ];
         for (name, figures) in pages {
             let page = fs::read_to_string(docs.join(name))?;

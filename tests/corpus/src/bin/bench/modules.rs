@@ -1,12 +1,13 @@
 //! Every measure of each module of the corpus.
 
 use anyhow::{Context, Error, Result, ensure};
-use corpus::case::{Case, Options};
-use corpus::check::{Row, Verdict};
+use corpus::case::{Case, Form, Options};
+use corpus::check::{self, Row, Verdict};
 use corpus::elf::Elf;
 use corpus::size::{self, Sizes};
 use corpus::timing::{self, best_of, microseconds};
 use cranelift_bpf::Cpu;
+use guest::Kernel;
 use llvm_import::llvm::{self, CodeGenerator, Level};
 
 const RUNS: usize = 3;
@@ -18,6 +19,7 @@ pub struct Module {
     pub v4: Option<Sizes>,
     pub time: f64,
     pub unoptimised_time: Option<f64>,
+    /// Its code generator, and for plain IR its passes too.
     pub llvm_time: f64,
     /// The same where structs have no members, so that LLVM has next to no types to derive.
     pub llvm_time_without_types: f64,
@@ -29,18 +31,25 @@ pub struct Module {
     pub executed: Option<(u64, u64)>,
 }
 
-/// Measures each module that has a program and that both compile.
-pub fn measure(cases: &[Case], rows: &[Row]) -> Result<Vec<Module>> {
+/// One form of the corpus.
+pub struct Corpus {
+    pub rows: Vec<Row>,
+    /// Those that have a program and that both compile.
+    pub modules: Vec<Module>,
+}
+
+pub fn measure(cases: &[Case], kernels: &[Kernel]) -> Result<Corpus> {
+    let rows = check::run(cases, Options::new(Cpu::V3), kernels)?;
     let generators = [
         CodeGenerator::new(Cpu::V3, Level::O2)?,
         CodeGenerator::new(Cpu::V3, Level::O0)?,
     ];
     let mut modules = Vec::new();
-    for (case, row) in cases.iter().zip(rows) {
+    for (case, row) in cases.iter().zip(&rows) {
         modules.extend(measure_one(case, row, &generators).with_context(|| case.name.clone())?);
     }
     ensure!(!modules.is_empty(), "no module can be measured");
-    Ok(modules)
+    Ok(Corpus { rows, modules })
 }
 
 fn measure_one(
@@ -53,19 +62,20 @@ fn measure_one(
         return Ok(None);
     };
     let object = case.llc(Cpu::V3)?.map_err(Error::msg)?;
-    let slots = Elf::parse(&optimising.emit(&mut case.ir_for_llvm()?)?)?.slots();
+    let at_o2 = |ir: &mut llvm::Module| {
+        if case.form == Form::Plain {
+            optimising.optimise(ir)?;
+        }
+        optimising.emit(ir)
+    };
+    let slots = Elf::parse(&at_o2(&mut case.ir_for_llvm()?)?)?.slots();
     ensure!(
         slots == v3.slots.1,
         "LLVM in this process does not give llc's code"
     );
 
-    let llvm_time = |generator: &CodeGenerator| {
-        best_of(
-            RUNS,
-            || case.ir_for_llvm(),
-            |ir| generator.emit(ir).map(drop),
-        )
-        .map(microseconds)
+    let llvm_time = |compile: &dyn Fn(&mut llvm::Module) -> Result<Vec<u8>>| {
+        best_of(RUNS, || case.ir_for_llvm(), |ir| compile(ir).map(drop)).map(microseconds)
     };
     let our_time = |options| timing::ours(RUNS, &ir, &object, options).map(microseconds);
     let loaded = match row.verdicts.first() {
@@ -82,15 +92,14 @@ fn measure_one(
             ..options
         })
         .ok(),
-        llvm_time: llvm_time(optimising)?,
+        llvm_time: llvm_time(&at_o2)?,
         llvm_time_without_types: microseconds(best_of(
             RUNS,
             || case.ir(),
-            |ir| optimising.emit(ir).map(drop),
+            |ir| at_o2(ir).map(drop),
         )?),
-        llvm_fastest_time: case
-            .compiles_unoptimised()?
-            .then(|| llvm_time(fastest))
+        llvm_fastest_time: (case.form == Form::Optimised && case.compiles_unoptimised()?)
+            .then(|| llvm_time(&|ir| fastest.emit(ir)))
             .transpose()?,
         processed: loaded.map(|(ours, llc)| (ours.processed, llc.processed)),
         stack_depth: loaded.map(|(ours, llc)| (ours.stack, llc.stack)),

@@ -1,18 +1,13 @@
 //! The figures, as Markdown.
 
 use std::cmp::Reverse;
-use std::fs;
-use std::process::Command;
 
-use anyhow::Result;
 use corpus::ratios::Ratios;
-use corpus::run;
 use corpus::size::{SMALL_MODULE, Sizes, Summary, WORST_RATIO};
 use corpus::synthetic::{SIZES, SMALL};
 
 use crate::growth::{Cost, Growth, worst_step};
-use crate::modules::{Module, llvm_fixed_cost};
-use crate::processes::{RULES, RuleChain};
+use crate::modules::Module;
 
 pub fn table<const N: usize>(
     heading: [&str; N],
@@ -57,7 +52,28 @@ fn sizes(modules: &[Module], level: impl Fn(&Module) -> Option<Sizes>) -> Summar
     summary
 }
 
-fn speedup<'a>(modules: impl IntoIterator<Item = &'a Module>) -> Ratios {
+/// Our code against LLVM's.
+pub struct Code {
+    pub v3: Summary,
+    pub v4: Summary,
+    pub processed: Ratios,
+    pub depth: Ratios,
+    pub executed: Ratios,
+}
+
+impl Code {
+    pub fn of(modules: &[Module]) -> Self {
+        Self {
+            v3: sizes(modules, |module| Some(module.v3)),
+            v4: sizes(modules, |module| module.v4),
+            processed: counts(modules, 1, |module| module.processed),
+            depth: counts(modules, 8, |module| module.stack_depth),
+            executed: counts(modules, 1, |module| module.executed),
+        }
+    }
+}
+
+pub fn speedup<'a>(modules: impl IntoIterator<Item = &'a Module>) -> Ratios {
     ratios(modules, |module| Some((module.llvm_time, module.time)))
 }
 
@@ -67,14 +83,14 @@ fn speedup_without_types(modules: &[Module]) -> Ratios {
     })
 }
 
-fn ten_largest(modules: &[Module]) -> Vec<&Module> {
+pub fn ten_largest(modules: &[Module]) -> Vec<&Module> {
     let mut largest: Vec<_> = modules.iter().collect();
     largest.sort_by_key(|module| Reverse(module.v3.slots.1));
     largest.truncate(10);
     largest
 }
 
-pub fn times(modules: &[Module]) -> Result<String> {
+pub fn times(modules: &[Module]) -> String {
     let fastest = |time: fn(&Module) -> Option<f64>| {
         ratios(modules, |module| module.llvm_fastest_time.zip(time(module)))
     };
@@ -104,6 +120,7 @@ pub fn times(modules: &[Module]) -> Result<String> {
             fastest(|module| module.unoptimised_time),
         ),
     ];
+    let rows = rows.into_iter().filter(|(_, ratios)| ratios.count() > 0);
     let rows = rows.map(|(name, ratios)| {
         [
             name,
@@ -115,10 +132,9 @@ pub fn times(modules: &[Module]) -> Result<String> {
     let mean =
         |time: fn(&Module) -> f64| ratios(modules, |module| Some((time(module), 1.0))).mean();
     let total = |time: fn(&Module) -> f64| modules.iter().map(time).sum::<f64>() / 1e3;
-    Ok(format!(
+    format!(
         "{}\nThe geometric mean of our times is {:.0} µs, and of LLVM's at -O2 {:.0} µs. All the modules\n\
-         together take {:.0} ms and {:.0} ms. LLVM takes {:.0} µs for a function that only returns, which\n\
-         weighs most in the small modules.\n",
+         together take {:.0} ms and {:.0} ms.\n",
         table(
             ["Comparison", "Modules", "Times faster", "Worst cases"],
             rows
@@ -127,8 +143,7 @@ pub fn times(modules: &[Module]) -> Result<String> {
         mean(|module| module.llvm_time),
         total(|module| module.time),
         total(|module| module.llvm_time),
-        llvm_fixed_cost()?,
-    ))
+    )
 }
 
 pub fn growth(growth: &Growth) -> String {
@@ -177,181 +192,37 @@ pub fn growth(growth: &Growth) -> String {
     )
 }
 
-pub struct Figures<'a> {
-    pub modules: &'a [Module],
-    pub growth: Growth,
-    pub rule_chain: RuleChain,
-    pub embedded_bytes: u64,
-}
-
-enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-impl Figures<'_> {
-    pub fn markdown(&self) -> Result<String> {
-        use Target::*;
-
-        let modules = self.modules;
-        let (v3, v4) = (
-            sizes(modules, |module| Some(module.v3)),
-            sizes(modules, |module| module.v4),
-        );
-        let processed = counts(modules, 1, |module| module.processed);
-        let depth = counts(modules, 8, |module| module.stack_depth);
-        let executed = counts(modules, 1, |module| module.executed);
-        let worst = |summary: &Summary| {
-            summary
-                .larger_slots
-                .sorted()
-                .last()
-                .map_or(0.0, |(_, ratio)| *ratio)
-        };
-        let RuleChain { ours, llc } = self.rule_chain;
-        let targets = [
-            (
-                "Times faster than LLVM at -O2".into(),
-                speedup(modules).mean(),
-                AtLeast(20.0),
-            ),
-            (
-                "The same, on the ten largest modules".into(),
-                speedup(ten_largest(modules)).mean(),
-                AtLeast(5.0),
-            ),
-            (
-                "Slots against llc, v3".into(),
-                v3.slots.mean(),
-                AtMost(0.95),
-            ),
-            (
-                "Slots against llc, v4".into(),
-                v4.slots.mean(),
-                AtMost(0.95),
-            ),
-            (
-                format!("The worst module of over {SMALL_MODULE} slots, v3 or v4"),
-                worst(&v3).max(worst(&v4)),
-                AtMost(WORST_RATIO),
-            ),
-            (
-                "Instructions that the verifier processes, against llc".into(),
-                processed.mean(),
-                AtMost(1.0),
-            ),
-            ("Stack depth against llc".into(), depth.mean(), AtMost(1.0)),
-            (
-                "Instructions executed against llc".into(),
-                executed.mean(),
-                AtMost(1.0),
-            ),
-            (
-                "Growth of time for ten times the code, worst step".into(),
-                self.growth.worst_step(|cost| cost.microseconds),
-                AtMost(13.0),
-            ),
-            (
-                "Shapes that fail at some size".into(),
-                self.growth.failures() as f64,
-                AtMost(0.0),
-            ),
-            (
-                "Growth of memory, worst step".into(),
-                self.growth.worst_step(|cost| cost.peak_bytes as f64),
-                AtMost(13.0),
-            ),
-            (
-                format!(
-                    "Times faster than llc on {RULES} rules, whole processes ({ours:.0} ms and {llc:.0} ms)"
-                ),
-                llc / ours,
-                AtLeast(5.0),
-            ),
-            (
-                "A stripped program that embeds the library, in MB".into(),
-                self.embedded_bytes as f64 / 1e6,
-                AtMost(4.0),
-            ),
-        ];
-        let targets = targets.map(|(name, figure, target)| {
-            let (target, holds) = match target {
-                AtLeast(least) => (format!("{least} or more"), figure >= least),
-                AtMost(most) => (format!("{most} or less"), figure <= most),
-            };
-            let digits = if figure < 2.0 { 3 } else { 1 };
+pub fn code(modules: &[Module]) -> String {
+    let code = Code::of(modules);
+    let rows = [
+        ("Slots, v3".into(), &code.v3.slots),
+        ("Slots, v4".into(), &code.v4.slots),
+        (
+            format!("Slots, v3, modules of over {SMALL_MODULE}"),
+            &code.v3.larger_slots,
+        ),
+        (
+            format!("Slots, v4, modules of over {SMALL_MODULE}"),
+            &code.v4.larger_slots,
+        ),
+        ("Processed by the verifier".into(), &code.processed),
+        ("Stack depth".into(), &code.depth),
+        ("Executed".into(), &code.executed),
+    ];
+    let rows = rows.into_iter().filter(|(_, ratios)| ratios.count() > 0);
+    let above = format!("Above {WORST_RATIO}");
+    table(
+        ["Against LLVM", "Modules", "Ratio", &above, "Worst cases"],
+        rows.map(|(name, ratios)| {
             [
                 name,
-                format!("{figure:.digits$}"),
-                target,
-                if holds { "met" } else { "**missed**" }.into(),
-            ]
-        });
-        let code = [
-            ("Slots, v3".into(), &v3.slots),
-            ("Slots, v4".into(), &v4.slots),
-            (
-                format!("Slots, v3, modules of over {SMALL_MODULE}"),
-                &v3.larger_slots,
-            ),
-            (
-                format!("Slots, v4, modules of over {SMALL_MODULE}"),
-                &v4.larger_slots,
-            ),
-            ("Processed by the verifier".into(), &processed),
-            ("Stack depth".into(), &depth),
-            ("Executed".into(), &executed),
-        ];
-        let code = code.map(|(name, ratios)| {
-            let (count, above) = (
                 ratios.count().to_string(),
-                ratios.above(WORST_RATIO).to_string(),
-            );
-            [
-                name,
-                count,
                 format!("{:.3}", ratios.mean()),
-                above,
+                ratios.above(WORST_RATIO).to_string(),
                 ratios.greatest(3),
             ]
-        });
-        Ok(format!(
-            "{}\n{}\n### Compile time\n\n{}\n### Code\n\n{}\n### Growth\n\n{}",
-            table(["Measure", "Figure", "Target", ""], targets),
-            machine()?,
-            times(modules)?,
-            table(
-                [
-                    "Against llc -O2",
-                    "Modules",
-                    "Ratio",
-                    &format!("Above {WORST_RATIO}"),
-                    "Worst cases"
-                ],
-                code
-            ),
-            growth(&self.growth),
-        ))
-    }
-}
-
-fn machine() -> Result<String> {
-    let processors = fs::read_to_string("/proc/cpuinfo")?;
-    let model = processors
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-    let version = |tool| -> Result<String> {
-        Ok(String::from_utf8(
-            run(Command::new(tool).arg("--version"))?,
-        )?)
-    };
-    Ok(format!(
-        "Measured on {} cores of {}, with Rust {} and LLVM {}.\n",
-        std::thread::available_parallelism()?,
-        model.map_or("an unknown processor", |(_, model)| model),
-        version("rustc")?.split(' ').nth(1).unwrap_or_default(),
-        version("llvm-config-22")?.trim(),
-    ))
+        }),
+    )
 }
 
 pub fn by_module(modules: &[Module]) -> String {

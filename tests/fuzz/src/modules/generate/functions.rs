@@ -73,7 +73,10 @@ impl Generator {
         ];
         let function = Function {
             role,
-            inline: self.one_in(self.inline_odds),
+            inline: match self.one_in(self.inline_odds) {
+                true => Some(true),
+                false => (!self.one_in(self.inline_odds)).then_some(false),
+            },
             trap_value: self.rng.bool().then(|| self.rng.i64(-3..100)),
             scratch,
             extension: self.pick(&extensions),

@@ -127,7 +127,8 @@ struct Generator {
     chain: u32,
     /// The fuel of each function.
     fuel: u32,
-    /// One function in this many asks to be inlined. If many did, no chain would be too deep.
+    /// One function in this many asks to be inlined, and as many of the rest allow it. If many did,
+    /// no chain would be too deep.
     inline_odds: u32,
     /// Of eight pointers, how many take a route on their way.
     routed_eighths: u32,
