@@ -110,7 +110,8 @@ fn many_arguments_of_a_function_that_cannot_be_inlined() {
 
 fn record_with(field: &str) -> String {
     format!(
-        "function %callee(i64) -> i64 {{
+        ";;! functions.callee.inline = false
+        function %callee(i64) -> i64 {{
         block0(v0: i64):
             v1 = load.i64 v0+8
             trapz v1, user1

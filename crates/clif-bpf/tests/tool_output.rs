@@ -10,6 +10,7 @@ use cranelift_bpf::asm::decode;
 use cranelift_bpf::interpreter::Machine;
 
 const CALLS: &str = ";;! programs.main.section = 'raw_tp/sys_enter'
+;;! functions.square.inline = false
 function %square(i64) -> i64 {
 block0(v0: i64):
     v1 = imul v0, v0

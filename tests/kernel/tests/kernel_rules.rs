@@ -93,7 +93,8 @@ fn calling_subprograms(count: usize) -> String {
         preamble += &format!("fn{index} = %f{index}() -> i32\n");
         body += &format!("v{} = call fn{index}()\n", index + 2);
         subprograms += &format!(
-            "function %f{index}() -> i32 {{
+            ";;! functions.f{index}.inline = false
+function %f{index}() -> i32 {{
     fn0 = %bpf_get_prandom_u32() -> i32
 block0:
     v0 = call fn0()
@@ -128,6 +129,7 @@ fn tail_call_under(bytes: u32) -> String {
     program(&main, body)
         + &format!(
             ";;! maps.next = {{ type = \"prog_array\", key_size = 4, value_size = 4, max_entries = 1 }}
+;;! functions.middle.inline = false
 function %middle(i64) -> i32 {{
     {middle}
 block0(v0: i64):

@@ -21,7 +21,7 @@ fn doubling(linkage: Linkage, adjust: impl FnOnce(&mut BpfModule, FuncId)) -> Co
     });
     built.unwrap();
     program(&mut module, "main", "raw_tp", |module, b, _| {
-        let number = b.call_helper(Helper::GetSmpProcessorId, &[]);
+        let number = b.call_helper(Helper::KtimeGetNs, &[]);
         call(module, b, double, &[number])
     });
     adjust(&mut module, double);

@@ -11,14 +11,16 @@ pub fn new_module() -> BpfModule {
     BpfModule::for_target(Target::default())
 }
 
-/// Defines `name(i64) -> i64` to return what `body` makes of its argument.
+/// Defines `name(i64) -> i64` to return what `body` makes of its argument. Its calls stay calls.
 pub fn function(
     module: &mut BpfModule,
     name: &str,
     body: impl FnOnce(&mut BpfModule, &mut FunctionBuilder, Value) -> Value,
 ) -> FuncId {
     let id = module.declare_function(name, Linkage::Local, &signature(&[I64], &[I64]));
-    fill(module, id.unwrap(), body)
+    let id = fill(module, id.unwrap(), body);
+    module.set_inline(id, false).unwrap();
+    id
 }
 
 /// The same for a program.
