@@ -171,8 +171,9 @@ impl ClifFile {
         options: &Options,
     ) -> Result<BpfModule, Fault> {
         let header = &self.header;
-        let mut declarations =
-            Declarations::new(header, BpfModule::new(options.isa(header.division)))?;
+        let mut module = BpfModule::new(options.isa(header.division));
+        module.set_guards(header.guards || options.config.guards);
+        let mut declarations = Declarations::new(header, module)?;
         let mut signatures = HashMap::new();
         let mut ids = Vec::new();
         for function in functions {

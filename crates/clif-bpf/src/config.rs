@@ -21,6 +21,8 @@ pub struct Config {
     pub endianness: Endianness,
     /// Whether the optimisation level is `speed`, not `none`.
     pub optimise: bool,
+    /// Whether guards are on for the functions whose header says nothing.
+    pub guards: bool,
 }
 
 impl Default for Config {
@@ -31,6 +33,7 @@ impl Default for Config {
             arch: None,
             endianness: Endianness::Little,
             optimise: true,
+            guards: false,
         }
     }
 }
@@ -106,6 +109,9 @@ impl fmt::Display for Config {
         if !self.optimise {
             f.write_str(" none")?;
         }
+        if self.guards {
+            f.write_str(" guards")?;
+        }
         Ok(())
     }
 }
@@ -132,6 +138,7 @@ impl FromStr for Config {
             arch,
             endianness: (words.orders.first().copied()).unwrap_or(Self::usual_endianness(arch)),
             optimise: words.levels.first().copied().unwrap_or(true),
+            guards: words.guards,
         })
     }
 }
@@ -145,6 +152,7 @@ pub(crate) struct Selector {
     arches: Vec<Arch>,
     orders: Vec<Endianness>,
     levels: Vec<bool>,
+    guards: bool,
 }
 
 impl Selector {
@@ -157,6 +165,7 @@ impl Selector {
             && among(&self.arches, config.arch)
             && among(&self.orders, Some(config.endianness))
             && among(&self.levels, Some(config.optimise))
+            && (config.guards || !self.guards)
     }
 }
 
@@ -171,13 +180,14 @@ impl FromStr for Selector {
                 ("bpfeb", ..) => selector.orders.push(Endianness::Big),
                 ("none", ..) => selector.levels.push(false),
                 ("speed", ..) => selector.levels.push(true),
+                ("guards", ..) => selector.guards = true,
                 (_, Ok(cpu), ..) => selector.cpus.push(cpu),
                 (_, _, Ok(kernel), _) => selector.kernels.push(kernel),
                 (.., Ok(arch)) => selector.arches.push(arch),
                 _ => {
                     return Err(format!(
                         "`{word}` is not v1 to v4, a kernel such as 6.12, a machine such as arm64, \
-                         bpfel, bpfeb, none or speed"
+                         bpfel, bpfeb, none, speed or guards"
                     ));
                 }
             }

@@ -38,6 +38,8 @@ pub struct CompiledFunction {
     pub relocations: Vec<Relocation>,
     /// The bytes of stack that the function uses, before the kernel's rounding.
     pub frame_size: u32,
+    /// The bytes along the heaviest chain of calls from it, as the kernel rounds and limits them.
+    pub stack_depth: u32,
     /// Where each run of instructions came from, in order. The first is at slot 0.
     pub source_locations: Vec<SourceRun>,
     /// How many registers, from r1 up, carry arguments.
@@ -49,6 +51,8 @@ pub struct CompiledFunction {
     pub is_inlined: bool,
     /// What may keep the code from loading, or from doing what was meant.
     pub warnings: Vec<CompileWarning>,
+    /// The checks that were added, in the order of the code.
+    pub guards: Vec<Guard>,
     /// The output of each pass, by name, if the ISA was asked to keep it.
     pub passes: Vec<(&'static str, String)>,
     /// The ISLE rules that fired, if the ISA was asked to keep the output of each pass.
@@ -59,6 +63,39 @@ impl CompiledFunction {
     /// How many eight-byte slots the code takes.
     pub fn slots(&self) -> usize {
         self.insts.iter().map(Inst::slots).sum()
+    }
+}
+
+/// A check that the backend added before an access, and that traps if it fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Guard {
+    /// What it checks.
+    pub kind: GuardKind,
+    /// The source location of the first access that it covers.
+    pub location: ir::SourceLoc,
+}
+
+/// What a [`Guard`] checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GuardKind {
+    /// That a helper's result is not null.
+    Null,
+    /// That an offset and a size lie within a slot, data, a map value or a record, or within the
+    /// 64 KiB of a packet that the verifier can follow.
+    Bounds,
+    /// That the packet reaches as far as the access.
+    Packet,
+}
+
+impl fmt::Display for GuardKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Null => "null",
+            Self::Bounds => "bounds",
+            Self::Packet => "packet's end",
+        })
     }
 }
 

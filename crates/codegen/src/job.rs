@@ -17,12 +17,15 @@ pub(crate) struct Member {
     /// The arguments that it may keep after it has returned, as bits.
     pub kept_args: u8,
     pub is_optimised: bool,
+    /// It has guards, of its own or for a caller's sake.
+    pub is_guarded: bool,
     pub log: Log,
 }
 
 impl Member {
     pub(crate) fn new(function: UnitFunction, calls: Calls) -> Self {
         Self {
+            is_guarded: function.guards,
             function,
             calls,
             kept_args: u8::MAX,

@@ -11,6 +11,8 @@ mod collections;
 mod compiled;
 mod emit;
 mod error;
+#[doc(hidden)]
+pub mod facts;
 mod isa;
 mod job;
 mod lower;
@@ -29,7 +31,8 @@ mod verifier;
 mod warning;
 
 pub use compiled::{
-    CompiledFunction, Name, Relocation, RelocationKind, RelocationTarget, SourceRun,
+    CompiledFunction, Guard, GuardKind, Name, Relocation, RelocationKind, RelocationTarget,
+    SourceRun,
 };
 pub use error::{CompileError, ErrorKind};
 pub use isa::{BpfIsa, Division, LookupError};

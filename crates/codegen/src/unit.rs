@@ -8,6 +8,7 @@ use cranelift_bpf_asm::NarrowSize;
 use cranelift_codegen::ir;
 
 use crate::Name;
+use crate::facts::{Context, Custody, Object, Prototype, Resource};
 
 /// A function of the module, and what CLIF does not say about it.
 #[derive(Clone, Debug)]
@@ -24,6 +25,10 @@ pub struct UnitFunction {
     pub inline: Option<bool>,
     /// Its own code is wanted at once, even if every call to it is inlined.
     pub is_wanted: bool,
+    /// What its first argument points to, if it is a program.
+    pub context: Option<Context>,
+    /// Whether its accesses get guards.
+    pub guards: bool,
 }
 
 impl UnitFunction {
@@ -36,6 +41,8 @@ impl UnitFunction {
             trap_value: 0,
             inline: None,
             is_wanted: true,
+            context: None,
+            guards: false,
         }
     }
 }
@@ -66,6 +73,31 @@ pub trait Environment: Sync {
 
     /// The path of what lies `offset` bytes into the field whose CO-RE offset is `name`.
     fn path_within(&self, _name: &Name, _offset: i64) -> Option<String> {
+        None
+    }
+
+    /// What the address of `name` leads to, if that is known.
+    fn object(&self, _name: &Name) -> Option<Object> {
+        None
+    }
+
+    /// What a call of the helper with this number reaches.
+    fn helper(&self, _number: i32) -> Option<Callee> {
+        None
+    }
+
+    /// What the helper with this number takes and gives.
+    fn prototype(&self, _number: i32) -> Option<Prototype> {
+        None
+    }
+
+    /// What the kernel's function `name` does with a resource.
+    fn custody(&self, _name: &Name) -> Option<Custody> {
+        None
+    }
+
+    /// The number of the helper that gives up a resource and publishes nothing.
+    fn releaser(&self, _resource: Resource) -> Option<i32> {
         None
     }
 }

@@ -38,4 +38,28 @@ pub enum WarningKind {
     TooManySubprograms,
     /// A subprogram makes a tail call under more stack than the verifier allows.
     TailCallStack,
+    /// A helper's result or the packet is used with no check.
+    MissingCheck,
+    /// A pointer into the packet is used after a helper that may move the packet.
+    StalePacket,
+    /// A trap can happen while a record, a reference, a lock or an iterator is held.
+    TrapWhileHeld,
+    /// A loop has no way out.
+    EndlessLoop,
+    /// The program's type may not call a helper.
+    HelperUnavailable,
+    /// A helper or a kernel function needs a licence that is compatible with the GPL.
+    License,
+    /// A helper gets the wrong kind of map, or a number where it takes a pointer.
+    HelperArgument,
+    /// An access or a helper's buffer reaches beyond its object.
+    OutOfBounds,
+    /// Memory that programs may only read is written.
+    ReadOnly,
+    /// A format string wants more values than it gets.
+    Format,
+    /// No loader knows a program's section.
+    UnknownSection,
+    /// Guards are on, and an access could not be given one.
+    Unguarded,
 }

@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["mir", "job"],
     &["abi", "clif", "unit", "value"],
     &["compiled", "isa"],
-    &["collections", "error", "isle", "target", "warning"],
+    &["collections", "error", "facts", "isle", "target", "warning"],
 ];
 
 fn in_repository(path: &str) -> PathBuf {

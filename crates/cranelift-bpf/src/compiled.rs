@@ -14,8 +14,8 @@ use crate::postponed::Whole;
 use crate::source::SourceLines;
 use crate::symbols::{Data, FunctionKind, Symbols};
 use crate::{
-    CompiledFunction, Error, Map, MapDefinition, MapType, Relocation, RelocationTarget, Result,
-    SourceLine, Target, Warning,
+    CompiledFunction, Error, Guard, Map, MapDefinition, MapType, Relocation, RelocationTarget,
+    Result, SourceLine, Target, Warning,
 };
 
 type LineRuns = Vec<(u32, SourceLoc)>;
@@ -62,6 +62,16 @@ impl CompiledModule {
     pub fn programs(&self) -> impl Iterator<Item = (&str, &str)> {
         (self.functions.iter().enumerate())
             .filter_map(|(index, function)| Some((&*function.name, self.section_of(index)?)))
+    }
+
+    /// The guards in the object, each with its function's name and its source line.
+    pub fn guards(&self) -> impl Iterator<Item = (&str, Guard, Option<&SourceLine>)> {
+        let kept = (self.functions.iter().enumerate())
+            .filter(|&(index, _)| self.layout.is_in_object(Item::Code(index)));
+        kept.flat_map(|(_, function)| {
+            (function.guards.iter())
+                .map(|&guard| (&*function.name, guard, self.source_line(guard.location)))
+        })
     }
 
     /// The name of what a relocation refers to.

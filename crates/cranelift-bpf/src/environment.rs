@@ -1,6 +1,7 @@
 //! Tells the code generator what each name stands for.
 
 use cranelift_bpf_btf::{Btf, CoreKind};
+use cranelift_bpf_codegen::facts::{Custody, MapShape, Object, Prototype, Resource};
 use cranelift_bpf_codegen::unit::{CallResult, Callee, CoreForm, Environment, Symbol};
 use cranelift_codegen::ir::{AbiParam, Signature};
 use cranelift_module::{FuncId, FuncOrDataId, Linkage};
@@ -8,8 +9,8 @@ use cranelift_module::{FuncId, FuncOrDataId, Linkage};
 use crate::core_fields::CoreFields;
 use crate::imports::{intrinsic_at, intrinsic_named, namespace};
 use crate::object::Layout;
-use crate::symbols::{Data, FunctionKind, Symbols};
-use crate::{DataKind, Helper, Name, Target, helper};
+use crate::symbols::{Data, FunctionKind, MapSymbol, Provider, Symbols};
+use crate::{DataKind, Helper, MapDefinition, Name, Target, helper};
 
 pub(crate) struct Names<'a> {
     symbols: &'a Symbols,
@@ -152,5 +153,51 @@ impl Environment for Names<'_> {
             }
             _ => None,
         }
+    }
+
+    fn object(&self, name: &Name) -> Option<Object> {
+        let FuncOrDataId::Data(id) = self.symbols.find(name)? else {
+            return None;
+        };
+        match &self.symbols.data[id] {
+            Data::Variable(variable) => Some(Object::Data {
+                size: variable.bytes.len().try_into().ok()?,
+                is_writable: variable.kind == DataKind::Mutable,
+            }),
+            Data::Map(MapSymbol { definition, .. }) => Some(Object::Map(
+                shape(definition),
+                definition.inner.as_deref().map(shape),
+            )),
+            Data::Extern { source, .. } if source.provider != Provider::Linker => {
+                Some(Object::Kernel)
+            }
+            Data::Extern { .. } | Data::Core { .. } => None,
+        }
+    }
+
+    fn helper(&self, number: i32) -> Option<Callee> {
+        Some(helper::by_number(number))
+    }
+
+    fn prototype(&self, number: i32) -> Option<Prototype> {
+        Helper::from_number(number).map(Helper::prototype)
+    }
+
+    fn custody(&self, name: &Name) -> Option<Custody> {
+        helper::custody_by_name(&self.symbols.name(self.symbols.find(name)?))
+    }
+
+    fn releaser(&self, resource: Resource) -> Option<i32> {
+        helper::releaser(resource).map(Helper::number)
+    }
+}
+
+fn shape(map: &MapDefinition) -> MapShape {
+    MapShape {
+        kind: map.map_type.name(),
+        key_size: map.key_size,
+        value_size: map.value_size,
+        holds_bytes: map.map_type.holds_bytes(),
+        is_writable: map.flags & MapDefinition::RDONLY_PROG == 0,
     }
 }

@@ -45,6 +45,7 @@
 mod bpf_module;
 mod builder;
 mod compiled;
+mod context;
 mod core_fields;
 mod environment;
 mod error;
@@ -62,8 +63,10 @@ mod postponed;
 mod probe;
 mod program;
 mod program_limits;
+mod program_warnings;
 mod source;
 mod symbols;
+mod verifier_log;
 mod warning;
 
 pub use cranelift_bpf_asm as asm;
@@ -77,8 +80,8 @@ pub use target_lexicon;
 pub use cranelift_bpf_asm::Endianness;
 pub use cranelift_bpf_codegen::{
     Arch, BpfIsa, CompileError, CompileWarning, CompiledFunction, Cpu, Division, ErrorKind,
-    Feature, Intrinsic, KernelVersion, LookupError, Name, ParseTargetError, Relocation,
-    RelocationKind, RelocationTarget, SourceRun, Target, WarningKind,
+    Feature, Guard, GuardKind, Intrinsic, KernelVersion, LookupError, Name, ParseTargetError,
+    Relocation, RelocationKind, RelocationTarget, SourceRun, Target, WarningKind,
 };
 pub use cranelift_module::{DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module};
 
@@ -96,6 +99,7 @@ pub use map::{Map, MapDefinition, MapType};
 pub use probe::probe_target;
 pub use source::SourceLine;
 pub use symbols::{DataKind, Extern};
+pub use verifier_log::VerifierLog;
 pub use warning::Warning;
 
 /// What most front ends need, from this crate and from Cranelift.

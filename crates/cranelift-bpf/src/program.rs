@@ -1,4 +1,4 @@
-//! What a program's section says about its result.
+//! Which sections the loaders know, and what each says about a program's result.
 
 /// How the kernel reads the result of one kind of program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,4 +109,61 @@ pub(crate) fn replaces_a_result(section: &str) -> bool {
 /// Whether the kernel's C code calls the program, so that its result is as its signature says.
 pub(crate) fn is_hook(section: &str) -> bool {
     section.trim_start_matches('?').starts_with("struct_ops")
+}
+
+/// What may follow `cgroup/`. Each may also be the start of a longer name.
+const CGROUP_HOOKS: [&str; 14] = [
+    "skb",
+    "sock",
+    "post_bind",
+    "bind",
+    "connect",
+    "sendmsg",
+    "recvmsg",
+    "getpeername",
+    "getsockname",
+    "sysctl",
+    "getsockopt",
+    "setsockopt",
+    "dev",
+    "sock_create",
+];
+
+/// The name that is nearest to a section which no loader knows.
+pub(crate) fn correction(section: &str) -> Option<String> {
+    let nearest = |word: &str, known: &mut dyn Iterator<Item = &'static str>| {
+        known.min_by_key(|it| strsim::damerau_levenshtein(word, it))
+    };
+    let section = section.trim_start_matches('?');
+    let (kind, rest) = section.split_at(section.find('/').unwrap_or(section.len()));
+    match rest.strip_prefix('/') {
+        Some(hook) if kind == "cgroup" && !CGROUP_HOOKS.iter().any(|it| hook.starts_with(it)) => {
+            let name = hook.trim_end_matches(['4', '6']);
+            Some(format!(
+                "cgroup/{}{}",
+                nearest(name, &mut CGROUP_HOOKS.into_iter())?,
+                &hook[name.len()..]
+            ))
+        }
+        _ if kind == "freplace" || Verdicts::of_section(section).failure.is_some() => None,
+        _ => {
+            let others = [
+                "freplace",
+                "tp_btf",
+                "cgroup_skb",
+                "lwt_in",
+                "lwt_out",
+                "lwt_xmit",
+            ];
+            let mut kinds = KINDS
+                .iter()
+                .map(|row| row.0)
+                .filter(|it| !it.contains('/') && *it != "lwt")
+                .chain(others);
+            Some(format!(
+                "{}{rest}",
+                nearest(&kind.to_lowercase(), &mut kinds)?
+            ))
+        }
+    }
 }

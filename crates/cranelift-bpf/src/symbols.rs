@@ -101,6 +101,8 @@ pub(crate) struct Function {
     pub inline: Option<bool>,
     /// Nothing will take its place, though it may be global.
     pub is_final: bool,
+    /// If this is not said, the module decides.
+    pub guards: Option<bool>,
     /// A `Func` or a `Prototype`.
     pub prototype: Option<TypeId>,
     /// The least size of a stack slot that goes to scratch space.

@@ -18,7 +18,7 @@ use anyhow::Result;
 use clap::Parser;
 use guest::{Guest, Kernel};
 
-use plan::Plan;
+use plan::{Checks, Plan, Style};
 use trial::{Bench, Failure};
 use write::write;
 
@@ -37,13 +37,19 @@ struct Arguments {
     /// Give each kernel each program at one CPU and optimisation level, in turn, not at all of them.
     #[arg(long)]
     rotate: bool,
+    /// Delete every check, and turn guards on.
+    #[arg(long)]
+    guards: bool,
+    /// Give every program variables in slots, and operations in small functions.
+    #[arg(long)]
+    plain: bool,
     /// How many failures of each sort to shrink, for each kernel.
     #[arg(long, default_value_t = 2)]
     shrink: u64,
     /// Where shrunk programs go, each with the verifier's log.
     #[arg(long, default_value = "target/safe-programs")]
     output: PathBuf,
-    /// Print the programs for the first kernel, and load nothing.
+    /// Print the programs, and load nothing.
     #[arg(long)]
     print: bool,
 }
@@ -55,8 +61,25 @@ fn kernel_named(name: &str) -> Result<Kernel, &'static str> {
     found.ok_or("there is no such guest")
 }
 
-fn plan(kernel: Kernel, seed: u64) -> Plan {
-    Plan::new(seed, kernel <= Kernel::V6_1)
+impl Arguments {
+    fn plan(&self, seed: u64) -> Plan {
+        let plan = Plan::new(
+            seed,
+            if self.guards {
+                Checks::Deleted
+            } else {
+                Checks::AsPlanned
+            },
+        );
+        Plan {
+            style: if self.plain {
+                Style::Plain(seed)
+            } else {
+                plan.style
+            },
+            ..plan
+        }
+    }
 }
 
 fn main() -> Result<ExitCode> {
@@ -66,10 +89,7 @@ fn main() -> Result<ExitCode> {
     }
     if arguments.print {
         for seed in (arguments.seed..).take(arguments.count as usize) {
-            println!(
-                ";; Seed {seed}\n{}",
-                write(&plan(arguments.kernel[0], seed))
-            );
+            println!(";; Seed {seed}\n{}", write(&arguments.plan(seed)));
         }
         return Ok(ExitCode::SUCCESS);
     }
@@ -98,7 +118,7 @@ fn try_kernel(kernel: Kernel, arguments: &Arguments) -> Result<u64> {
             true => &every_config[turn..=turn],
             false => &every_config[..],
         };
-        let plan = plan(kernel, seed);
+        let plan = arguments.plan(seed);
         let outcome = bench.try_plan(&plan, seed, configs);
         // The other kernels may run on for long, so this is said at once.
         let outcome = outcome.inspect_err(|_| println!("{kernel}: the run ended at seed {seed}"));

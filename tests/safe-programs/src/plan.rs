@@ -12,10 +12,19 @@ pub enum ProgramKind {
 pub struct Plan {
     pub kind: ProgramKind,
     pub body: Vec<Statement>,
-    /// 5.10 and 6.1 explore the impossible path after a test for equality with a number outside the
-    /// range, so for them such a test takes a value that has no range.
-    pub for_old_verifier: bool,
+    pub checks: Checks,
     pub style: Style,
+}
+
+/// What becomes of a program's checks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Checks {
+    /// One that fails skips its uses, returns or traps.
+    AsPlanned,
+    /// One that fails traps.
+    Trapping,
+    /// There are none, and guards are on.
+    Deleted,
 }
 
 /// How a program is handed to the backend.
@@ -80,7 +89,7 @@ impl Form {
 }
 
 impl Plan {
-    pub fn new(seed: u64, for_old_verifier: bool) -> Plan {
+    pub fn new(seed: u64, checks: Checks) -> Plan {
         let mut dice = Dice::new(seed, 0);
         let kind = dice.pick(&[ProgramKind::Xdp, ProgramKind::RawTracepoint]);
         let size = dice.between(3, 10);
@@ -89,7 +98,7 @@ impl Plan {
         Plan {
             kind,
             body,
-            for_old_verifier,
+            checks,
             style: dice.pick(&[Style::Calls, Style::Calls, Style::Inlinable, plain]),
         }
     }

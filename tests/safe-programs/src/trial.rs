@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use clif_bpf::{ClifFile, Config, Options};
 use cranelift_bpf::interpreter::Packet;
-use cranelift_bpf::{Bindings, CompiledModule};
+use cranelift_bpf::{Bindings, CompiledModule, WarningKind};
 use guest::{Guest, Input, Log, Map, Program, RawProgram, Refusal, program_type};
 
 use crate::dice::Dice;
-use crate::plan::{Plan, ProgramKind, Style};
-use crate::write::{CONTEXT_WORDS, PROGRAM, TABLE, TABLE_BYTES, write};
+use crate::plan::{Checks, Plan, ProgramKind, Style};
+use crate::write::{CONTEXT_WORDS, PROGRAM, TABLE, TABLE_BYTES, TRAPPED, write};
 
 const KEY: [u8; 4] = [0; 4];
 
@@ -112,6 +112,15 @@ impl<'g> Bench<'g> {
                 Ok(module) => module,
                 Err(error) => return failure("the compiler refused it".into(), error.to_string()),
             };
+            // Only that one may be true of a safe program.
+            if let Some(warning) =
+                (module.warnings().iter()).find(|it| it.kind != WarningKind::ExposedToKernelFault)
+            {
+                return failure(
+                    format!("it has the warning {:?}", warning.kind),
+                    warning.to_string(),
+                );
+            }
             let code = self.link(&module)?;
             if !tried.insert(code.clone()) {
                 continue;
@@ -123,7 +132,7 @@ impl<'g> Bench<'g> {
                     return failure(refusal.reason().into(), refusal.to_string());
                 }
             };
-            let expected = expected.get_or_insert_with(|| interpret(plan, &start));
+            let expected = expected.get_or_insert_with(|| expect(plan, &start));
             match expected {
                 Ok(expected) if *expected == found => {}
                 Ok(expected) => {
@@ -188,6 +197,24 @@ fn compile(file: &ClifFile, config: Config) -> Result<CompiledModule> {
     options.source_name = None;
     let compile = std::panic::AssertUnwindSafe(|| file.compile(&options));
     Ok(std::panic::catch_unwind(compile).map_err(|_| anyhow::anyhow!("it panicked"))??)
+}
+
+/// Where no check would have failed, a program without them does the same. Otherwise it may trap or go
+/// on, and need only stay within its memory, which the interpreter sees to.
+fn expect(plan: &Plan, start: &State) -> Result<State> {
+    if plan.checks == Checks::Deleted {
+        let checked = interpret(
+            &Plan {
+                checks: Checks::Trapping,
+                ..plan.clone()
+            },
+            start,
+        )?;
+        if checked.result != TRAPPED {
+            return Ok(checked);
+        }
+    }
+    interpret(plan, start)
 }
 
 /// Every configuration is compared with this one, so that they are compared with each other too.

@@ -132,6 +132,12 @@ fn assembly(module: &CompiledModule) -> String {
             function.slots(),
             function.frame_size
         );
+        for guard in &function.guards {
+            let line = module
+                .source_line(guard.location)
+                .map(|it| format!(" at line {}", it.line));
+            block += &format!("    ; guard{}: {}\n", line.unwrap_or_default(), guard.kind);
+        }
         block.extend(
             module
                 .listing(function)

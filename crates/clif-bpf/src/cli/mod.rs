@@ -81,6 +81,9 @@ struct TargetArgs {
     /// How much to optimise
     #[arg(long, value_enum, default_value = "speed")]
     opt_level: OptLevel,
+    /// Add a check that traps before each access that the verifier would not see to be safe
+    #[arg(long)]
+    guards: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -108,6 +111,7 @@ impl TargetArgs {
             arch: self.arch,
             endianness,
             optimise: self.opt_level == OptLevel::Speed,
+            guards: self.guards,
         }
     }
 

@@ -101,7 +101,13 @@ impl<'a> Declarations<'a> {
             .module
             .declare_program(name, &program.section, signature)
             .at(line)?;
-        self.configure(id, line, program.trap_value, program.scratch)?;
+        self.configure(
+            id,
+            line,
+            program.trap_value,
+            program.scratch,
+            program.guards,
+        )?;
         self.prototype(id, name, line, &program.prototype)?;
         Ok(id)
     }
@@ -126,7 +132,13 @@ impl<'a> Declarations<'a> {
             if let Some(inline) = function.inline {
                 self.module.set_inline(id, inline).at(line)?;
             }
-            self.configure(id, line, function.trap_value, function.scratch)?;
+            self.configure(
+                id,
+                line,
+                function.trap_value,
+                function.scratch,
+                function.guards,
+            )?;
             self.prototype(id, name, line, &function.prototype)?;
         }
         Ok(id)
@@ -138,7 +150,11 @@ impl<'a> Declarations<'a> {
         line: usize,
         trap_value: Option<i64>,
         scratch: Option<u32>,
+        guards: Option<bool>,
     ) -> Result<(), Fault> {
+        if let Some(guards) = guards {
+            self.module.set_function_guards(id, guards).at(line)?;
+        }
         if let Some(value) = trap_value {
             self.module.set_trap_value(id, value).at(line)?;
         }

@@ -19,6 +19,7 @@ use crate::error::{AtLine, Fault};
 pub struct Header {
     pub license: Option<String>,
     pub division: Division,
+    pub guards: bool,
     pub programs: Table<Program>,
     pub functions: Table<Function>,
     pub externs: Table<Extern>,
@@ -48,6 +49,7 @@ pub struct Program {
     pub section: String,
     pub trap_value: Option<i64>,
     pub scratch: Option<u32>,
+    pub guards: Option<bool>,
     pub prototype: Option<Prototype>,
 }
 
@@ -59,6 +61,7 @@ pub struct Function {
     pub replaceable: Option<bool>,
     pub trap_value: Option<i64>,
     pub scratch: Option<u32>,
+    pub guards: Option<bool>,
     pub prototype: Option<Prototype>,
 }
 

@@ -43,6 +43,54 @@ pub(crate) fn is_merge(func: &ir::Function, value: Value) -> bool {
         .is_none_or(|data| matches!(data.opcode(), Opcode::Select | Opcode::SelectSpectreGuard))
 }
 
+/// Whether `value` is made of comparisons alone, so that lowering gives each of them a jump.
+pub(crate) fn is_truth(func: &ir::Function, value: Value) -> bool {
+    fn within(func: &ir::Function, value: Value, levels: u32) -> bool {
+        match definition(func, value).filter(|_| levels > 0) {
+            Some(InstructionData::IntCompare { .. }) => true,
+            Some(InstructionData::Unary {
+                opcode: Opcode::Uextend,
+                arg,
+            }) => within(func, arg, levels - 1),
+            Some(InstructionData::Binary {
+                opcode: Opcode::Band | Opcode::Bor,
+                args,
+            }) => args.into_iter().all(|it| within(func, it, levels - 1)),
+            _ => false,
+        }
+    }
+    within(func, value, 8)
+}
+
+pub(crate) fn edges(func: &ir::Function, branch: ir::Inst) -> &[ir::BlockCall] {
+    let dfg = &func.dfg;
+    dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+}
+
+/// What a load or a store of a value of the type `whole` reaches in memory.
+pub(crate) fn access_type(opcode: Opcode, whole: ir::Type) -> ir::Type {
+    use Opcode::*;
+    match opcode {
+        Uload8 | Sload8 | Istore8 => ir::types::I8,
+        Uload16 | Sload16 | Istore16 => ir::types::I16,
+        Uload32 | Sload32 | Istore32 => ir::types::I32,
+        _ => whole,
+    }
+}
+
+/// Moves what follows an instruction to a block whose parameters are its results. Nothing follows a terminator.
+pub(crate) fn split_after(func: &mut ir::Function, inst: ir::Inst) -> Option<ir::Block> {
+    let next = func.layout.next_inst(inst)?;
+    let block = func.dfg.make_block();
+    func.layout.split_block(block, next);
+    let results = func.dfg.inst_results(inst).to_vec();
+    func.dfg.detach_inst_results(inst);
+    for result in results {
+        func.dfg.attach_block_param(block, result);
+    }
+    Some(block)
+}
+
 /// The Rust types behind those that `isle/clif.isle` and Cranelift's extractors name.
 pub(crate) mod isle_types {
     pub(crate) use cranelift_codegen::ir::condcodes::IntCC;

@@ -1,11 +1,11 @@
-//! Inlining: where it is asked for, where a call would be unsafe, and where a chain of calls would
-//! have too many frames.
+//! Inlining: where it is asked for or cheaper, where a guard or a verifier needs it, and where a
+//! chain of calls would have too many frames.
 
 use std::borrow::Cow;
 
-use super::optimise::optimise;
+use super::optimise::{optimise, resurvey};
 use super::splice::Caller;
-use super::{Module, graph};
+use super::{Module, graph, review};
 use crate::abi::Convention;
 use crate::clif::instructions;
 use crate::job::{Calls, Member};
@@ -61,6 +61,7 @@ impl<'a> Inliner<'a> {
         let refuse =
             |cause| CompileError::in_function(&function.name, ErrorKind::Unsupported, cause);
         let (mut caller, mut log) = (Caller::new(member), member.log.clone());
+        let mut is_guarded = member.is_guarded;
         while let Some((call, callee)) = caller.next_call() {
             if !self.is_inlined[callee] {
                 continue;
@@ -71,6 +72,7 @@ impl<'a> Inliner<'a> {
                     "inlining would add more than {MOST_INLINED} instructions"
                 )));
             }
+            is_guarded |= self.members[callee].function.guards;
             log.rules.extend(&self.members[callee].log.rules);
             (caller.splice(call, &self.members[callee]))
                 .map_err(|_| refuse("inlining would give it too many kinds of access".into()))?;
@@ -88,6 +90,7 @@ impl<'a> Inliner<'a> {
                 ..Calls::default()
             },
             log,
+            is_guarded,
             ..*member
         }))
     }
@@ -96,16 +99,10 @@ impl<'a> Inliner<'a> {
 /// Surveys a function into which others were inlined, and optimises it again if it was before.
 pub(super) fn settle(member: &mut Cow<Member>, around: Surroundings) -> Result<(), CompileError> {
     match member {
-        Cow::Borrowed(_) => {}
-        Cow::Owned(member) if member.is_optimised => optimise(member, around, "inline")?,
-        Cow::Owned(Member {
-            function, calls, ..
-        }) => {
-            let callees = std::mem::take(&mut calls.callees);
-            *calls = Calls::new(function, callees, around.isa, around.environment)?;
-        }
+        Cow::Borrowed(_) => Ok(()),
+        Cow::Owned(member) if member.is_optimised => optimise(member, around, "inline"),
+        Cow::Owned(member) => resurvey(member, around, "inlining"),
     }
-    Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -122,7 +119,7 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
     let mut costs = module.inlines_by_cost.then(|| Costs::new(members));
     let may_trap = graph::may_trap(members, bottom_up);
     let mut wishes = vec![Wish::Either; members.len()];
-    let mut makes_tail_call = vec![false; members.len()];
+    let [mut makes_tail_call, mut shares_pointers] = [(); 2].map(|()| vec![false; members.len()]);
     for &index in bottom_up {
         let Member {
             function, calls, ..
@@ -137,11 +134,17 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
         };
         let is_cheaper =
             (costs.as_mut()).is_some_and(|costs| costs.favour_inlining(index, convention, &wishes));
+        let is_with_guards = function.role == Role::Static
+            && module.inlines_by_cost
+            && members[index].is_guarded
+            && (calls.direct.iter().any(|&callee| shares_pointers[callee])
+                || review::shares_pointers(&members[index], module.isa, module.environment));
+        shares_pointers[index] = is_with_guards;
         wishes[index] = match function.role {
             Role::Static if function.inline == Some(true) => Wish::Inline,
             // The program that `bpf_tail_call` starts returns to the caller of the frame that it replaces.
             Role::Static if makes_tail_call[index] => Wish::Call,
-            Role::Static if is_wanted || is_cheaper => Wish::Inline,
+            Role::Static if is_wanted || is_cheaper || is_with_guards => Wish::Inline,
             Role::Static => Wish::Either,
             // Its trap would end the whole of its caller.
             Role::Global if may_trap[index] || makes_tail_call[index] => Wish::Call,

@@ -7,6 +7,7 @@ mod interfaces;
 mod optimise;
 mod parallel;
 mod postponed;
+mod review;
 mod routines;
 mod splice;
 mod stack;
@@ -20,12 +21,13 @@ use self::inline::{Inliner, Wanted};
 use self::parallel::in_parallel;
 use self::postponed::Plan;
 pub use self::postponed::Postponed;
+use self::review::Findings;
 use crate::abi::{Interface, Routine};
 use crate::job::{Job, Member};
 use crate::mir::{Allocated, Tables};
 use crate::opt::Surroundings;
 use crate::target::Quirk;
-use crate::unit::{Environment, UnitFunction};
+use crate::unit::{Environment, Role, UnitFunction};
 use crate::verifier::precision;
 use crate::{BpfIsa, CompileError, CompiledFunction, ErrorKind, RelocationTarget, emit, pipeline};
 
@@ -53,6 +55,7 @@ fn compile(
     })?;
     graph::check_signatures(&mut members)?;
     let bottom_up = graph::callees_first(&members)?;
+    review::hand_guards_down(&mut members, &bottom_up);
     let build = |members: &[Member], bottom_up: &[usize], inlines_by_cost| {
         Module {
             isa,
@@ -72,7 +75,8 @@ fn compile(
         });
         (functions, postponed)
     };
-    if !isa.optimises() {
+    // A guard must see through the slots and the calls between an access and its object.
+    if !isa.optimises() && !members.iter().any(|member| member.is_guarded) {
         return Ok(finish(build(&members, &bottom_up, false)?, members));
     }
 
@@ -157,9 +161,18 @@ impl Module<'_> {
             kept_args: &kept_args,
         };
         let members = members.collect::<Result<Vec<_>>>()?;
-        let mut members = in_parallel(members, self.threads, |_, mut member| {
-            inline::settle(&mut member, around).map(|()| member)
+        let mut may_trap = graph::may_trap(self.members, self.bottom_up);
+        (may_trap.iter_mut().zip(self.members))
+            .for_each(|(traps, it)| *traps &= it.function.role == Role::Static);
+        let reviewed = in_parallel(members, self.threads, |index, mut member| {
+            inline::settle(&mut member, around)?;
+            let findings = match waits(index) {
+                true => Findings::default(),
+                false => review::review(&mut member, around, &may_trap)?,
+            };
+            Ok((member, findings))
         })?;
+        let (mut members, findings): (Vec<_>, Vec<_>) = reviewed.into_iter().unzip();
         let mut bottom_up = self.bottom_up.to_vec();
         let mut interfaces =
             interfaces::decide(&mut members, &mut bottom_up, &is_inlined, &is_postponed)?;
@@ -167,6 +180,9 @@ impl Module<'_> {
 
         let count = members.len();
         let mut built = self.compile_from(0, &members, &interfaces, waits)?;
+        for ((_, output), findings) in built.iter_mut().zip(findings) {
+            findings.add_to(output);
+        }
         for routine in number_routines(&mut built) {
             let function = routines::build(routine, self.isa);
             interfaces.push(Interface::of_routine(routine));
@@ -190,7 +206,7 @@ impl Module<'_> {
             }
         }
         precision::warn_of_exposure(&jobs, &bottom_up, &mut built);
-        stack::check_chains(&jobs, &bottom_up, &built)?;
+        stack::check_chains(&jobs, &bottom_up, &mut built)?;
         let functions = in_parallel(built, self.threads, |index, (code, output)| {
             emit::emit(&jobs[index], &code, output)
         })?;

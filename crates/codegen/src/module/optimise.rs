@@ -55,30 +55,38 @@ pub(super) fn optimise(
     around: Surroundings,
     last: &'static str,
 ) -> Result<()> {
+    let Member {
+        function,
+        calls,
+        log,
+        ..
+    } = member;
+    if around.isa.keep_passes {
+        log.passes.push((last, function.body.to_string()));
+    }
+    member.kept_args = opt::optimise(function, &calls.callees, around, log);
+    member.is_optimised = true;
+    resurvey(member, around, "the optimiser")
+}
+
+/// Finds again what a function calls, now that it was changed by `step`.
+pub(super) fn resurvey(member: &mut Member, around: Surroundings, step: &str) -> Result<()> {
     let (
         isa,
         Member {
-            function,
-            calls,
-            log,
-            ..
+            function, calls, ..
         },
-    ) = (around.isa, &mut *member);
-    if isa.keep_passes {
-        log.passes.push((last, function.body.to_string()));
-    }
-    let kept_args = opt::optimise(function, &calls.callees, around, log);
+    ) = (around.isa, member);
     if isa.flags.regalloc_checker() {
         check::verify(&function.name, &function.body, &isa.flags).map_err(|error| {
             CompileError {
                 kind: ErrorKind::Internal,
-                cause: format!("after the optimiser: {}", error.cause),
+                cause: format!("after {step}: {}", error.cause),
                 ..error
             }
         })?;
     }
     let callees = std::mem::take(&mut calls.callees);
     *calls = Calls::new(function, callees, isa, around.environment)?;
-    (member.kept_args, member.is_optimised) = (kept_args, true);
     Ok(())
 }

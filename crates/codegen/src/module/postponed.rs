@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{GlobalValueData, InstructionData};
 
 use super::inline::{Inliner, settle};
-use super::{Result, stack};
+use super::{Result, review, stack};
 use crate::abi::Interface;
 use crate::clif::{instructions, name_of};
 use crate::job::{Job, Member};
@@ -63,9 +63,16 @@ impl Postponed {
             environment,
             kept_args: &kept_args,
         };
+        let may_trap: Vec<bool> = (self
+            .plan
+            .interfaces
+            .iter()
+            .map(|it| it.convention.reports_traps))
+        .collect();
         let mut compile = |index: usize| {
             let mut member = inliner.expand(index)?;
             settle(&mut member, around)?;
+            let findings = review::review(&mut member, around, &may_trap)?;
             let job = Job::new(
                 &self.isa,
                 environment,
@@ -73,8 +80,10 @@ impl Postponed {
                 index,
                 &self.plan.interfaces,
             );
-            let (code, output) = pipeline::compile(&job)?;
+            let (code, mut output) = pipeline::compile(&job)?;
+            findings.add_to(&mut output);
             stack::check_frame(&job, &code)?;
+            output.stack_depth = self.isa.target.rounded_frame(code.frame.size) as u32;
             emit::emit(&job, &code, output)
         };
         let indices = (0..self.members.len()).filter(|&index| self.contains(index));

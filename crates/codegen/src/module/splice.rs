@@ -15,7 +15,7 @@ use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::traversals::Dfs;
 use rustc_hash::FxHashMap;
 
-use crate::clif::instructions;
+use crate::clif::{instructions, split_after};
 use crate::job::{Callees, Member};
 use crate::unit::{Callee, Intrinsic};
 
@@ -174,19 +174,6 @@ fn import_global(into: &mut Function, from: &Function, data: &GlobalValueData) -
         *name = import_name(into, from, name);
     }
     data
-}
-
-/// Moves what follows `call` to a block whose parameters are its results. Nothing follows a tail call.
-fn split_after(func: &mut Function, call: Inst) -> Option<Block> {
-    let next = func.layout.next_inst(call)?;
-    let block = func.dfg.make_block();
-    func.layout.split_block(block, next);
-    let results = func.dfg.inst_results(call).to_vec();
-    func.dfg.detach_inst_results(call);
-    for result in results {
-        func.dfg.attach_block_param(block, result);
-    }
-    Some(block)
 }
 
 struct Copier<'a> {

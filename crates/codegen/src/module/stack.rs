@@ -11,10 +11,11 @@ use crate::{CompileError, CompiledFunction, ErrorKind};
 /// How many of a frame's explicit slots an error names.
 const MOST_SLOTS_NAMED: usize = 6;
 
+/// Also notes each function's heaviest chain.
 pub(super) fn check_chains(
     jobs: &[Job],
     bottom_up: &[usize],
-    built: &[(Allocated, CompiledFunction)],
+    built: &mut [(Allocated, CompiledFunction)],
 ) -> Result<()> {
     let rounded = |index: usize| {
         jobs[index]
@@ -43,6 +44,9 @@ pub(super) fn check_chains(
         .max();
         let bytes = rounded(index) + below.map_or(0, |(bytes, _)| bytes);
         heaviest[index] = (bytes, below.map(|(_, callee)| callee));
+    }
+    for ((_, output), (bytes, _)) in built.iter_mut().zip(&heaviest) {
+        output.stack_depth = u32::try_from(*bytes).unwrap_or(u32::MAX);
     }
     let root = (0..built.len()).max_by_key(|&index| (heaviest[index].0, Reverse(index)));
     let Some(root) = root.filter(|&root| heaviest[root].0 > STACK_LIMIT) else {

@@ -9,10 +9,10 @@ use cranelift_codegen::ir::{
 };
 use smallvec::SmallVec;
 
-use super::graph::Graph;
 use super::slots::Slots;
 use super::symbols::Symbols;
 use crate::BpfIsa;
+use crate::analysis::Graph;
 use crate::job::Callees;
 use crate::value::numbers::truncated;
 
@@ -176,8 +176,7 @@ impl Body<'_> {
     }
 
     pub fn edges(&self, branch: Inst) -> &[BlockCall] {
-        let dfg = &self.func.dfg;
-        dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+        crate::clif::edges(self.func, branch)
     }
 
     pub fn target(&self, edge: BlockCall) -> Block {

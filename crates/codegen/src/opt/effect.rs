@@ -1,6 +1,6 @@
 //! What each instruction does to memory.
 
-use cranelift_codegen::ir::types::{I8, I16, I32, I64};
+use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{
     self, ExternalName, Inst, InstBuilder, InstructionData, LibCall, MemFlagsData, Opcode, Type,
     Value,
@@ -130,12 +130,7 @@ impl Body<'_> {
         offset: i32,
     ) -> Access {
         use Opcode::*;
-        let ty = match opcode {
-            Uload8 | Sload8 | Istore8 => I8,
-            Uload16 | Sload16 | Istore16 => I16,
-            Uload32 | Sload32 | Istore32 => I32,
-            _ => self.ty(value),
-        };
+        let ty = crate::clif::access_type(opcode, self.ty(value));
         let order = self.func.dfg.mem_flags[flags].explicit_endianness();
         Access {
             pointer,

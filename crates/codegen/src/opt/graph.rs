@@ -1,11 +1,10 @@
 //! Tidies the edges of a function, and puts its blocks in order.
 
-use cranelift_codegen::entity::packed_option::PackedOption;
-use cranelift_codegen::entity::{EntityRef, PrimaryMap, SecondaryMap};
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Block, BlockCall, Inst, Opcode};
 
 use super::body::{Body, Values, is_placeless};
-use crate::mir::{BlockId, Cfg};
+use crate::analysis::Graph;
 
 /// Empty blocks may form a loop.
 const MOST_EMPTY_BLOCKS: usize = 8;
@@ -13,43 +12,10 @@ const MOST_EMPTY_BLOCKS: usize = 8;
 /// A block with more than this many is not taken for an empty one.
 const MOST_CONSTANTS: usize = 4;
 
-/// The blocks, numbered in reverse postorder.
-pub(super) struct Graph {
-    pub blocks: PrimaryMap<BlockId, Block>,
-    ids: SecondaryMap<Block, PackedOption<BlockId>>,
-    pub cfg: Cfg,
-}
-
-impl Graph {
-    pub fn empty() -> Self {
-        Self {
-            blocks: PrimaryMap::new(),
-            ids: SecondaryMap::new(),
-            cfg: Cfg::from_edges(0, &[]),
-        }
-    }
-
-    pub fn id(&self, block: Block) -> BlockId {
-        self.ids[block].expect("the block was reachable when the graph was made")
-    }
-
-    pub fn find(&self, block: Block) -> Option<BlockId> {
-        self.ids[block].expand()
-    }
-
-    /// The one way into a loop's header from before it, if there is only one.
-    pub fn only_entrance(&self, header: BlockId) -> Option<BlockId> {
-        match *self.cfg.preds(header) {
-            [entrance, latch, ..] if latch >= header && !self.cfg.is_irreducible => Some(entrance),
-            _ => None,
-        }
-    }
-}
-
 /// Drops the unreachable blocks, and joins those that always follow each other.
 pub(super) fn order_blocks(body: &mut Body) {
     let mut entrances = SecondaryMap::<Block, u32>::with_capacity(body.func.dfg.num_blocks());
-    let order = reverse_postorder(body, &mut entrances);
+    let mut order = reverse_postorder(body, &mut entrances);
     let mut next = body.func.layout.entry_block();
     while let Some(block) = next {
         next = body.func.layout.next_block(block);
@@ -57,24 +23,12 @@ pub(super) fn order_blocks(body: &mut Body) {
             body.func.layout.remove_block_and_insts(block);
         }
     }
-    let mut blocks = PrimaryMap::with_capacity(order.len());
-    let mut ids = SecondaryMap::with_capacity(body.func.dfg.num_blocks());
-    for block in order {
-        if body.func.layout.is_block_inserted(block) {
-            while absorb_successor(body, block, &entrances) {}
-            ids[block] = PackedOption::from(blocks.push(block));
-        }
-    }
-    let mut edges = Vec::with_capacity(2 * blocks.len());
-    for (id, &block) in &blocks {
-        let targets = body.edges(body.terminator(block)).iter();
-        edges.extend(targets.map(|&edge| (ids[body.target(edge)].unwrap(), id)));
-    }
-    body.graph = Graph {
-        cfg: Cfg::from_edges(blocks.len(), &edges),
-        blocks,
-        ids,
-    };
+    order.retain(|&block| {
+        let is_kept = body.func.layout.is_block_inserted(block);
+        while is_kept && absorb_successor(body, block, &entrances) {}
+        is_kept
+    });
+    body.graph = Graph::in_order(body.func, order);
 }
 
 fn reverse_postorder(body: &mut Body, entrances: &mut SecondaryMap<Block, u32>) -> Vec<Block> {

@@ -29,11 +29,11 @@ use cranelift_codegen::entity::SecondaryMap;
 
 use self::body::Body;
 pub(crate) use self::cost::cost;
-use self::graph::Graph;
 pub(crate) use self::rewrite::RULES;
 use self::slots::Slots;
 use self::symbols::Symbols;
 use crate::BpfIsa;
+use crate::analysis::Graph;
 use crate::job::{Callees, Log};
 use crate::unit::{Environment, Role, UnitFunction};
 
@@ -60,24 +60,10 @@ pub(crate) fn optimise(
     around: Surroundings,
     log: &mut Log,
 ) -> u8 {
-    let (func, is_static) = (&mut function.body, function.role == Role::Static);
-    // Cranelift can number only so many kinds of access.
-    if func.dfg.mem_flags.insert(effect::PLAIN).is_err() {
+    let is_static = function.role == Role::Static;
+    let Some(body) = &mut open(function, callees, around) else {
         return u8::MAX;
-    }
-    let body = &mut Body {
-        isa: around.isa,
-        callees,
-        kept_args: around.kept_args,
-        symbols: Symbols::new(func, around.environment),
-        func,
-        graph: Graph::empty(),
-        slots: Slots::default(),
-        uses: SecondaryMap::new(),
-        replaced: SecondaryMap::new(),
-        fired: Vec::new(),
     };
-    tidy(body);
     let mut may_unroll = true;
     for _ in 0..MOST_ROUNDS {
         promote(body, log);
@@ -109,6 +95,35 @@ pub(crate) fn optimise(
     } else {
         u8::MAX
     }
+}
+
+/// Drops what nothing needs any more.
+pub(crate) fn clean(function: &mut UnitFunction, callees: &Callees, around: Surroundings) {
+    open(function, callees, around);
+}
+
+fn open<'a>(
+    function: &'a mut UnitFunction,
+    callees: &'a Callees,
+    around: Surroundings<'a>,
+) -> Option<Body<'a>> {
+    let func = &mut function.body;
+    // Cranelift can number only so many kinds of access.
+    func.dfg.mem_flags.insert(effect::PLAIN).ok()?;
+    let mut body = Body {
+        isa: around.isa,
+        callees,
+        kept_args: around.kept_args,
+        symbols: Symbols::new(func, around.environment),
+        graph: Graph::in_order(func, Vec::new()),
+        func,
+        slots: Slots::default(),
+        uses: SecondaryMap::new(),
+        replaced: SecondaryMap::new(),
+        fired: Vec::new(),
+    };
+    tidy(&mut body);
+    Some(body)
 }
 
 fn promote(body: &mut Body, log: &mut Log) {

@@ -17,6 +17,10 @@ const MOST_STEPS: usize = 64;
 /// How many of them may remain in the copy.
 const MOST_COPIED: usize = 1;
 
+/// In a larger function no edge is threaded for what a check has shown. That would tangle its chains
+/// of tests, each of which the verifier needs as one jump.
+const MOST_BLOCKS_FOR_FACTS: usize = 128;
+
 /// An edge, and the blocks that it passes by, each with the index of the edge that it takes.
 pub(super) struct Shortcut {
     from: BlockId,
@@ -38,8 +42,13 @@ impl Bindings {
 }
 
 pub(super) fn find(body: &mut Body, facts: &Facts, from: BlockId, edge: usize) -> Option<Shortcut> {
+    let none = Facts::default();
     let mut walker = Walker {
-        facts,
+        facts: if body.graph.blocks.len() > MOST_BLOCKS_FOR_FACTS {
+            &none
+        } else {
+            facts
+        },
         from,
         bindings: Bindings::default(),
         steps: 0,

@@ -86,6 +86,8 @@ quirks! {
     LinkedSumSpoilsRange: Since(V6_12), "sync_linked_regs", "test-of-a-sum-spoils-its-term";
     /// A test of bits that finds none set leaves a register only the range of its tnum.
     BitTestLosesRange: Since(V6_12), "regs_refine_cond_op", "bit-test-after-a-check";
+    /// `x != c` leaves the range as it was, even where `c` is one of its ends.
+    NotEqualLeavesRange: Before(V6_12), "reg_set_min_max", "size-is-not-zero";
     /// A packet check that fails takes the range from its register.
     FailedPacketCheckLosesRange: All, "mark_pkt_end", "checked-pointer-is-not-shared";
     /// A subprogram may not exit with a stack pointer in r0, even as no result.

@@ -16,8 +16,8 @@ pub struct Order {
 impl Order {
     pub(super) const U32: Order = Order::new(Width::W32, false);
     pub(super) const S32: Order = Order::new(Width::W32, true);
-    pub(super) const U64: Order = Order::new(Width::W64, false);
-    pub(super) const S64: Order = Order::new(Width::W64, true);
+    pub(crate) const U64: Order = Order::new(Width::W64, false);
+    pub(crate) const S64: Order = Order::new(Width::W64, true);
 
     /// The orders in which the kernel keeps an interval.
     pub const ALL: [Order; 4] = [Self::U32, Self::S32, Self::U64, Self::S64];

@@ -1,6 +1,8 @@
 //! A set of values as the kernel keeps one: known bits, and an interval in each of four orders.
 
-use super::{Interval, Order, Tnum, low_mask};
+use cranelift_bpf_asm::JumpCond;
+
+use super::{Interval, Order, Tnum, as_unsigned, low_mask};
 
 /// The 64-bit values that have these bits and lie in all four intervals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +116,41 @@ impl Range {
             let shared = Tnum::spanning(min, max).only(low_mask(order.bits));
             self.bits = self.bits.intersect(shared);
         }
+    }
+
+    /// The values that are met in counting up from `min` to `max`, through zero if need be.
+    pub(crate) fn between(min: u64, max: u64) -> Self {
+        let mut range = Self::ANY;
+        Order::ALL
+            .into_iter()
+            .for_each(|order| range.narrow(order, Interval::new(min, max)));
+        range.sync();
+        range
+    }
+
+    /// A set that holds the values that are in both.
+    pub(crate) fn intersect(mut self, other: Self) -> Self {
+        Order::ALL
+            .into_iter()
+            .for_each(|order| self.narrow_ranks(order, other.ranks(order)));
+        self = self.with_bits(other.bits);
+        self.sync();
+        self
+    }
+
+    /// Whether some value may stand in the relation `cond` to some of `rhs`, in a 64-bit `order`.
+    pub(crate) fn admits(mut self, cond: JumpCond, order: Order, rhs: &Self) -> bool {
+        let ([min, max], [rhs_min, rhs_max]) = (self.ranks(order), rhs.ranks(order));
+        match as_unsigned(cond) {
+            JumpCond::Gt if max <= rhs_min => return false,
+            JumpCond::Lt if min >= rhs_max => return false,
+            JumpCond::Ne => return [min, max, rhs_min] != [rhs_max; 3],
+            _ => self.narrow_by(cond, order, rhs),
+        }
+        let ([min, max], sign) = (self.ranks(order), order.bias());
+        let swapped = (self.bits.zeros ^ self.bits.ones) & sign;
+        let of_ranks = Tnum::new(self.bits.zeros ^ swapped, self.bits.ones ^ swapped);
+        of_ranks.least_from(min).is_some_and(|least| least <= max)
     }
 
     /// A set that holds both.

@@ -42,6 +42,18 @@ impl Tnum {
     }
 
     /// What is known of the bits in `mask` alone.
+    /// The least of the values that is `from` or greater.
+    pub(super) fn least_from(self, from: u64) -> Option<u64> {
+        let wrong = (from & self.zeros) | (!from & self.ones);
+        let Some(highest) = wrong.checked_ilog2() else {
+            return Some(from);
+        };
+        // A clear bit must be set, at or above the highest that is wrong. All below it start afresh.
+        let settable = !from & !self.zeros & (u64::MAX << highest);
+        let bit = (settable != 0).then(|| settable & settable.wrapping_neg())?;
+        Some((from & !(bit - 1)) | bit | (self.ones & (bit - 1)))
+    }
+
     pub(super) fn only(self, mask: u64) -> Self {
         Self::new(self.zeros & mask, self.ones & mask)
     }

@@ -1,5 +1,6 @@
-//! The passes whose only purpose is the kernel's verifier. None changes a result.
+//! The passes whose only purpose is the kernel's verifier. None changes the result of a safe program.
 
+pub(crate) mod accesses;
 mod links;
 pub(crate) mod precision;
 mod ranges;

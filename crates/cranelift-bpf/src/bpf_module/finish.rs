@@ -5,6 +5,7 @@ use cranelift_codegen::ir;
 use cranelift_module::{FuncId, Linkage};
 
 use super::{BpfModule, trap_values};
+use crate::context::context_of;
 use crate::environment::Names;
 use crate::object::{Layout, describe_symbols};
 use crate::program::{Verdicts, is_hook, replaces_a_result};
@@ -63,6 +64,7 @@ impl BpfModule {
         (module.layout, module.types) = (layout, self.types);
         module.warnings.extend(module.code_warnings());
         module.warnings.extend(module.limit_warnings());
+        module.warnings.extend(module.program_warnings());
         module.warnings.extend(module.object_warnings());
         Ok(module)
     }
@@ -132,6 +134,11 @@ impl BpfModule {
                 function.inline
             },
             is_wanted: role != Role::Static || (!has_programs && function.inline != Some(true)),
+            context: match &function.kind {
+                FunctionKind::Program { section } => Some(context_of(section)),
+                _ => None,
+            },
+            guards: function.guards.unwrap_or(self.guards),
         })
     }
 

@@ -119,6 +119,13 @@ impl BpfModule {
         Ok(())
     }
 
+    /// Turns [guards](Self::set_guards) on or off for one function. If they are on, they also cover
+    /// the `Local` functions that it calls, and any function into which it is inlined.
+    pub fn set_function_guards(&mut self, id: FuncId, guards: bool) -> Result<()> {
+        self.symbols.function_mut(id)?.guards = Some(guards);
+        Ok(())
+    }
+
     /// Gives a function or an extern its BTF: a prototype, or a `Func`, which keeps its tags.
     ///
     /// Without one, a program takes a `void *` and other functions take integers. A global

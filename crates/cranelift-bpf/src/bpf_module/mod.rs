@@ -46,6 +46,7 @@ pub struct BpfModule {
     lines: SourceLines,
     license: Option<String>,
     threads: usize,
+    guards: bool,
 }
 
 impl BpfModule {
@@ -77,6 +78,7 @@ impl BpfModule {
             lines: SourceLines::default(),
             license: None,
             threads: 1,
+            guards: false,
         }
     }
 
@@ -99,6 +101,15 @@ impl BpfModule {
     /// that is compatible with the GPL.
     pub fn set_license(&mut self, license: &str) {
         self.license = Some(license.to_owned());
+    }
+
+    /// Turns guards on or off for every function that has no setting of its own. They are off at first.
+    ///
+    /// A guard is a check that traps. One goes before each access, or helper's buffer, that the
+    /// verifier would not see to be safe: for null, for the packet's end, and for the size of a slot,
+    /// of data or of a map value. [`CompiledModule::guards`](crate::CompiledModule::guards) lists them.
+    pub fn set_guards(&mut self, guards: bool) {
+        self.guards = guards;
     }
 
     /// Lets [`finish`](Self::finish) use up to this many threads. The output does not depend on it.

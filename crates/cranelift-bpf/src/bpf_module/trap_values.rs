@@ -24,7 +24,7 @@ pub(super) fn may_trap(
         }
         let body = &unit[index].body;
         let mut insts = (body.layout.blocks()).flat_map(|block| body.layout.block_insts(block));
-        if insts.any(|inst| is_trapping(&body.dfg, inst, division)) {
+        if unit[index].guards || insts.any(|inst| is_trapping(&body.dfg, inst, division)) {
             return true;
         }
         let callees = body.dfg.ext_funcs.values();

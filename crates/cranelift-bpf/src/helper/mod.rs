@@ -1,14 +1,18 @@
 //! The kernel's numbered helpers.
 
+mod permissions;
+mod prototype;
 mod table;
 
 use std::fmt;
 
+use cranelift_bpf_codegen::facts::{Argument, Outcome};
 use cranelift_bpf_codegen::unit::{Behaviour, CallResult, Callee, Control};
 use cranelift_codegen::ir::{AbiParam, Signature, Type, types};
 use cranelift_codegen::isa::CallConv;
 
 use crate::{KernelVersion, Target};
+pub(crate) use prototype::{custody_by_name, releaser};
 pub use table::Helper;
 
 /// The registers r1 to r5.
@@ -19,34 +23,6 @@ struct Row {
     arguments: &'static [Argument],
     outcome: Outcome,
     first_kernel: KernelVersion,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Argument {
-    I16,
-    I32,
-    I64,
-    /// The verifier checks its range. It is mostly the size of a buffer.
-    Bounded32,
-    Bounded64,
-    /// The address of memory that is only read.
-    Input,
-    /// The address of a buffer that is written in full, with zeros on failure. The next is its size.
-    Output,
-    /// The address of a dynptr, whose slices last only as long as its place in the stack.
-    Dynptr,
-    /// A function that runs before the helper returns.
-    Callback,
-    /// A function that runs later.
-    Deferred,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Outcome {
-    Nothing,
-    I32,
-    I64,
-    Memory,
 }
 
 impl Helper {
@@ -83,7 +59,7 @@ impl Helper {
         let mut signature = Signature::new(CallConv::SystemV);
         let params = self.row().arguments.iter().map(|argument| match argument {
             Argument::I16 => types::I16,
-            Argument::I32 | Argument::Bounded32 => types::I32,
+            Argument::I32 | Argument::Bounded32 | Argument::Size32 => types::I32,
             _ => types::I64,
         });
         signature.params.extend(params.map(AbiParam::new));
@@ -103,7 +79,7 @@ impl Helper {
         match self.row().outcome {
             Outcome::Nothing => None,
             Outcome::I32 => Some(types::I32),
-            Outcome::I64 | Outcome::Memory => Some(types::I64),
+            _ => Some(types::I64),
         }
     }
 
@@ -170,13 +146,16 @@ pub(crate) fn by_number(number: i32) -> Callee {
     Callee::Helper {
         number,
         result: match row.outcome {
-            Outcome::Memory => CallResult::Memory,
+            Outcome::Value | Outcome::SureValue | Outcome::Bytes => CallResult::Memory,
             _ => CallResult::Unknown,
         },
         helper: Behaviour {
-            bounded_args: those(Argument::Bounded32) | those(Argument::Bounded64),
+            bounded_args: those(Argument::Bounded32)
+                | those(Argument::Bounded64)
+                | those(Argument::Size32)
+                | those(Argument::Size64),
             kept_args: those(Argument::Dynptr),
-            read_args: those(Argument::Input),
+            read_args: those(Argument::Input) | those(Argument::Key) | those(Argument::Value),
             filled_args: those(Argument::Output),
             control: match known {
                 Helper::TailCall => Control::TailCalls,

@@ -94,7 +94,7 @@ impl CompiledModule {
     }
 
     /// The licence that was set, or else the text of data in the section `license`.
-    fn license_text(&self) -> String {
+    pub(crate) fn license_text(&self) -> String {
         let from_data = || {
             self.symbols.data.values().find_map(|data| match data {
                 Data::Variable(variable) if variable.section() == "license" => {

@@ -26,7 +26,7 @@ macro_rules! map_types {
                 }
             }
 
-            fn name(self) -> &'static str {
+            pub(crate) fn name(self) -> &'static str {
                 match self {
                     $(MapType::$variant => $name,)*
                 }

@@ -53,9 +53,17 @@ fn the_example_is_accepted_and_runs_as_in_the_interpreter() -> Result<()> {
             "/tmp/dns.pcap",
             &std::fs::read(repository("examples/drop-dns/capture.pcap"))?,
         )?;
-        assert_eq!(
-            tool(guest, "verify", "dns", &text, "")?.success()?,
-            "drop_dns: accepted\n"
+        let said = tool(guest, "verify", "dns", &text, "")?.success()?;
+        let (_, cost) = said
+            .split_once("drop_dns: accepted\n  drop_dns: processed ")
+            .expect(&said);
+        let (processed, stack) = cost
+            .split_once(" of 1000000 instructions; stack ")
+            .expect(&said);
+        assert!((20..200).contains(&processed.parse::<u32>()?), "{said}");
+        assert!(
+            ["16 of 512 bytes\n", "32 of 512 bytes\n"].contains(&stack),
+            "{said}"
         );
         assert!(
             run_both(guest, "dns", &text, "/tmp/dns.pcap")?.ends_with("map dropped:\n  0: 4\n")
@@ -99,12 +107,13 @@ fn a_refusal_is_shown_at_the_line_that_caused_it() -> Result<()> {
     let phrases = [
         "unchecked.clif:26: the verifier refused `%careless`: invalid access to packet",
         "26 | v6 = uload8.i32 v0+18",
+        "hint: compare this pointer",
     ];
     for kernel in KERNELS {
         let guest = equipped(kernel)?;
         let finished = tool(guest, "verify", "unchecked", UNCHECKED, "")?;
         assert_refused(&finished, &phrases);
-        assert_eq!(finished.stdout, "fine: accepted\n");
+        assert!(finished.stdout.starts_with("fine: accepted\n"));
         assert!(
             !finished.stderr.contains("processed"),
             "{}",
@@ -217,7 +226,11 @@ fn libbpf_verifies_what_aya_cannot() -> Result<()> {
     let guest = equipped(Kernel::V6_12)?;
     let verify = |text: &str| tool(guest, "verify", "kfunc", text, "--libbpf");
     let text = IS_NULL.replace("FLAGS", "0");
-    assert_eq!(verify(&text)?.success()?, "is_null: accepted\n");
+    assert!(
+        verify(&text)?
+            .success()?
+            .starts_with("is_null: accepted\n  is_null: processed ")
+    );
     assert_refused(
         &verify(&text.replace("fn1(v4)", "fn1(v1)"))?,
         &["kfunc.clif:20: the verifier refused"],

@@ -42,9 +42,8 @@ impl Writer<'_> {
                 self.copy_bytes(x, range);
             }
             7 if is_natural && self.plan.kind == ProgramKind::Xdp => {
-                let (start, offset) = (self.packet_start(), self.resize(x, range, 64));
-                let place = self.text.binary("iadd", start, offset);
-                self.check_packet_at(place);
+                let offset = self.resize(x, range, 64);
+                self.check_packet_at(offset);
             }
             _ => {
                 let (table, bits) = (self.given(Fact::Table), self.dice.pick(&WIDTHS));

@@ -7,18 +7,7 @@ use crate::plan::Statement;
 
 impl Range {
     pub(super) fn new(low: i64, high: i64) -> Range {
-        Range {
-            low,
-            high,
-            has_gaps: false,
-        }
-    }
-
-    fn with_gaps(self, has_gaps: bool) -> Range {
-        Range {
-            has_gaps: self.has_gaps || has_gaps,
-            ..self
-        }
+        Range { low, high }
     }
 
     fn fits_signed(self, bits: u32) -> bool {
@@ -38,7 +27,6 @@ impl Range {
         Range {
             low: self.low.min(other.low),
             high: self.high.max(other.high),
-            has_gaps: self.has_gaps || other.has_gaps,
         }
     }
 }
@@ -73,12 +61,41 @@ impl Writer<'_> {
     }
 
     fn bound_without_branch(&mut self, x: Value) -> (Value, Range) {
-        match self.dice.below(8) {
+        match self.dice.below(11) {
+            8 => {
+                let divisor = self.dice.between(2, 127);
+                match self.dice.one_in(3) {
+                    true => (
+                        self.text.with_constant("srem", x, divisor),
+                        Range::new(1 - divisor, divisor - 1),
+                    ),
+                    false => (
+                        self.text.with_constant("urem", x, divisor),
+                        Range::new(0, divisor - 1),
+                    ),
+                }
+            }
+            9 => {
+                let (byte, divisor) = (
+                    self.text.with_constant("band", x, 0x7f),
+                    self.dice.between(2, 12),
+                );
+                let opcode = self.dice.pick(&["udiv", "sdiv"]);
+                (
+                    self.text.with_constant(opcode, byte, divisor),
+                    Range::new(0, 0x7f / divisor),
+                )
+            }
+            10 => {
+                let other = self.unknown(x.bits);
+                let limit = self.text.with_constant("band", other, 0x3f);
+                (self.text.binary("umin", x, limit), Range::new(0, 0x3f))
+            }
             0 | 1 => {
                 let mask = self.dice.pick(&[15, 1, 7, 0x3c, 0x55, 0x7f, 0xff]);
                 (
                     self.text.with_constant("band", x, mask),
-                    Range::new(0, mask).with_gaps(mask & (mask + 1) != 0),
+                    Range::new(0, mask),
                 )
             }
             2 => {
@@ -141,9 +158,8 @@ impl Writer<'_> {
     /// Nothing, if the step that it chose could overflow.
     fn derive_once(&mut self, item: Item, range: Range) -> Option<(Value, Range)> {
         let x = item.value;
-        let Range { low, high, .. } = range;
-        let usable =
-            |low, high| Some(Range { low, high, ..range }).filter(|new| new.is_usable(x.bits));
+        let Range { low, high } = range;
+        let usable = |low, high| Some(Range { low, high }).filter(|new| new.is_usable(x.bits));
         // No verifier follows a product or a left shift of a number that may be negative.
         let natural = |new: Option<Range>| new.filter(|_| low >= 0);
         match self.dice.below(10) {
@@ -160,24 +176,24 @@ impl Writer<'_> {
             }
             4 => {
                 let factor = self.dice.between(2, 12);
-                let new = natural(usable(low * factor, high * factor))?.with_gaps(true);
+                let new = natural(usable(low * factor, high * factor))?;
                 Some((self.text.with_constant("imul", x, factor), new))
             }
             5 => {
                 let count = self.dice.between(1, 3);
-                let new = natural(usable(low << count, high << count))?.with_gaps(true);
+                let new = natural(usable(low << count, high << count))?;
                 Some((self.text.with_constant("ishl", x, count), new))
             }
             6 => {
                 let count = self.dice.between(1, 3);
                 let is_signed = low < 0 || range.fits_signed(x.bits) && self.dice.one_in(3);
                 let opcode = if is_signed { "sshr" } else { "ushr" };
-                let new = Range::new(low >> count, high >> count).with_gaps(range.has_gaps);
+                let new = Range::new(low >> count, high >> count);
                 Some((self.text.with_constant(opcode, x, count), new))
             }
             7 => {
                 let (y, other) = self.partner_for(item)?;
-                let new = usable(low + other.low, high + other.high)?.with_gaps(other.has_gaps);
+                let new = usable(low + other.low, high + other.high)?;
                 let y = self.resize(y, other, x.bits);
                 Some((self.text.binary("iadd", x, y), new))
             }

@@ -2,7 +2,7 @@
 
 use super::text::{Block, Value};
 use super::{Fact, Item, Range, Writer};
-use crate::plan::{ProgramKind, Statement};
+use crate::plan::{Checks, ProgramKind, Statement};
 
 #[derive(Clone, Copy)]
 pub(super) struct Comparison {
@@ -86,11 +86,22 @@ impl Writer<'_> {
         });
     }
 
-    /// Checks that a few bytes follow a place in the packet, and uses them.
-    pub(super) fn check_packet_at(&mut self, place: Value) {
-        let item = self.remember(place, Fact::Packet(0));
-        let fact = Fact::Packet(self.dice.between(1, 16));
-        let conditions = self.conditions(&[Goal::of_pointer(item, fact)]);
+    /// Checks that a few bytes follow an offset in the packet, and uses them.
+    pub(super) fn check_packet_at(&mut self, offset: Value) {
+        let (start, bytes) = (
+            self.packet_start(),
+            self.dice.pick(&[1, 1, 2, 3, 4, 8, 11, 16]),
+        );
+        let place = self.text.binary("iadd", start, offset);
+        let (item, fact) = (self.remember(place, Fact::Packet(0)), Fact::Packet(bytes));
+        let conditions = if self.dice.one_in(4) {
+            let past = self.text.with_constant("iadd", offset, bytes);
+            let past = self.text.binary("iadd", start, past);
+            let comparison = Comparison::new('u', "le", past, self.packet_end());
+            vec![self.join(&[comparison])]
+        } else {
+            self.conditions(&[Goal::of_pointer(item, fact)])
+        };
         self.guard(&conditions, |writer| {
             let checked = writer.learn(item, fact);
             writer.use_after(checked, &[]);
@@ -105,12 +116,7 @@ impl Writer<'_> {
             }
             _ => {
                 let is_equality = self.dice.one_in(12);
-                let mut item = self.number();
-                if is_equality && self.plan.for_old_verifier {
-                    // No other statement sees it before its test.
-                    item.value = self.unknown(item.value.bits);
-                    item.identity = self.dice.identity();
-                }
+                let item = self.number();
                 if self.dice.one_in(4) {
                     // The same extension will be computed again after the check.
                     self.observe(item.value);
@@ -161,12 +167,15 @@ impl Writer<'_> {
     ) -> Vec<Comparison> {
         let x = item.value;
         match fact {
+            Fact::Packet(1) if self.dice.one_in(2) => {
+                vec![Comparison::new('u', "lt", x, self.packet_end())]
+            }
             Fact::Packet(bytes) => {
                 let past = self.text.with_constant("iadd", x, bytes);
                 let relation = self.dice.pick(&["le", "le", "lt"]);
                 vec![Comparison::new('u', relation, past, self.packet_end())]
             }
-            Fact::Bounded(Range { low, high, .. }) => {
+            Fact::Bounded(Range { low, high }) => {
                 let sign = if is_signed { 's' } else { 'u' };
                 let mut limits = vec![self.dice.pick(&[("le", high), ("lt", high + 1)])];
                 if low == high {
@@ -175,8 +184,23 @@ impl Writer<'_> {
                     let lower = self.dice.pick(&[("ge", low), ("gt", low - 1)]);
                     limits.insert(self.dice.below(2) as usize, lower);
                 }
+                // A sum is checked, and its term is used.
+                let addend = match self.dice.one_in(6) && x.bits > 8 && (is_signed || low > 0) {
+                    true => self.dice.between(1, 40),
+                    false => 0,
+                };
+                let x = if addend == 0 {
+                    x
+                } else {
+                    self.text.with_constant("iadd", x, addend)
+                };
                 let comparison = |(relation, limit)| {
-                    Comparison::new(sign, relation, x, self.text.constant(x.bits, limit))
+                    Comparison::new(
+                        sign,
+                        relation,
+                        x,
+                        self.text.constant(x.bits, limit + addend),
+                    )
                 };
                 limits.into_iter().map(comparison).collect()
             }
@@ -242,12 +266,20 @@ impl Writer<'_> {
 
     /// Writes `passed` where every condition has passed. A failure skips it, traps or returns.
     fn guard(&mut self, conditions: &[Condition], passed: impl FnOnce(&mut Self)) {
-        match self.dice.below(8) {
+        let form = self.dice.below(8);
+        if self.plan.checks != Checks::AsPlanned {
+            // What follows is the same as after any form that would have been chosen.
+            let scope =
+                (form != 6 && !(form == 7 && self.is_entry_point)).then(|| self.scope.clone());
+            if self.plan.checks == Checks::Trapping {
+                self.trap_unless(conditions);
+            }
+            passed(self);
+            return scope.into_iter().for_each(|scope| self.scope = scope);
+        }
+        match form {
             6 => {
-                for (value, passes) in conditions {
-                    let opcode = if *passes { "trapz" } else { "trapnz" };
-                    self.text.line(format_args!("{opcode} {value}, user1"));
-                }
+                self.trap_unless(conditions);
                 passed(self);
             }
             7 if self.is_entry_point => {
@@ -268,6 +300,13 @@ impl Writer<'_> {
                 self.sum = self.text.start(after, &[64])[0];
                 self.scope = scope;
             }
+        }
+    }
+
+    fn trap_unless(&mut self, conditions: &[Condition]) {
+        for (value, passes) in conditions {
+            let opcode = if *passes { "trapz" } else { "trapnz" };
+            self.text.line(format_args!("{opcode} {value}, user1"));
         }
     }
 

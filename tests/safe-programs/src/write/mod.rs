@@ -10,13 +10,15 @@ mod source;
 pub mod text;
 
 use crate::dice::Dice;
-use crate::plan::{Form, Plan, ProgramKind, Statement, Style};
+use crate::plan::{Checks, Form, Plan, ProgramKind, Statement, Style};
 use text::{Text, Value};
 
 /// The name of the entry point.
 pub const PROGRAM: &str = "safe";
 /// The name of an array with one value, which programs read and write.
 pub const TABLE: &str = "table";
+/// What a program returns after a trap.
+pub const TRAPPED: u32 = 0x7ead_7ead;
 pub const TABLE_BYTES: i64 = 1024;
 /// The words in a raw tracepoint's context.
 pub const CONTEXT_WORDS: i64 = 6;
@@ -29,9 +31,6 @@ const WIDTHS: [u32; 4] = [64, 32, 16, 8];
 struct Range {
     low: i64,
     high: i64,
-    /// The verifier may know some of its low bits. A second check could then admit no number at all,
-    /// which the verifier does not see.
-    has_gaps: bool,
 }
 
 /// What the program has made sure of.
@@ -99,12 +98,15 @@ pub fn write(plan: &Plan) -> String {
         ProgramKind::RawTracepoint => "raw_tp",
     };
     let mut header = format!(
-        ";;! license = \"GPL\"\n;;! programs.{PROGRAM} = {{ section = \"{section}\" }}\n\
+        ";;! license = \"GPL\"\n;;! programs.{PROGRAM} = {{ section = \"{section}\", trap_value = {TRAPPED} }}\n\
          ;;! maps.{TABLE} = {{ type = \"array\", key_size = 4, value_size = {TABLE_BYTES}, \
          max_entries = 1 }}\n"
     );
     if code.contains("%letters") {
         header += &format!(";;! data.letters = {{ kind = \"const\", text = \"{LETTERS}\" }}\n");
+    }
+    if plan.checks == Checks::Deleted {
+        header += ";;! guards = true\n";
     }
     if plan.style == Style::Calls {
         header += &never_inlined(parts);

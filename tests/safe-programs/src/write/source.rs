@@ -1,8 +1,8 @@
 //! Values that nothing has checked yet.
 
 use super::text::Value;
-use super::{CONTEXT_WORDS, Fact, Item, Range, TABLE, TABLE_BYTES, WIDTHS, Writer};
-use crate::plan::{ProgramKind, Statement};
+use super::{CONTEXT_WORDS, Fact, Item, TABLE, TABLE_BYTES, WIDTHS, Writer};
+use crate::plan::{Checks, ProgramKind, Statement};
 
 /// Offsets in `struct xdp_md`.
 const DATA: i64 = 0;
@@ -13,16 +13,7 @@ const RX_QUEUE_INDEX: i64 = 16;
 impl Writer<'_> {
     /// A new number, or one that is in scope.
     pub(super) fn number(&mut self) -> Item {
-        let known = self.reuse(|item| {
-            matches!(
-                item.fact,
-                Fact::Unknown
-                    | Fact::Bounded(Range {
-                        has_gaps: false,
-                        ..
-                    })
-            )
-        });
+        let known = self.reuse(|item| matches!(item.fact, Fact::Unknown | Fact::Bounded(_)));
         known.unwrap_or_else(|| {
             let bits = self.dice.pick(&WIDTHS);
             let value = self.unknown(bits);
@@ -151,12 +142,15 @@ impl Writer<'_> {
     pub(super) fn find_table(&mut self) {
         let key = self.text.constant(32, 0);
         let table = self.look_up(key);
+        self.remember(table, Fact::Table);
+        if self.plan.checks == Checks::Deleted {
+            return;
+        }
         let (missing, found) = (self.text.block(), self.text.block());
         (self.text).line(format_args!("brif {table}, {found}, {missing}"));
         self.text.start(missing, &[]);
         self.text.line(format_args!("return {key}"));
         self.text.start(found, &[]);
-        self.remember(table, Fact::Table);
     }
 
     /// A call that clobbers r0 to r5.

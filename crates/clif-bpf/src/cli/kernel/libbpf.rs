@@ -1,5 +1,6 @@
 //! `clif-bpf verify --libbpf`, for what aya cannot load.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Mutex;
 
 use anyhow::{Result, anyhow};
@@ -11,18 +12,26 @@ use crate::ClifFile;
 /// libbpf tells what went wrong only through its one printing function.
 static WARNINGS: Mutex<String> = Mutex::new(String::new());
 
-/// Loads the programs in order, until one is refused.
-pub fn load(file: &ClifFile, elf: &[u8]) -> Result<()> {
+/// Loads the programs in order, until one is refused. Gives what `describe` says of each.
+pub fn load(
+    file: &ClifFile,
+    elf: &[u8],
+    describe: impl Fn(&str, BorrowedFd) -> String,
+) -> Result<Vec<String>> {
     libbpf_rs::set_print(Some((PrintLevel::Warn, |_, warning| {
         if let Ok(mut warnings) = WARNINGS.lock() {
             warnings.push_str(&warning);
         }
     })));
-    let Err(error) = ObjectBuilder::default()
-        .open_memory(elf)
-        .and_then(|object| object.load())
-    else {
-        return Ok(());
+    let opened = ObjectBuilder::default().open_memory(elf);
+    let error = match opened.and_then(|object| object.load()) {
+        Ok(object) => {
+            let loaded = object.progs().filter(|program| program.autoload());
+            return Ok(loaded
+                .map(|it| describe(&it.name().to_string_lossy(), it.as_fd()))
+                .collect());
+        }
+        Err(error) => error,
     };
     let warnings = WARNINGS
         .lock()

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::ClifFile;
+use cranelift_bpf::VerifierLog;
 
-const STATISTICS: [&str; 3] = ["processed ", "verification time ", "stack depth "];
+use crate::ClifFile;
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -14,11 +14,11 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(file: &ClifFile, program: &str, log: String, error: &dyn fmt::Display) -> Self {
-        let (line, reason) = read(&log);
-        let reason = if reason.is_empty() {
+        let (line, read) = (last_line(&log), VerifierLog::parse(&log));
+        let reason = if read.reason.is_empty() {
             error.to_string()
         } else {
-            reason.join("\n    ")
+            read.reason.replace('\n', "\n    ")
         };
         let place = line
             .or_else(|| file.line_of(program))
@@ -30,30 +30,18 @@ impl Refusal {
         if let Some(line) = line {
             message += &format!("\n{line:5} | {}", file.code_at(line));
         }
+        if let Some(hint) = read.hint() {
+            message += &format!("\nhint: {hint}");
+        }
         Self { message, log }
     }
 }
 
 /// The verifier stops at the fault, so it is at the last source line that the log shows. Older
 /// kernels print only that line's text, which therefore begins with its number.
-fn read(log: &str) -> (Option<usize>, Vec<&str>) {
-    let mut source = None;
-    let mut reason = Vec::new();
-    for line in log.lines() {
-        let after_number = line.trim_start_matches(|c: char| c.is_ascii_digit());
-        if let Some((_, rest)) = line.split_once("; line ") {
-            source = rest
-                .split(':')
-                .next()
-                .and_then(|number| number.parse().ok());
-            reason.clear();
-        } else if after_number.starts_with(": ") || line.starts_with("from ") {
-            reason.clear();
-        } else if !line.is_empty() && !STATISTICS.iter().any(|start| line.starts_with(start)) {
-            reason.push(line);
-        }
-    }
-    (source, reason)
+fn last_line(log: &str) -> Option<usize> {
+    let (_, rest) = log.rsplit_once("; line ")?;
+    rest.split(':').next()?.parse().ok()
 }
 
 impl fmt::Display for Refusal {

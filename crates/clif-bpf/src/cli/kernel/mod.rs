@@ -5,7 +5,7 @@ mod libbpf;
 mod log;
 mod map_access;
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::programs::{Program, ProgramError, TestRun, TestRunOptions};
@@ -23,6 +23,8 @@ use log::Refusal;
 
 /// The kernel's test run may grow a packet to a page.
 const PAGE_BYTES: usize = 4096;
+const MOST_PROCESSED: u32 = 1_000_000;
+const MOST_STACK: u32 = 512;
 const ETHERNET_HEADER_BYTES: usize = 14;
 
 /// Whether every program was accepted.
@@ -39,8 +41,8 @@ pub fn verify(command: &Verify) -> Result<bool> {
         command.warnings.report_module(file, &module);
         command.warnings.check().map(|()| module)
     };
-    let tell = |name: &str, outcome: Result<()>| match outcome {
-        Ok(()) => print(format_args!("{name}: accepted")).map(|()| true),
+    let tell = |name: &str, outcome: Result<Vec<String>>| match outcome {
+        Ok(costs) => print(format_args!("{name}: accepted\n{}", costs.join("\n"))).map(|()| true),
         Err(error) => {
             if let Some(refusal) = error.downcast_ref::<Refusal>().filter(|_| command.log) {
                 report(&refusal.log);
@@ -53,11 +55,13 @@ pub fn verify(command: &Verify) -> Result<bool> {
     #[cfg(feature = "libbpf")]
     if command.libbpf {
         prepare_for_any_loader(&mut file, &mut options)?;
-        let elf = compile(&file, &options)?
-            .emit()
-            .map_err(|error| file.locate(&error))?;
+        let module = compile(&file, &options)?;
+        let elf = module.emit().map_err(|error| file.locate(&error))?;
         let names = Vec::from_iter(file.programs().map(|(name, _)| name));
-        return tell(&names.join(", "), libbpf::load(&file, &elf));
+        return tell(
+            &names.join(", "),
+            libbpf::load(&file, &elf, |name, program| cost(&module, name, program)),
+        );
     }
     if command.libbpf {
         bail!(WrongCall(
@@ -70,9 +74,29 @@ pub fn verify(command: &Verify) -> Result<bool> {
     let mut object = open(&file, &module)?;
     let mut all_accepted = true;
     for (name, section) in module.programs() {
-        all_accepted &= tell(name, load_program(&file, &mut object, name, section))?;
+        let loaded = load_program(&file, &mut object, name, section).and_then(|()| {
+            let program = object.program(name).context("aya has lost the program")?;
+            Ok(vec![cost(&module, name, program.fd()?.as_fd())])
+        });
+        all_accepted &= tell(name, loaded)?;
     }
     Ok(all_accepted)
+}
+
+/// How near a loaded program is to the kernel's limits.
+fn cost(module: &CompiledModule, name: &str, program: BorrowedFd) -> String {
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd()));
+    let count = (info.iter().flat_map(|it| it.lines()))
+        .find_map(|line| line.strip_prefix("verified_insns:"));
+    let processed = match count {
+        Some(count) => format!(
+            "processed {} of {MOST_PROCESSED} instructions",
+            count.trim()
+        ),
+        None => "processed instructions are counted from Linux 5.16, with /proc mounted".into(),
+    };
+    let stack = module.function(name).map_or(0, |it| it.stack_depth);
+    format!("  {name}: {processed}; stack {stack} of {MOST_STACK} bytes")
 }
 
 /// Fits a file to a load that leaves nothing behind, and whose log has line numbers.

@@ -1,0 +1,110 @@
+//! A pointer, as the sum of a root, some variables and a constant.
+
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+use smallvec::SmallVec;
+
+use super::{Accesses, Site};
+use crate::clif::{definition, is_merge};
+
+/// How many additions back a pointer is traced.
+const MOST_STEPS: usize = 16;
+
+/// How many choices back a check of a pointer is looked for.
+pub(super) const MOST_MERGES: usize = 24;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Term {
+    pub value: Value,
+    pub is_subtracted: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Address {
+    pub root: Value,
+    /// In order.
+    pub terms: SmallVec<[Term; 2]>,
+    pub offset: i64,
+    /// The pointer, less the constants that were added last, and their sum.
+    pub base: (Value, i64),
+}
+
+impl Accesses<'_> {
+    /// The pointer that `value` was moved from, and by what.
+    pub fn as_moved(&self, value: Value) -> Option<(Value, Term)> {
+        let InstructionData::Binary {
+            opcode: opcode @ (Opcode::Iadd | Opcode::Isub),
+            args: [a, b],
+        } = definition(self.func, value)?
+        else {
+            return None;
+        };
+        let is_offset = |by: Value, of: Value| {
+            self.origin(by).is_number()
+                || (self.origin(of).object().is_some() && self.origin(by).object().is_none())
+        };
+        let is_subtracted = opcode == Opcode::Isub;
+        let (pointer, value) = match () {
+            _ if self.ty(value) != I64 || self.origin(value).is_number() => return None,
+            _ if is_offset(b, a) && (!is_subtracted || self.origin(b).is_number()) => (a, b),
+            _ if is_offset(a, b) && !is_subtracted => (b, a),
+            _ => return None,
+        };
+        Some((
+            pointer,
+            Term {
+                value,
+                is_subtracted,
+            },
+        ))
+    }
+
+    pub fn address(&self, pointer: Value) -> Address {
+        let mut address = Address {
+            root: pointer,
+            terms: SmallVec::new(),
+            offset: 0,
+            base: (pointer, 0),
+        };
+        for _ in 0..MOST_STEPS {
+            let Some((from, term)) = self.as_moved(address.root) else {
+                break;
+            };
+            match self
+                .signed(term.value)
+                .filter(|&it| i32::try_from(it).is_ok())
+            {
+                Some(by) => address.offset += if term.is_subtracted { -by } else { by },
+                None => address.terms.push(term),
+            }
+            address.root = from;
+            if address.terms.is_empty() {
+                address.base = (from, address.offset);
+            }
+        }
+        address.terms.sort_unstable();
+        address
+    }
+
+    /// Whether the verifier knows at `site` that no pointer made from `root` is null.
+    pub fn is_seen_not_null(&self, root: Value, site: Site) -> bool {
+        self.excludes_null(root, site, &mut Vec::new())
+    }
+
+    /// A choice that is among the `visited` is being shown not to be null, by induction.
+    fn excludes_null(&self, root: Value, site: Site, visited: &mut Vec<Value>) -> bool {
+        if self.origin(root).object().is_some() && !self.origin(root).may_be_null() {
+            return true;
+        } else if self.nullness(root, site) == Some(false) || visited.contains(&root) {
+            return true;
+        } else if visited.len() == MOST_MERGES || !is_merge(self.func, root) {
+            return false;
+        }
+        visited.push(root);
+        let mut choices = self.choices(root).peekable();
+        choices.peek().is_some()
+            && (choices.enumerate()).all(|(count, (choice, edge))| {
+                count < MOST_MERGES && self.excludes_null(self.address(choice).root, edge, visited)
+            })
+    }
+}

@@ -1,0 +1,274 @@
+//! What the branches, selects and conditional traps have compared, and where that holds.
+
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+
+use super::{Accesses, Site};
+use crate::clif::{constant, definition, edges, is_truth};
+use crate::collections::Lists;
+use crate::mir::BlockId;
+
+/// Only the latest checks of a value are read, which keeps the time linear.
+const MOST_READ: usize = 32;
+
+/// How many of a condition's instructions are looked through.
+const MOST_PARTS: u32 = 64;
+
+/// How many instructions lie between a compared value and another that learns from it.
+pub(super) const MOST_LINKS: usize = 3;
+
+/// `lhs cond rhs` holds at `from`, and in what that dominates.
+#[derive(Clone, Copy)]
+pub(super) struct Check {
+    pub cond: IntCC,
+    pub lhs: Value,
+    /// None is zero.
+    pub rhs: Option<Value>,
+    pub from: Site,
+    /// The block that only this edge leads to. With an edge and no block, it holds on the edge alone.
+    block: Option<BlockId>,
+}
+
+pub(super) struct Checks {
+    /// By the value that is compared, and by those from which that is made reversibly.
+    of_numbers: Lists<Check>,
+    /// Those that show a pointer to lie before another, by its base and by its root.
+    of_pointers: Lists<Check>,
+    /// The last of those that were against the packet's end.
+    against_end: Vec<Check>,
+}
+
+struct Collector<'a, 'b> {
+    accesses: &'a Accesses<'b>,
+    of_numbers: Vec<(Value, Check)>,
+    of_pointers: Vec<(Value, Check)>,
+    against_end: Vec<Check>,
+    parts: u32,
+}
+
+impl Accesses<'_> {
+    fn checks(&self) -> &Checks {
+        self.checks.get_or_init(|| {
+            let mut collector = Collector {
+                accesses: self,
+                of_numbers: Vec::new(),
+                of_pointers: Vec::new(),
+                against_end: Vec::new(),
+                parts: 0,
+            };
+            self.instructions().for_each(|inst| collector.visit(inst));
+            let count = self.func.dfg.num_values();
+            Checks {
+                of_numbers: Lists::new(count, &collector.of_numbers),
+                of_pointers: Lists::new(count, &collector.of_pointers),
+                against_end: collector.against_end,
+            }
+        })
+    }
+
+    fn holding<'c>(
+        &'c self,
+        all: &'c [Check],
+        site: Site,
+    ) -> impl DoubleEndedIterator<Item = &'c Check> {
+        let earlier = &all[..all.partition_point(|it| it.from.position <= site.position)];
+        (earlier[earlier.len().saturating_sub(MOST_READ)..].iter()).filter(move |check| {
+            match (check.from.edge, check.block) {
+                (Some(_), _) if check.from == site => true,
+                (Some(_), block) => {
+                    block.is_some_and(|it| self.graph.cfg.dominates(it, site.block()))
+                }
+                (None, _) => {
+                    check.from.position < site.position && self.dominates(check.from, site)
+                }
+            }
+        })
+    }
+
+    /// The checks that hold at `site` and say something of `value`, the earliest first.
+    pub(super) fn checks_of(
+        &self,
+        value: Value,
+        site: Site,
+    ) -> impl DoubleEndedIterator<Item = &Check> {
+        self.holding(self.checks().of_numbers.of(value), site)
+    }
+
+    /// Those that show a pointer that was made from `from` to be below another, or not above it.
+    pub(super) fn checks_of_pointer(
+        &self,
+        from: Value,
+        site: Site,
+    ) -> impl Iterator<Item = &Check> {
+        self.holding(self.checks().of_pointers.of(from), site).rev()
+    }
+
+    pub(super) fn checks_against_end(&self, site: Site) -> impl Iterator<Item = &Check> {
+        self.holding(&self.checks().against_end, site).rev()
+    }
+
+    /// Whether a check has shown `value` to be zero at `site`, or not to be.
+    pub fn nullness(&self, value: Value, site: Site) -> Option<bool> {
+        self.checks_of(value, site).find_map(|check| {
+            let is_against_zero = check
+                .rhs
+                .is_none_or(|it| constant(self.func, it) == Some(0));
+            let is_equality = matches!(check.cond, IntCC::Equal | IntCC::NotEqual);
+            (check.lhs == value && is_against_zero && is_equality)
+                .then_some(check.cond == IntCC::Equal)
+        })
+    }
+
+    /// The operands of `value` that can be computed back from it, given any other operand.
+    pub(super) fn reversible_operands(&self, value: Value) -> [Option<Value>; 2] {
+        let is_variable =
+            |&it: &Value| constant(self.func, it).is_none() && self.ty(it).bits() <= 64;
+        match definition(self.func, value) {
+            Some(InstructionData::Unary {
+                opcode: Opcode::Uextend | Opcode::Sextend | Opcode::Ireduce,
+                arg,
+            }) => [Some(arg), None],
+            Some(InstructionData::Binary {
+                opcode: Opcode::Iadd | Opcode::Isub,
+                args,
+            }) => args.map(Some),
+            _ => [None; 2],
+        }
+        .map(|it| it.filter(is_variable))
+    }
+}
+
+impl Collector<'_, '_> {
+    fn visit(&mut self, inst: Inst) {
+        let (accesses, site) = (self.accesses, self.accesses.site(inst));
+        let func = accesses.func;
+        let mut assume = |tested, is_true, from, block| {
+            self.parts = MOST_PARTS;
+            self.assume(
+                Check {
+                    cond: IntCC::NotEqual,
+                    lhs: tested,
+                    rhs: None,
+                    from,
+                    block,
+                },
+                is_true,
+            );
+        };
+        match func.dfg.insts[inst] {
+            InstructionData::CondTrap { opcode, arg, .. } => {
+                assume(arg, opcode == Opcode::Trapz, site, None)
+            }
+            InstructionData::Ternary {
+                opcode: Opcode::Select | Opcode::SelectSpectreGuard,
+                args,
+            } => {
+                (0..2).for_each(|arm| assume(args[0], arm == 0, site.along(arm), None));
+            }
+            InstructionData::Brif { arg, .. } => {
+                for (index, edge) in edges(func, inst).iter().enumerate() {
+                    let target = accesses.graph.id(edge.block(&func.dfg.value_lists));
+                    let only = (accesses.graph.cfg.preds(target).len() == 1).then_some(target);
+                    assume(arg, index == 0, site.along(index), only);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// `check.lhs` is other than zero, or is not.
+    fn assume(&mut self, check: Check, is_true: bool) {
+        let func = self.accesses.func;
+        let Some(left) = self.parts.checked_sub(1) else {
+            return;
+        };
+        self.parts = left;
+        let part = |lhs| Check { lhs, ..check };
+        let is_truth = |value| is_truth(func, value);
+        match definition(func, check.lhs) {
+            Some(InstructionData::IntCompare {
+                cond,
+                args: [lhs, rhs],
+                ..
+            }) => {
+                let cond = if is_true { cond } else { cond.complement() };
+                if matches!(cond, IntCC::Equal | IntCC::NotEqual)
+                    && constant(func, rhs) == Some(0)
+                    && is_truth(lhs)
+                {
+                    return self.assume(part(lhs), cond == IntCC::NotEqual);
+                }
+                self.note(Check {
+                    cond,
+                    lhs,
+                    rhs: Some(rhs),
+                    ..check
+                });
+                self.note(Check {
+                    cond: cond.swap_args(),
+                    lhs: rhs,
+                    rhs: Some(lhs),
+                    ..check
+                });
+            }
+            Some(InstructionData::Unary {
+                opcode: Opcode::Uextend,
+                arg,
+            }) if is_truth(arg) => self.assume(part(arg), is_true),
+            Some(InstructionData::Binary {
+                opcode: opcode @ (Opcode::Band | Opcode::Bor),
+                args,
+            }) if is_truth(check.lhs) => {
+                if is_true == (opcode == Opcode::Band) {
+                    args.into_iter()
+                        .for_each(|arg| self.assume(part(arg), is_true));
+                }
+            }
+            _ => self.note(Check {
+                cond: if is_true {
+                    IntCC::NotEqual
+                } else {
+                    IntCC::Equal
+                },
+                ..check
+            }),
+        }
+    }
+
+    fn note(&mut self, check: Check) {
+        let accesses = self.accesses;
+        if constant(accesses.func, check.lhs).is_some() || accesses.ty(check.lhs).bits() > 64 {
+            return;
+        }
+        self.note_number(check.lhs, check, MOST_LINKS);
+        if check.cond.without_equal() == IntCC::UnsignedLessThan
+            && let Some(limit) = check.rhs.filter(|&it| !accesses.origin(it).is_number())
+            && !accesses.origin(check.lhs).is_number()
+        {
+            let address = accesses.address(check.lhs);
+            self.of_pointers.push((address.base.0, check));
+            self.of_pointers
+                .extend((address.root != address.base.0).then_some((address.root, check)));
+            if matches!(
+                accesses.origin(limit).object(),
+                Some(super::Pointer::PacketEnd(_))
+            ) {
+                self.against_end.push(check);
+            }
+        }
+    }
+
+    fn note_number(&mut self, value: Value, check: Check, links: usize) {
+        self.of_numbers.push((value, check));
+        if links > 0 && self.accesses.origin(value).object().is_none() {
+            for operand in self
+                .accesses
+                .reversible_operands(value)
+                .into_iter()
+                .flatten()
+            {
+                self.note_number(operand, check, links - 1);
+            }
+        }
+    }
+}

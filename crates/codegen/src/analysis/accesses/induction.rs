@@ -1,0 +1,149 @@
+//! The range of a block parameter or a select, and by induction that of a loop's counter.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
+
+use super::bounds::{Question, either, extended};
+use super::{Site, Span};
+use crate::clif::definition;
+use crate::value::{Known, Range, Tnum};
+
+impl Question<'_, '_> {
+    pub fn of_choice(&mut self, value: Value) -> Known {
+        let accesses = self.accesses;
+        let header = match accesses.func.dfg.value_def(value) {
+            ValueDef::Param(block, _) => {
+                Some(accesses.graph.id(block)).filter(|&it| accesses.graph.cfg.is_header(it))
+            }
+            _ => None,
+        };
+        let Some(header) = header else {
+            return self.union(value, |_| true).unwrap_or(Known::NOTHING);
+        };
+        let supposed = self.supposed.iter().find(|it| it.0 == value).map(|it| it.1);
+        if let Some(known) = supposed.or(accesses.settled.borrow().get(&value).copied()) {
+            return known;
+        }
+        let known = self
+            .of_counter(value, &|edge| edge.block() >= header)
+            .unwrap_or(Known::NOTHING);
+        if self.supposed.is_empty() && self.steps > 0 {
+            accesses.settled.borrow_mut().insert(value, known);
+        }
+        known
+    }
+
+    fn union(&mut self, value: Value, is_wanted: impl Fn(Site) -> bool) -> Option<Known> {
+        let (accesses, mut all) = (self.accesses, None);
+        for (choice, edge) in accesses.choices(value).filter(|it| is_wanted(it.1)) {
+            if self.steps == 0 {
+                return Some(Known::NOTHING);
+            }
+            self.steps -= 1;
+            let known = self.of_chosen(value, choice, edge);
+            all = Some(all.map_or(known, |all| either(all, known, accesses.ty(value))));
+        }
+        all
+    }
+
+    /// What `value` is at first or in any later round, if it was `supposed` in the round before.
+    fn after_a_round(&mut self, value: Value, supposed: Known) -> Option<Known> {
+        self.supposed.push((value, supposed));
+        let known = self.union(value, |_| true);
+        self.supposed.pop();
+        known.map(|it| extended(it, self.accesses.ty(value), true))
+    }
+
+    fn of_counter(&mut self, value: Value, is_latch: &dyn Fn(Site) -> bool) -> Option<Known> {
+        let ty = self.accesses.ty(value);
+        self.supposed.push((value, Known::NOTHING));
+        let first = self.union(value, |edge| !is_latch(edge));
+        self.supposed.pop();
+        let first = extended(first?, ty, true);
+        let mut any = self.after_a_round(
+            value,
+            Known {
+                exact: first.exact,
+                ..Known::NOTHING
+            },
+        )?;
+        if first.exact && !any.exact {
+            any = self.after_a_round(value, Known::NOTHING)?;
+        }
+        if any.exact
+            && let Some(counted) = self.counted(value, &first.actual, is_latch)
+        {
+            return Some(Known {
+                exact: true,
+                ..Known::visible(counted)
+            });
+        }
+        // The test bounds one side. The other is where the counter starts, if it moves away from there.
+        let start = Span::of(&first.actual);
+        for rises in [true, false] {
+            let supposed = any.map(|range| match Span::of(&range) {
+                all if rises => Range::between(start.min as u64, all.max as u64),
+                all => Range::between(all.min as u64, start.max as u64),
+            });
+            let found = self.after_a_round(value, supposed)?;
+            let holds = |found: &Range, supposed: &Range| {
+                Span::of(found).lies_within(Span::of(supposed).min, Span::of(supposed).max)
+            };
+            if holds(&found.actual, &supposed.actual)
+                && Span::of(&found.actual).width() < Span::of(&any.actual).width()
+            {
+                let is_seen = holds(&found.seen, &supposed.seen) && found.exact == any.exact;
+                return Some(if is_seen {
+                    found
+                } else {
+                    Known {
+                        actual: found.actual,
+                        ..any
+                    }
+                });
+            }
+        }
+        Some(any)
+    }
+
+    /// The range of a counter that moves in equal steps from one constant until it equals another.
+    fn counted(
+        &self,
+        value: Value,
+        first: &Range,
+        is_latch: &dyn Fn(Site) -> bool,
+    ) -> Option<Range> {
+        let accesses = self.accesses;
+        let start = first.bits.as_constant()? as i64;
+        let mut latches = accesses.choices(value).filter(|it| is_latch(it.1));
+        let ((next, edge), None) = (latches.next()?, latches.next()) else {
+            return None;
+        };
+        let InstructionData::Binary {
+            opcode: Opcode::Iadd,
+            args: [from, step],
+        } = definition(accesses.func, next)?
+        else {
+            return None;
+        };
+        let step = accesses
+            .signed(step)
+            .filter(|_| from == value && accesses.origin(value).object().is_none())?;
+        let last = accesses.checks_of(value, edge).find_map(|check| {
+            let limit = check
+                .rhs
+                .map_or(Some(0), |it| accesses.signed(it))
+                .filter(|_| check.cond == IntCC::NotEqual)?;
+            let last = if check.lhs == next {
+                limit.checked_sub(step)?
+            } else {
+                Some(limit).filter(|_| check.lhs == value)?
+            };
+            let distance = last.checked_sub(start)?;
+            (distance.checked_rem(step)? == 0 && distance / step >= 0).then_some(last)
+        })?;
+        let low_bits = (step & step.wrapping_neg()) as u64 - 1;
+        let bits = Tnum::new(!start as u64 & low_bits, start as u64 & low_bits);
+        Some(Range::between(start.min(last) as u64, start.max(last) as u64).with_bits(bits))
+    }
+}

@@ -1,0 +1,183 @@
+//! Where each access of a CLIF function goes, whether that is safe, and whether the verifier sees so.
+//!
+//! These are the provenance and the ranges of the machine IR, before lowering: a guard adds a trap,
+//! and so must be known before the functions' interfaces are. "Seen" here means that the checks
+//! are of the forms that `docs/verifier.md` promises to keep visible.
+
+mod address;
+mod bounds;
+mod checks;
+mod held;
+mod induction;
+mod origin;
+mod packet;
+mod reach;
+
+use std::cell::{OnceCell, RefCell};
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{self, Inst, InstructionData, Type, Value, ValueDef};
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::address::{Address, Term};
+pub(crate) use self::bounds::Span;
+use self::checks::Checks;
+pub(crate) use self::held::{Held, Holdings};
+pub(crate) use self::origin::{Origin, Pointer, Region};
+pub(crate) use self::packet::MOST_PACKET_OFFSET;
+pub(crate) use self::reach::{Extent, Reach};
+use super::Graph;
+use crate::Target;
+use crate::clif::{constant, edges};
+use crate::collections::Lists;
+use crate::facts::{Context, MapShape, Prototype};
+use crate::job::{Callees, Member};
+use crate::mir::BlockId;
+use crate::unit::{Callee, Environment};
+use crate::value::Known;
+use crate::value::numbers::sign_extended;
+
+/// A place in the function: just before an instruction, or on one of its edges.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Site {
+    block: u32,
+    /// Instructions are numbered from 1, in the order of the blocks.
+    pub position: u32,
+    /// An edge of a branch, or an arm of a select.
+    edge: Option<u32>,
+}
+
+impl Site {
+    pub fn block(self) -> BlockId {
+        BlockId::from_u32(self.block)
+    }
+
+    pub fn along(self, edge: usize) -> Self {
+        Self {
+            edge: Some(edge as u32),
+            ..self
+        }
+    }
+}
+
+pub(crate) struct Accesses<'a> {
+    pub func: &'a ir::Function,
+    pub callees: &'a Callees,
+    pub environment: &'a dyn Environment,
+    pub target: Target,
+    pub context: Option<Context>,
+    pub graph: Graph,
+    /// In the order of their positions, like the calls.
+    pub reaches: Vec<Reach>,
+    pub calls: Vec<Inst>,
+    sites: SecondaryMap<Inst, Site>,
+    origins: SecondaryMap<Value, Origin>,
+    /// Each map, and what a lookup in it gives if that is a map.
+    maps: Vec<(MapShape, Option<u32>)>,
+    /// Every load of the packet's end.
+    ends: Vec<Value>,
+    /// What is passed to each block parameter, and where.
+    passed: OnceCell<Lists<(Value, Site)>>,
+    checks: OnceCell<Checks>,
+    /// The bounds of the loops' parameters.
+    settled: RefCell<FxHashMap<Value, Known>>,
+}
+
+impl<'a> Accesses<'a> {
+    pub fn new(member: &'a Member, environment: &'a dyn Environment, target: Target) -> Self {
+        let func = &member.function.body;
+        let mut this = Self {
+            func,
+            callees: &member.calls.callees,
+            environment,
+            target,
+            context: member.function.context,
+            graph: Graph::new(func),
+            reaches: Vec::new(),
+            calls: Vec::new(),
+            sites: SecondaryMap::with_capacity(func.dfg.num_insts()),
+            origins: SecondaryMap::with_capacity(func.dfg.num_values()),
+            maps: Vec::new(),
+            ends: Vec::new(),
+            passed: OnceCell::new(),
+            checks: OnceCell::new(),
+            settled: RefCell::default(),
+        };
+        this.trace_origins();
+        this
+    }
+
+    /// Every instruction that can be reached, in the order of the positions.
+    pub fn instructions(&self) -> impl Iterator<Item = Inst> {
+        (self.graph.blocks.values()).flat_map(|&block| self.func.layout.block_insts(block))
+    }
+
+    pub fn site(&self, inst: Inst) -> Site {
+        self.sites[inst]
+    }
+
+    /// Whether every path to `later` passes `earlier`.
+    pub fn dominates(&self, earlier: Site, later: Site) -> bool {
+        earlier.position <= later.position
+            && self.graph.cfg.dominates(earlier.block(), later.block())
+    }
+
+    pub fn ty(&self, value: Value) -> Type {
+        self.func.dfg.value_type(value)
+    }
+
+    /// The value of an `iconst`, with its sign.
+    pub fn signed(&self, value: Value) -> Option<i64> {
+        constant(self.func, value).map(|it| sign_extended(self.ty(value), it) as i64)
+    }
+
+    pub fn callee(&self, call: Inst) -> Option<Callee> {
+        match self.func.dfg.insts[call] {
+            InstructionData::Call { func_ref, .. } => self.callees[func_ref],
+            _ => None,
+        }
+    }
+
+    pub fn prototype(&self, call: Inst) -> Option<Prototype> {
+        match self.callee(call)? {
+            Callee::Helper { number, .. } => self.environment.prototype(number),
+            _ => None,
+        }
+    }
+
+    pub fn terminator(&self, block: BlockId) -> Inst {
+        (self.func.layout.last_inst(self.graph.blocks[block])).expect("a block has a terminator")
+    }
+
+    /// What a block parameter or a select chooses among, each with the edge that chooses it.
+    pub fn choices(&self, value: Value) -> impl Iterator<Item = (Value, Site)> {
+        let (passed, arms) = match self.func.dfg.value_def(value) {
+            ValueDef::Result(inst, _) if crate::clif::is_merge(self.func, value) => {
+                let args = self.func.dfg.inst_args(inst);
+                (
+                    &[][..],
+                    Some([0, 1].map(|arm| (args[arm + 1], self.site(inst).along(arm)))),
+                )
+            }
+            ValueDef::Param(..) => (
+                self.passed.get_or_init(|| self.all_passed()).of(value),
+                None,
+            ),
+            _ => (&[][..], None),
+        };
+        passed.iter().copied().chain(arms.into_iter().flatten())
+    }
+
+    fn all_passed(&self) -> Lists<(Value, Site)> {
+        let (dfg, mut pairs) = (&self.func.dfg, Vec::new());
+        for branch in self.graph.blocks.keys().map(|id| self.terminator(id)) {
+            for (index, edge) in edges(self.func, branch).iter().enumerate() {
+                let site = self.site(branch).along(index);
+                let params = dfg.block_params(edge.block(&dfg.value_lists)).iter();
+                let args = edge.args(&dfg.value_lists).filter_map(|arg| arg.as_value());
+                pairs.extend(params.zip(args).map(|(&param, arg)| (param, (arg, site))));
+            }
+        }
+        Lists::new(dfg.num_values(), &pairs)
+    }
+}

@@ -1,0 +1,188 @@
+//! How much of the packet is known to follow a pointer.
+//!
+//! The verifier carries a check only to the pointers that differ from the checked one by a constant.
+//! In truth it also covers any other that is no further on.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+use smallvec::SmallVec;
+
+use super::address::MOST_MERGES;
+use super::checks::Check;
+use super::{Accesses, Address, Pointer, Reach, Site, Span};
+use crate::clif::{definition, is_merge};
+
+/// The verifier gives a packet pointer no range beyond this.
+pub(crate) const MOST_PACKET_OFFSET: i64 = 0xffff;
+
+/// How many instructions of an offset are taken apart.
+const MOST_STEPS: u32 = 12;
+
+/// A sum of whole numbers, which does not wrap. Each is a value, and whether it is read with a sign.
+#[derive(Default)]
+struct Sum {
+    parts: SmallVec<[((Value, bool), i64); 4]>,
+    constant: i64,
+}
+
+impl Accesses<'_> {
+    /// Whether the verifier sees `size` bytes of the packet at `pointer + offset`.
+    pub fn is_seen_in_packet(&self, pointer: Value, offset: i64, size: i64, site: Site) -> bool {
+        self.has_range(pointer, offset + size, site, &mut { MOST_MERGES })
+    }
+
+    fn has_range(&self, pointer: Value, end: i64, site: Site, merges: &mut usize) -> bool {
+        let (base, start) = self.address(pointer).base;
+        let gives_range = |check: &Check| {
+            let checked = self.address(check.lhs);
+            let first = checked.offset + i64::from(self.origin(checked.root).offset().unwrap_or(0));
+            // `p < end` counts only if a constant has been added to `p`.
+            let reached =
+                checked.base.1 + i64::from(check.cond == IntCC::UnsignedLessThan && first > 0);
+            let is_near = || {
+                self.origin(check.lhs).object().is_none() || {
+                    let offset = self.bounds(check.lhs, check.from, true);
+                    offset.exact || Span::of(&offset.seen).lies_within(0, MOST_PACKET_OFFSET)
+                }
+            };
+            checked.base.0 == base && start + end <= reached && self.may_be_end(check) && is_near()
+        };
+        if self.checks_of_pointer(base, site).any(gives_range) {
+            return true;
+        }
+        let mut choices = self.choices(base).peekable();
+        is_merge(self.func, base)
+            && choices.peek().is_some()
+            && choices.all(|(choice, edge)| {
+                merges.checked_sub(1).is_some_and(|left| {
+                    *merges = left;
+                    self.signed(choice) == Some(0)
+                        || self.has_range(choice, start + end, edge, merges)
+                })
+            })
+    }
+
+    fn may_be_end(&self, check: &Check) -> bool {
+        check.rhs.is_some_and(|it| {
+            matches!(self.origin(it).object(), None | Some(Pointer::PacketEnd(_)))
+        })
+    }
+
+    /// The packet's end, if a check against it shows in truth that `size` bytes lie at the access.
+    pub fn end_beyond(&self, reach: &Reach, address: &Address, size: i64) -> Option<Value> {
+        let site = self.site(reach.inst);
+        let is_current = |value, object| {
+            self.origin(value).object() == Some(object) && !is_merge(self.func, value)
+        };
+        let is_start = |root| {
+            is_current(root, Pointer::Packet(reach.epoch)) && self.origin(root).offset() == Some(0)
+        };
+        let of_any_start = self.checks_against_end(site).filter(|check| {
+            is_start(address.root)
+                && is_start(self.address(check.lhs).root)
+                && check
+                    .rhs
+                    .is_some_and(|it| is_current(it, Pointer::PacketEnd(reach.epoch)))
+        });
+        let of_this_root = (self.checks_of_pointer(address.root, site))
+            .filter(|check| self.may_be_end(check) && self.address(check.lhs).root == address.root);
+        of_this_root.chain(of_any_start).find_map(|check| {
+            let mut excess = Sum::default();
+            self.add_address(&mut excess, &self.address(check.lhs), -1, site)?;
+            self.add_address(&mut excess, address, 1, site)?;
+            let mut most = excess.constant + i64::from(reach.offset) + size
+                - i64::from(check.cond == IntCC::UnsignedLessThan);
+            for &((value, is_signed), factor) in excess.parts.iter().filter(|it| it.1 != 0) {
+                let span = self.small_span(value, is_signed, site)?;
+                most += factor * if factor > 0 { span.max } else { span.min };
+            }
+            check.rhs.filter(|_| most <= 0)
+        })
+    }
+
+    /// A loaded pointer to the packet's end that is at hand at the access.
+    pub fn end_at(&self, reach: &Reach) -> Option<Value> {
+        let site = self.site(reach.inst);
+        let load = |end| self.site(self.func.dfg.value_def(end).unwrap_inst());
+        let earlier = &self.ends[..self
+            .ends
+            .partition_point(|&it| load(it).position < site.position)];
+        (earlier.iter().rev().take(MOST_MERGES).copied()).find(|&it| {
+            self.origin(it).object() == Some(Pointer::PacketEnd(reach.epoch))
+                && self.dominates(load(it), site)
+        })
+    }
+
+    fn small_span(&self, value: Value, is_signed: bool, site: Site) -> Option<Span> {
+        Some(Span::of(&self.bounds(value, site, is_signed).actual))
+            .filter(|it| it.lies_within(-(1 << 32), 1 << 32))
+    }
+
+    fn add_address(&self, sum: &mut Sum, address: &Address, factor: i64, site: Site) -> Option<()> {
+        sum.constant += factor * address.offset;
+        (address.terms.iter()).try_for_each(|term| {
+            let factor = if term.is_subtracted { -factor } else { factor };
+            self.add(sum, (term.value, true), factor, site, &mut { MOST_STEPS })
+        })
+    }
+
+    fn add(
+        &self,
+        sum: &mut Sum,
+        part @ (value, is_signed): (Value, bool),
+        factor: i64,
+        site: Site,
+        steps: &mut u32,
+    ) -> Option<()> {
+        let span = self.small_span(value, is_signed, site)?;
+        *steps = steps.checked_sub(1)?;
+        match definition(self.func, value) {
+            _ if span.min == span.max => sum.constant += factor * span.min,
+            Some(InstructionData::Unary {
+                opcode: opcode @ (Opcode::Uextend | Opcode::Sextend),
+                arg,
+            }) if opcode == Opcode::Uextend || is_signed => {
+                self.add(sum, (arg, opcode == Opcode::Sextend), factor, site, steps)?;
+            }
+            Some(InstructionData::Binary {
+                opcode: Opcode::Iadd,
+                args,
+            }) if self.cannot_wrap(args, is_signed, site) => {
+                (args.into_iter())
+                    .try_for_each(|arg| self.add(sum, (arg, is_signed), factor, site, steps))?;
+            }
+            _ => {
+                // With its sign bit clear, it is the same number either way.
+                let is_natural = span.min >= 0
+                    && (is_signed || span.max < 1 << (self.ty(value).bits() - 1).min(62));
+                let part = if is_natural { (value, false) } else { part };
+                match sum.parts.iter_mut().find(|it| it.0 == part) {
+                    Some(known) => known.1 += factor,
+                    None => sum.parts.push((part, factor)),
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn cannot_wrap(&self, args: [Value; 2], is_signed: bool, site: Site) -> bool {
+        let [Some(a), Some(b)] = args.map(|arg| self.small_span(arg, is_signed, site)) else {
+            return false;
+        };
+        let ty = self.ty(args[0]);
+        let (size, sum) = (
+            1 << ty.bits().min(32),
+            Span {
+                min: a.min + b.min,
+                max: a.max + b.max,
+            },
+        );
+        ty == I64
+            || if is_signed {
+                sum.lies_within(-size / 2, size / 2 - 1)
+            } else {
+                sum.lies_within(0, size - 1)
+            }
+    }
+}

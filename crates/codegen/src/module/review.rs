@@ -1,0 +1,86 @@
+//! Has each function's accesses restated or guarded, and its mistakes named, once it is inlined.
+
+use std::borrow::Cow;
+
+use super::Result;
+use super::optimise::{optimise, resurvey};
+use crate::analysis::accesses::Accesses;
+use crate::job::Member;
+use crate::opt::{self, Surroundings};
+use crate::unit::{Environment, Role};
+use crate::verifier::accesses;
+use crate::{BpfIsa, CompileWarning, CompiledFunction, Guard};
+
+#[derive(Default)]
+pub(super) struct Findings {
+    warnings: Vec<CompileWarning>,
+    guards: Vec<Guard>,
+}
+
+impl Findings {
+    pub(super) fn add_to(mut self, output: &mut CompiledFunction) {
+        // Inlining and unrolling make many of one.
+        let mut seen = rustc_hash::FxHashSet::default();
+        (self.warnings).retain(|it| seen.insert((it.location, it.cause.clone())));
+        output.warnings.splice(..0, self.warnings);
+        output.guards = self.guards;
+    }
+}
+
+pub(super) fn review(
+    member: &mut Cow<Member>,
+    around: Surroundings,
+    may_trap: &[bool],
+) -> Result<Findings> {
+    let look = |member: &Member| accesses::review(member, around.isa, around.environment, may_trap);
+    let mut review = look(member);
+    if review.wants_optimiser && !member.is_optimised && !around.isa.optimises() {
+        optimise(member.to_mut(), around, "clif")?;
+        review = look(member);
+    }
+    let mut guards = Vec::new();
+    if !review.plan.is_empty() {
+        let member = member.to_mut();
+        guards = accesses::apply(review.plan, member, around.environment);
+        opt::clean(&mut member.function, &member.calls.callees, around);
+        if around.isa.keep_passes {
+            (member.log.passes).push(("accesses", member.function.body.to_string()));
+        }
+        resurvey(member, around, "the accesses were rewritten")?;
+    }
+    Ok(Findings {
+        warnings: review.warnings,
+        guards,
+    })
+}
+
+/// What a guarded function calls, or passes to be called, is guarded too.
+pub(super) fn hand_guards_down(members: &mut [Member], bottom_up: &[usize]) {
+    for &index in bottom_up.iter().rev() {
+        if members[index].is_guarded {
+            for callee in Vec::from_iter(members[index].calls.reached()) {
+                members[callee].is_guarded |= members[callee].function.role == Role::Static;
+            }
+        }
+    }
+}
+
+/// Whether a guard in the function, or in its caller, needs to know what only the other does.
+pub(super) fn shares_pointers(
+    member: &Member,
+    isa: &BpfIsa,
+    environment: &dyn Environment,
+) -> bool {
+    let accesses = Accesses::new(member, environment, isa.target);
+    let dfg = &accesses.func.dfg;
+    let returns = accesses
+        .instructions()
+        .filter(|&it| dfg.insts[it].opcode().is_return());
+    accesses
+        .reaches
+        .iter()
+        .any(|it| accesses.origin(it.pointer).object().is_none())
+        || returns
+            .flat_map(|it| dfg.inst_args(it))
+            .any(|&it| !accesses.origin(it).is_number())
+}

@@ -1,0 +1,109 @@
+//! The changes that a function needs, as they are found before any is made.
+
+use cranelift_codegen::ir::{FuncRef, Inst, Value};
+use smallvec::SmallVec;
+
+use crate::analysis::accesses::{Reach, Span, Term};
+use crate::facts::PacketFields;
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(super) bases: Vec<Base>,
+    /// Operands that are numbers, each by its index, with the span that it truly has.
+    pub(super) clamps: Vec<(Inst, usize, Span, bool)>,
+    pub(super) chains: Vec<Chain>,
+    /// Branches that always take the edge at this index.
+    pub(super) decided: Vec<(Inst, usize)>,
+    /// How each pointer that is a root was made, back to the starts of its objects.
+    pub(super) derivations: rustc_hash::FxHashMap<Value, Derivation>,
+}
+
+impl Plan {
+    pub fn is_empty(&self) -> bool {
+        self.bases.is_empty()
+            && self.clamps.is_empty()
+            && self.decided.is_empty()
+            && self.chains.is_empty()
+    }
+}
+
+/// Branches that all go to one place if they fail, each with the index of its edge to the next.
+pub(super) type Chain = Vec<(Inst, usize)>;
+
+/// A pointer that is computed afresh, with its bounds, for some accesses at constant distances from it.
+pub(super) struct Base {
+    /// The first of those.
+    pub at: Inst,
+    pub root: Root,
+    pub terms: SmallVec<[Term; 2]>,
+    /// Each with its distance from the root and the terms.
+    pub uses: Vec<(Reach, i64)>,
+    /// What happens where a limit is exceeded.
+    pub enforcement: Enforcement,
+    pub tests_null: bool,
+    /// What the sum of the terms must lie in.
+    pub limit: Option<Span>,
+    pub size: Option<SizeLimit>,
+    /// The packet's end, and how far from the root and the terms it must be.
+    pub end: Option<(End, i64)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Root {
+    /// The verifier knows its offset well enough.
+    Whole(Value),
+    /// It is parted into the start of its object and an offset, which counts among the terms.
+    Parted(Value),
+}
+
+pub(super) enum Enforcement {
+    /// The limits are true already. An index is clamped, and an access beyond the end is skipped.
+    Restated,
+    /// A trap, after these have been given back.
+    Guard(Vec<Release>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Release {
+    pub function: Releaser,
+    pub value: Value,
+    pub may_be_null: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Releaser {
+    Helper(i32),
+    Imported(FuncRef),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Loaded(Value),
+    InContext(Value, PacketFields),
+}
+
+/// For a buffer whose size is an operand.
+#[derive(Clone, Copy)]
+pub(super) struct SizeLimit {
+    pub operand: usize,
+    pub span: Span,
+    /// The most that the sum of the terms and the size may be, and which of the two is to be
+    /// a constant on each path. No verifier follows a sum of two variables.
+    pub together: Option<(i64, Exact)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Exact {
+    Terms,
+    Size,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Derivation {
+    /// This far into its object.
+    Fixed(i32),
+    Moved(Value, Term),
+    Copied(Value),
+    /// It is a block's parameter or a select.
+    Chosen,
+}
