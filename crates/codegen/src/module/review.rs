@@ -32,26 +32,41 @@ pub(super) fn review(
     around: Surroundings,
     may_trap: &[bool],
 ) -> Result<Findings> {
-    let look = |member: &Member| accesses::review(member, around.isa, around.environment, may_trap);
-    let mut review = look(member);
+    let look = |member: &mut Cow<Member>| {
+        let mut review = accesses::review(member, around.isa, around.environment, may_trap, true);
+        if review.is_preliminary {
+            carry_out(review.plan, member.to_mut(), around)?;
+            review = accesses::review(member, around.isa, around.environment, may_trap, false);
+        }
+        Result::Ok(review)
+    };
+    let mut review = look(member)?;
     if review.wants_optimiser && !member.is_optimised && !around.isa.optimises() {
         optimise(member.to_mut(), around, "clif")?;
-        review = look(member);
+        review = look(member)?;
     }
-    let mut guards = Vec::new();
-    if !review.plan.is_empty() {
-        let member = member.to_mut();
-        guards = accesses::apply(review.plan, member, around.environment);
-        opt::clean(&mut member.function, &member.calls.callees, around);
-        if around.isa.keep_passes {
-            (member.log.passes).push(("accesses", member.function.body.to_string()));
-        }
-        resurvey(member, around, "the accesses were rewritten")?;
-    }
+    let guards = match review.plan.is_empty() {
+        true => Vec::new(),
+        false => carry_out(review.plan, member.to_mut(), around)?,
+    };
     Ok(Findings {
         warnings: review.warnings,
         guards,
     })
+}
+
+fn carry_out(
+    plan: accesses::Plan,
+    member: &mut Member,
+    around: Surroundings,
+) -> Result<Vec<Guard>> {
+    let guards = accesses::apply(plan, member, around.environment);
+    opt::clean(&mut member.function, &member.calls.callees, around);
+    if around.isa.keep_passes {
+        (member.log.passes).push(("accesses", member.function.body.to_string()));
+    }
+    resurvey(member, around, "the accesses were rewritten")?;
+    Ok(guards)
 }
 
 /// What a guarded function calls, or passes to be called, is guarded too.

@@ -87,6 +87,7 @@ fn linked_sets(ssa: &Ssa, cfg: &Cfg, needs: &Needs) -> Sets<VReg, Linked> {
             Op::Load { size, dst, .. } => {
                 sets.of(dst).is_no_pointer |= size.bits() < Size::W.bits()
             }
+            Op::Alu { dst, .. } if let Some((src, _)) = link(inst.op) => sets.join(dst, src),
             Op::Unary { dst, .. } | Op::Alu { dst, .. } if needs.is_bounded(dst) => {
                 note_computation(&mut sets, inst.op, dst);
             }
@@ -112,7 +113,6 @@ fn linked_sets(ssa: &Ssa, cfg: &Cfg, needs: &Needs) -> Sets<VReg, Linked> {
 
 fn note_computation(sets: &mut Sets<VReg, Linked>, op: Op<VReg>, dst: VReg) {
     match op {
-        _ if let Some((src, _)) = link(op) => sets.join(dst, src),
         Op::Unary {
             op: Unary::Copy | Unary::Opaque,
             src,

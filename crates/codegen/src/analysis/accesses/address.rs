@@ -1,11 +1,12 @@
 //! A pointer, as the sum of a root, some variables and a constant.
 
-use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
-use super::{Accesses, Site};
-use crate::clif::{definition, is_merge};
+use super::{Accesses, Origin, Pointer, Site};
+use crate::clif::{access_type, definition, is_merge};
+use crate::mir::ENTRY;
 
 /// How many additions back a pointer is traced.
 const MOST_STEPS: usize = 16;
@@ -48,6 +49,9 @@ impl Accesses<'_> {
             _ if self.ty(value) != I64 || self.origin(value).is_number() => return None,
             _ if is_offset(b, a) && (!is_subtracted || self.origin(b).is_number()) => (a, b),
             _ if is_offset(a, b) && !is_subtracted => (b, a),
+            _ if !is_subtracted && self.is_word_of_argument(a) && !self.is_word_of_argument(b) => {
+                (a, b)
+            }
             _ => return None,
         };
         Some((
@@ -57,6 +61,29 @@ impl Accesses<'_> {
                 is_subtracted,
             },
         ))
+    }
+
+    /// Whether it is loaded as a subprogram loads a packet's field from the context that it was given.
+    fn is_word_of_argument(&self, value: Value) -> bool {
+        match definition(self.func, value) {
+            Some(InstructionData::Unary {
+                opcode: Opcode::Uextend | Opcode::Ireduce,
+                arg,
+            }) => self.is_word_of_argument(arg),
+            Some(InstructionData::Load { opcode, arg, .. }) => {
+                access_type(opcode, self.ty(value)) == I32
+                    && self.origin(arg) == Origin::Unknown
+                    && matches!(self.func.dfg.value_def(arg), ValueDef::Param(it, _) if it == self.graph.blocks[ENTRY])
+            }
+            _ => false,
+        }
+    }
+
+    pub fn may_be_in_packet(&self, pointer: Value) -> bool {
+        match self.origin(pointer).object() {
+            Some(object) => matches!(object, Pointer::Packet(_)),
+            None => self.is_word_of_argument(self.address(pointer).root),
+        }
     }
 
     pub fn address(&self, pointer: Value) -> Address {

@@ -62,6 +62,8 @@ pub(super) struct Question<'a, 'b> {
     depth: u32,
     /// What the parameters of the loops that are being looked at are supposed to be.
     pub supposed: Vec<(Value, Known)>,
+    /// The places at which two checks of one value cannot both hold.
+    contradictions: Vec<Site>,
 }
 
 impl<'b> Accesses<'b> {
@@ -71,6 +73,7 @@ impl<'b> Accesses<'b> {
             steps: MOST_STEPS,
             depth: 0,
             supposed: Vec::new(),
+            contradictions: Vec::new(),
         }
     }
 
@@ -96,6 +99,13 @@ impl<'b> Accesses<'b> {
         })
     }
 
+    /// Whether the checks of `value` show that `site` is never reached.
+    pub fn is_contradicted(&self, value: Value, site: Site) -> bool {
+        let mut question = self.question();
+        question.of(value, site, site);
+        question.contradictions.contains(&site)
+    }
+
     /// Whether anything may be known of `value` beyond its type. This is quicker than its bounds.
     pub fn is_narrowed(&self, value: Value, site: Site) -> bool {
         let is_computed = definition(self.func, value)
@@ -106,20 +116,13 @@ impl<'b> Accesses<'b> {
                 .any(|it| !matches!(it.cond, IntCC::NotEqual))
     }
 
-    /// Whether the verifier has all that it needs to see that no value takes this edge.
+    /// Whether `lhs cond rhs` never holds, and the verifier would learn no bound from the test: it
+    /// sees so too, or the test is for equality.
     pub fn rules_out(&self, lhs: Value, cond: IntCC, rhs: u64, site: Site) -> bool {
         let (ty, cond) = (self.ty(lhs), jump_cond(cond));
         let before = self.bounds(lhs, site, is_signed(cond));
-        let rhs = extended(Known::constant(rhs), ty, is_signed(cond));
-        !before.exact
-            && [before.actual, before.seen].iter().all(|range| {
-                let order = if is_signed(cond) {
-                    Order::S64
-                } else {
-                    Order::U64
-                };
-                !range.admits(cond, order, &rhs.actual)
-            })
+        let excludes = |range| !admits(range, ty, cond, Known::constant(rhs).actual);
+        !before.exact && excludes(before.actual) && (cond == JumpCond::Eq || excludes(before.seen))
     }
 }
 
@@ -179,6 +182,20 @@ pub(super) fn either(a: Known, b: Known, ty: Type) -> Known {
     }
 }
 
+fn admits(range: Range, ty: Type, cond: JumpCond, rhs: Range) -> bool {
+    let in_order = |order: Order| {
+        extend(range, ty, order.signed).admits(cond, order, &extend(rhs, ty, order.signed))
+    };
+    match cond {
+        JumpCond::Eq | JumpCond::Ne => in_order(Order::S64) && in_order(Order::U64),
+        _ => in_order(if is_signed(cond) {
+            Order::S64
+        } else {
+            Order::U64
+        }),
+    }
+}
+
 fn refined(range: Range, ty: Type, cond: JumpCond, rhs: Range) -> Range {
     // A test of equality is read in the order in which the range is tighter.
     let signed = is_signed(cond)
@@ -210,9 +227,14 @@ impl Question<'_, '_> {
             _ => self.of_choice(value),
         };
         if origin.object().is_none() {
+            let mut derived = None;
             for check in accesses.checks_of(value, now) {
                 let is_known_then = check.from.position < then.position || check.from == then;
-                known = self.checked(known, value, check, is_known_then);
+                let mut holds = true;
+                known = self.checked(known, value, check, is_known_then, &mut derived, &mut holds);
+                if !holds && self.supposed.is_empty() {
+                    self.contradictions.push(now);
+                }
             }
         }
         self.depth -= 1;
@@ -234,12 +256,16 @@ impl Question<'_, '_> {
         }
     }
 
+    /// `derived` is the last value made from `value` that was compared, and its range. One jump may
+    /// test both ends of a sum, and neither end alone bounds a term.
     fn checked(
         &mut self,
         mut known: Known,
         value: Value,
         check: &Check,
         is_known_then: bool,
+        derived: &mut Option<(Value, Range)>,
+        holds: &mut bool,
     ) -> Known {
         let (ty, cond) = (self.accesses.ty(value), jump_cond(check.cond));
         // The other side is not asked about this check in turn.
@@ -251,9 +277,14 @@ impl Question<'_, '_> {
             self.of_number(rhs, before, before)
         });
         if check.lhs != value {
-            let compared = self.of_number(check.lhs, before, before).actual;
+            let compared = match *derived {
+                Some((lhs, range)) if lhs == check.lhs => range,
+                _ => self.of_number(check.lhs, before, before).actual,
+            };
             let compared = refined(compared, self.accesses.ty(check.lhs), cond, rhs.actual);
+            *derived = Some((check.lhs, compared));
             if let Some(range) = self.reversed(check.lhs, compared, value, before, MOST_LINKS) {
+                *holds = admits(known.actual, ty, JumpCond::Eq, range);
                 known.actual = both(range, known.actual, ty);
                 // If one is a constant on each path then so is the other, and the jump is decided.
                 if known.exact && rhs.exact && is_known_then {
@@ -262,6 +293,7 @@ impl Question<'_, '_> {
             }
             return known;
         }
+        *holds = admits(known.actual, ty, cond, rhs.actual);
         known.actual = refined(known.actual, ty, cond, rhs.actual);
         let is_followed = match cond {
             JumpCond::Ne => {

@@ -36,6 +36,8 @@ pub(super) struct Checks {
     of_pointers: Lists<Check>,
     /// The last of those that were against the packet's end.
     against_end: Vec<Check>,
+    /// Those that show two numbers to be equal.
+    equalities: Vec<Check>,
 }
 
 struct Collector<'a, 'b> {
@@ -43,6 +45,7 @@ struct Collector<'a, 'b> {
     of_numbers: Vec<(Value, Check)>,
     of_pointers: Vec<(Value, Check)>,
     against_end: Vec<Check>,
+    equalities: Vec<Check>,
     parts: u32,
 }
 
@@ -54,6 +57,7 @@ impl Accesses<'_> {
                 of_numbers: Vec::new(),
                 of_pointers: Vec::new(),
                 against_end: Vec::new(),
+                equalities: Vec::new(),
                 parts: 0,
             };
             self.instructions().for_each(|inst| collector.visit(inst));
@@ -62,6 +66,7 @@ impl Accesses<'_> {
                 of_numbers: Lists::new(count, &collector.of_numbers),
                 of_pointers: Lists::new(count, &collector.of_pointers),
                 against_end: collector.against_end,
+                equalities: collector.equalities,
             }
         })
     }
@@ -105,6 +110,15 @@ impl Accesses<'_> {
 
     pub(super) fn checks_against_end(&self, site: Site) -> impl Iterator<Item = &Check> {
         self.holding(&self.checks().against_end, site).rev()
+    }
+
+    /// The edges of `branch` on which a number would equal what the other checks exclude.
+    pub fn impossible_edges(&self, branch: Inst) -> impl Iterator<Item = usize> {
+        let (all, position) = (&self.checks().equalities, self.site(branch).position);
+        (all[all.partition_point(|it| it.from.position < position)..].iter())
+            .take_while(move |it| it.from.position == position)
+            .filter(|it| self.is_contradicted(it.lhs, it.from))
+            .filter_map(|it| Some(it.from.edge? as usize))
     }
 
     /// Whether a check has shown `value` to be zero at `site`, or not to be.
@@ -241,6 +255,8 @@ impl Collector<'_, '_> {
             return;
         }
         self.note_number(check.lhs, check, MOST_LINKS);
+        self.equalities
+            .extend((check.cond == IntCC::Equal && check.rhs.is_some()).then_some(check));
         if check.cond.without_equal() == IntCC::UnsignedLessThan
             && let Some(limit) = check.rhs.filter(|&it| !accesses.origin(it).is_number())
             && !accesses.origin(check.lhs).is_number()

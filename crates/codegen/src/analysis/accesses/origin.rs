@@ -5,7 +5,7 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{GlobalValue, GlobalValueData, Inst, InstructionData, Opcode, Value};
 
 use super::{Accesses, Site};
-use crate::clif::{constant, edges, name_of};
+use crate::clif::{constant, definition, edges, name_of};
 use crate::facts::{Argument, MapShape, Object, Outcome};
 use crate::mir::{BlockId, ENTRY};
 use crate::unit::{Callee, Control, Intrinsic};
@@ -340,6 +340,13 @@ impl Accesses<'_> {
                 opcode: Opcode::Uextend,
                 arg,
             } => self.origin(arg),
+            // One load of a packet's field may serve for the field at both widths.
+            InstructionData::Unary {
+                opcode: Opcode::Ireduce,
+                arg,
+            } if definition(func, arg).is_some_and(|it| it.opcode() == Opcode::Uload32) => {
+                self.origin(arg)
+            }
             InstructionData::Binary {
                 opcode: opcode @ (Opcode::Iadd | Opcode::Isub),
                 args: [a, b],

@@ -17,9 +17,9 @@ use crate::clif::{definition, is_merge};
 pub(crate) const MOST_PACKET_OFFSET: i64 = 0xffff;
 
 /// How many instructions of an offset are taken apart.
-const MOST_STEPS: u32 = 12;
+const MOST_STEPS: u32 = 24;
 
-/// A sum of whole numbers, which does not wrap. Each is a value, and whether it is read with a sign.
+/// A sum of numbers, which wraps only at 64 bits. Each is a value, and whether it is read with a sign.
 #[derive(Default)]
 struct Sum {
     parts: SmallVec<[((Value, bool), i64); 4]>,
@@ -135,7 +135,14 @@ impl Accesses<'_> {
         site: Site,
         steps: &mut u32,
     ) -> Option<()> {
-        let span = self.small_span(value, is_signed, site)?;
+        // A whole word wraps as the address does, and needs a range only if it does not cancel.
+        let span = match self.small_span(value, is_signed, site) {
+            None if self.ty(value) == I64 => Span {
+                min: i64::MIN,
+                max: i64::MAX,
+            },
+            span => span?,
+        };
         *steps = steps.checked_sub(1)?;
         match definition(self.func, value) {
             _ if span.min == span.max => sum.constant += factor * span.min,
@@ -148,9 +155,12 @@ impl Accesses<'_> {
             Some(InstructionData::Binary {
                 opcode: Opcode::Iadd,
                 args,
-            }) if self.cannot_wrap(args, is_signed, site) => {
+            }) if self.ty(value) == I64 || self.cannot_wrap(args, is_signed, site) => {
                 (args.into_iter())
                     .try_for_each(|arg| self.add(sum, (arg, is_signed), factor, site, steps))?;
+            }
+            _ if let Some(operand) = self.unclamped(value, site) => {
+                self.add(sum, (operand, is_signed), factor, site, steps)?;
             }
             _ => {
                 // With its sign bit clear, it is the same number either way.
@@ -166,6 +176,21 @@ impl Accesses<'_> {
         Some(())
     }
 
+    /// The operand of a clamp or a mask that changes nothing.
+    fn unclamped(&self, value: Value, site: Site) -> Option<Value> {
+        let InstructionData::Binary {
+            opcode,
+            args: [operand, most],
+        } = definition(self.func, value)?
+        else {
+            return None;
+        };
+        let most = self.signed(most).filter(|&it| it >= 0)?;
+        let is_clamp = opcode == Opcode::Umin
+            || (opcode == Opcode::Band && (most as u64 + 1).is_power_of_two());
+        (is_clamp && self.small_span(operand, false, site)?.lies_within(0, most)).then_some(operand)
+    }
+
     fn cannot_wrap(&self, args: [Value; 2], is_signed: bool, site: Site) -> bool {
         let [Some(a), Some(b)] = args.map(|arg| self.small_span(arg, is_signed, site)) else {
             return false;
@@ -178,11 +203,10 @@ impl Accesses<'_> {
                 max: a.max + b.max,
             },
         );
-        ty == I64
-            || if is_signed {
-                sum.lies_within(-size / 2, size / 2 - 1)
-            } else {
-                sum.lies_within(0, size - 1)
-            }
+        if is_signed {
+            sum.lies_within(-size / 2, size / 2 - 1)
+        } else {
+            sum.lies_within(0, size - 1)
+        }
     }
 }

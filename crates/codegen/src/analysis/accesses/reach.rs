@@ -148,10 +148,12 @@ impl Accesses<'_> {
                 }
                 _ => None,
             };
+            // Even where nothing is read, the verifier refuses a sum with what may be null.
+            let is_moved = self.origin(arg).may_be_null() && self.as_moved(arg).is_some();
             note(
                 self,
                 operand,
-                extent,
+                extent.or(is_moved.then_some(Extent::Fixed(0))),
                 matches!(argument, Argument::Output | Argument::ValueOut),
             );
         }

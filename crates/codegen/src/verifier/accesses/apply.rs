@@ -2,7 +2,7 @@
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{
     AbiParam, Block, BlockArg, ExtFuncData, ExternalName, FuncRef, Function, Inst, InstBuilder,
     InstructionData, MemFlagsData, Opcode, Signature, TrapCode, Type, Value,
@@ -12,9 +12,9 @@ use rustc_hash::FxHashMap;
 
 use super::fuse::fuse;
 use super::offsets;
-use super::plan::{Base, End, Enforcement, Exact, Plan, Release, Releaser, Root, SizeLimit};
+use super::plan::{Base, Clamp, End, Enforcement, Exact, Plan, Release, Releaser, Root, SizeLimit};
 use crate::analysis::accesses::Span;
-use crate::clif::{edges, split_after};
+use crate::clif::split_after;
 use crate::job::{Callees, Member};
 use crate::unit::Environment;
 use crate::{Guard, GuardKind};
@@ -37,6 +37,10 @@ struct Editor<'a> {
 /// Gives the guards that it added.
 pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environment) -> Vec<Guard> {
     let func = &mut member.function.body;
+    plan.clamps.iter().for_each(|it| clamp_operand(func, it));
+    for &(comparison, pointer) in &plan.bare_checks {
+        compare_next_byte(func, comparison, pointer);
+    }
     let parts = offsets::part(func, &plan.derivations);
     plan.chains.iter().for_each(|chain| fuse(func, chain));
     let mut editor = Editor {
@@ -45,20 +49,16 @@ pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environme
         splits: FxHashMap::default(),
         guards: Vec::new(),
     };
-    for (inst, operand, span, is_signed) in plan.clamps {
-        let mut cursor = before(editor.func, inst);
-        let wide = widened(&mut cursor, inst, operand, is_signed);
-        let clamped = clamp(&mut cursor, wide, span);
-        let clamped = plus(&mut cursor, clamped, span.min);
-        set_operand(&mut cursor, inst, operand, clamped);
-    }
     plan.bases.iter().for_each(|base| editor.rebase(base));
-    for (branch, edge) in plan.decided {
-        let destination = edges(editor.func, branch)[edge];
-        editor.func.dfg.insts[branch] = InstructionData::Jump {
-            opcode: Opcode::Jump,
-            destination,
-        };
+    for (inst, outcome) in plan.decided {
+        if let InstructionData::Brif { blocks, .. } = editor.func.dfg.insts[inst] {
+            editor.func.dfg.insts[inst] = InstructionData::Jump {
+                opcode: Opcode::Jump,
+                destination: blocks[usize::from(!outcome)],
+            };
+        } else {
+            editor.func.replace(inst).iconst(I8, i64::from(outcome));
+        }
     }
     let order: Vec<Inst> = (crate::clif::instructions(editor.func)
         .filter(|it| editor.splits.contains_key(it)))
@@ -91,8 +91,7 @@ fn plus(cursor: &mut FuncCursor, value: Value, by: i64) -> Value {
     }
 }
 
-fn widened(cursor: &mut FuncCursor, inst: Inst, operand: usize, is_signed: bool) -> Value {
-    let value = cursor.func.dfg.inst_args(inst)[operand];
+fn widened(cursor: &mut FuncCursor, value: Value, is_signed: bool) -> Value {
     match cursor.func.dfg.value_type(value) {
         I64 => value,
         _ if is_signed => cursor.ins().sextend(I64, value),
@@ -100,15 +99,45 @@ fn widened(cursor: &mut FuncCursor, inst: Inst, operand: usize, is_signed: bool)
     }
 }
 
-fn set_operand(cursor: &mut FuncCursor, inst: Inst, operand: usize, mut wide: Value) {
-    let ty = cursor
-        .func
-        .dfg
-        .value_type(cursor.func.dfg.inst_args(inst)[operand]);
-    if ty != I64 {
-        wide = cursor.ins().ireduce(ty, wide);
+fn narrowed_like(cursor: &mut FuncCursor, wide: Value, like: Value) -> Value {
+    match cursor.func.dfg.value_type(like) {
+        I64 => wide,
+        ty => cursor.ins().ireduce(ty, wide),
     }
-    cursor.func.dfg.inst_args_mut(inst)[operand] = wide;
+}
+
+/// `p < end` becomes `p + 1 <= end`.
+fn compare_next_byte(func: &mut Function, comparison: Inst, pointer: usize) {
+    let bare = func.dfg.inst_args(comparison)[pointer];
+    let next = plus(&mut before(func, comparison), bare, 1);
+    if let InstructionData::IntCompare { cond, args, .. } = &mut func.dfg.insts[comparison] {
+        args[pointer] = next;
+        *cond = match *cond {
+            IntCC::UnsignedLessThan => IntCC::UnsignedLessThanOrEqual,
+            IntCC::UnsignedGreaterThan => IntCC::UnsignedGreaterThanOrEqual,
+            _ => cond.without_equal(),
+        };
+    }
+}
+
+fn clamp_operand(
+    func: &mut Function,
+    &Clamp {
+        inst,
+        value,
+        span,
+        is_signed,
+    }: &Clamp,
+) {
+    let mut cursor = before(func, inst);
+    let wide = widened(&mut cursor, value, is_signed);
+    let above = clamp(&mut cursor, wide, span);
+    let wide = plus(&mut cursor, above, span.min);
+    let clamped = narrowed_like(&mut cursor, wide, value);
+    // Another branch may share these lists.
+    let dfg = &mut func.dfg;
+    dfg.insts[inst] = dfg.insts[inst].deep_clone(&mut dfg.value_lists);
+    dfg.map_inst_values(inst, |it| if it == value { clamped } else { it });
 }
 
 /// How far `value` is above the least of `span`, in a form whose range the verifier sees.
@@ -249,12 +278,8 @@ impl Editor<'_> {
         limit: SizeLimit,
         mut sum: Option<Value>,
     ) -> Option<Value> {
-        let wide = widened(
-            &mut before(self.func, base.at),
-            base.at,
-            limit.operand,
-            false,
-        );
+        let written = self.func.dfg.inst_args(base.at)[limit.operand];
+        let wide = widened(&mut before(self.func, base.at), written, false);
         let mut size = self.limited(base, wide, limit.span);
         if let (Some((together, exact)), Some(terms), Some(sum)) =
             (limit.together, base.limit, &mut sum)
@@ -281,7 +306,8 @@ impl Editor<'_> {
         }
         let mut cursor = before(self.func, base.at);
         let size = plus(&mut cursor, size, limit.span.min);
-        set_operand(&mut cursor, base.at, limit.operand, size);
+        let size = narrowed_like(&mut cursor, size, written);
+        self.func.dfg.inst_args_mut(base.at)[limit.operand] = size;
         sum
     }
 }

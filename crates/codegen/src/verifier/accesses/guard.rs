@@ -53,7 +53,7 @@ impl Reviewer<'_> {
                 continue;
             }
             let may_be_null = !accesses.is_seen_not_null(address.root, site);
-            if !may_be_null && self.is_seen_in_bounds(reach) {
+            if !may_be_null && self.is_seen_in_bounds(reach, &address) {
                 continue;
             }
             let distance = address.offset + i64::from(reach.offset);
@@ -176,7 +176,7 @@ impl Reviewer<'_> {
         }
     }
 
-    fn is_seen_in_bounds(&self, reach: &Reach) -> bool {
+    fn is_seen_in_bounds(&self, reach: &Reach, address: &Address) -> bool {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
         let Some(room) = self
             .room(reach.pointer)
@@ -190,6 +190,7 @@ impl Reviewer<'_> {
             .plus(reach.offset.into())
             .lies_within(0, room - sizes.max.clamp(0, room + 1));
         sizes.lies_within(least, room)
+            && (offset.exact || address.terms.is_empty() || self.terms_as_written(address).min >= 0)
             && match accesses.origin(reach.pointer).object() {
                 Some(Pointer::Packet(_)) => {
                     (fits
@@ -267,7 +268,9 @@ impl Reviewer<'_> {
             max: room - start - bytes.max - least,
         };
         let is_anywhere = is_whole && origin.offset().is_none();
-        if !is_anywhere && !terms.lies_within(allowed.min, allowed.max) {
+        // A limit also makes the variable part positive, as the verifier wants.
+        let may_be_negative = terms.min < 0 && terms.width() > 0;
+        if !is_anywhere && (may_be_negative || !terms.lies_within(allowed.min, allowed.max)) {
             base.limit = Some(allowed);
             terms = Span {
                 min: terms.min.max(allowed.min),

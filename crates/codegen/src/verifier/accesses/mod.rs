@@ -6,6 +6,7 @@ mod fuse;
 mod guard;
 mod mistakes;
 mod offsets;
+mod operands;
 mod plan;
 mod resources;
 mod restate;
@@ -26,6 +27,8 @@ pub(crate) struct Review {
     pub warnings: Vec<CompileWarning>,
     /// The verifier may refuse an index, for a check that the optimiser could bring into sight.
     pub wants_optimiser: bool,
+    /// The plan only shows some numbers' ranges, and the function is to be reviewed again after it.
+    pub is_preliminary: bool,
 }
 
 struct Reviewer<'a> {
@@ -41,8 +44,19 @@ pub(crate) fn review(
     isa: &BpfIsa,
     environment: &dyn Environment,
     may_trap: &[bool],
+    is_first: bool,
 ) -> Review {
     let accesses = &Accesses::new(member, environment, isa.target);
+    if is_first {
+        let plan = operands::find(accesses, member.function.role);
+        if !plan.is_empty() {
+            return Review {
+                plan,
+                is_preliminary: true,
+                ..Review::default()
+            };
+        }
+    }
     let mut reviewer = Reviewer {
         accesses,
         member,

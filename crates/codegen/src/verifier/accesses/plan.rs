@@ -9,11 +9,12 @@ use crate::facts::PacketFields;
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(super) bases: Vec<Base>,
-    /// Operands that are numbers, each by its index, with the span that it truly has.
-    pub(super) clamps: Vec<(Inst, usize, Span, bool)>,
+    pub(super) clamps: Vec<Clamp>,
+    /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
+    pub(super) bare_checks: Vec<(Inst, usize)>,
     pub(super) chains: Vec<Chain>,
-    /// Branches that always take the edge at this index.
-    pub(super) decided: Vec<(Inst, usize)>,
+    /// Comparisons and branches, each with the outcome that it always has.
+    pub(super) decided: Vec<(Inst, bool)>,
     /// How each pointer that is a root was made, back to the starts of its objects.
     pub(super) derivations: rustc_hash::FxHashMap<Value, Derivation>,
 }
@@ -22,9 +23,18 @@ impl Plan {
     pub fn is_empty(&self) -> bool {
         self.bases.is_empty()
             && self.clamps.is_empty()
+            && self.bare_checks.is_empty()
             && self.decided.is_empty()
             && self.chains.is_empty()
     }
+}
+
+/// A number that `inst` takes, with the span that it truly has.
+pub(super) struct Clamp {
+    pub inst: Inst,
+    pub value: Value,
+    pub span: Span,
+    pub is_signed: bool,
 }
 
 /// Branches that all go to one place if they fail, each with the index of its edge to the next.

@@ -1,16 +1,16 @@
 //! Finds what is true and would not be seen, where the verifier needs it. No result changes.
 
 use cranelift_codegen::ir::condcodes::CondCode;
-use cranelift_codegen::ir::{Inst, InstructionData};
+use cranelift_codegen::ir::{Inst, InstructionData, Value};
 
 use super::Reviewer;
-use super::plan::{Base, End, Enforcement, Root};
+use super::plan::{Base, Clamp, End, Enforcement, Root};
 use crate::analysis::accesses::{Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Span};
 use crate::clif::{constant, definition};
 use crate::value::{Known, Range};
 
 /// The verifier refuses a greater offset or size, whatever the object.
-const MOST_OFFSET: i64 = 1 << 29;
+pub(super) const MOST_OFFSET: i64 = 1 << 29;
 
 /// The verifier cannot go round a loop more often than this.
 const MOST_TURNS: i64 = 1 << 19;
@@ -33,15 +33,12 @@ impl Reviewer<'_> {
                 self.restate_access(reach, &address);
             }
         }
-        let has_loops = !accesses.graph.cfg.cycles.is_empty();
-        for branch in (accesses
-            .graph
-            .blocks
-            .keys()
-            .filter(|_| has_index || has_loops))
-        .map(|it| accesses.terminator(it))
-        {
-            self.restate_branch(branch, has_index);
+        if !accesses.graph.cfg.cycles.is_empty() {
+            (accesses.graph.blocks.keys())
+                .for_each(|it| self.restate_limit(accesses.terminator(it)));
+        }
+        if has_index && self.review.plan.chains.is_empty() {
+            self.decide_comparisons();
         }
     }
 
@@ -93,10 +90,25 @@ impl Reviewer<'_> {
                     .plus(i64::from(reach.offset) - start),
                 None => self.terms_as_written(address),
             };
-            if !terms.exact && !fits(as_written) {
-                is_rebuilt = fits(Span::of(&terms.actual));
-                base.limit =
-                    (is_rebuilt && !fits(Span::of(&terms.seen))).then(|| Span::of(&terms.actual));
+            // The verifier wants the variable part of an offset to be positive by itself.
+            let is_accepted = |span: Span| fits(span) && (room.is_none() || span.min >= 0);
+            if !terms.exact && !is_accepted(as_written) {
+                let mut actual = Span::of(&terms.actual);
+                // No path leads here, though the verifier may find one. Any offset will do.
+                if !fits(actual)
+                    && room.is_some()
+                    && address
+                        .terms
+                        .iter()
+                        .any(|it| accesses.is_contradicted(it.value, site))
+                {
+                    actual = Span {
+                        min: -start,
+                        max: -start,
+                    };
+                }
+                is_rebuilt = fits(actual);
+                base.limit = (is_rebuilt && !is_accepted(Span::of(&terms.seen))).then_some(actual);
                 self.review.wants_optimiser |= !is_rebuilt && room.is_some();
             }
         }
@@ -122,7 +134,7 @@ impl Reviewer<'_> {
     }
 
     /// What the verifier knows of the variables when the last is added.
-    fn terms_as_written(&self, address: &Address) -> Span {
+    pub(super) fn terms_as_written(&self, address: &Address) -> Span {
         let sum = self
             .accesses
             .func
@@ -144,30 +156,68 @@ impl Reviewer<'_> {
             Extent::Operand { index, least } => (index, i64::from(least)),
         };
         let accesses = self.accesses;
-        let size = accesses.bounds(
-            accesses.func.dfg.inst_args(reach.inst)[index],
-            accesses.site(reach.inst),
-            false,
-        );
+        let value = accesses.func.dfg.inst_args(reach.inst)[index];
+        let size = accesses.bounds(value, accesses.site(reach.inst), false);
         let (actual, seen) = (Span::of(&size.actual), Span::of(&size.seen));
         if !actual.lies_within(least, room.unwrap_or(MOST_OFFSET)) {
             self.review.wants_optimiser |= room.is_some() && !size.exact;
             return None;
         }
-        let clamps = &mut self.review.plan.clamps;
-        // Two buffers may share a size.
-        if !size.exact
-            && !seen.lies_within(least, room.unwrap_or(actual.max))
-            && clamps
-                .last()
-                .is_none_or(|it| (it.0, it.1) != (reach.inst, index))
-        {
-            clamps.push((reach.inst, index, actual, false));
+        if !size.exact && !seen.lies_within(least, room.unwrap_or(actual.max)) {
+            self.review.plan.clamps.push(Clamp {
+                inst: reach.inst,
+                value,
+                span: actual,
+                is_signed: false,
+            });
         }
         Some(actual.max)
     }
 
-    fn restate_branch(&mut self, branch: Inst, has_index: bool) {
+    /// Some verifiers follow an edge that no value takes, with a range that is nonsense.
+    fn decide_comparisons(&mut self) {
+        let accesses = self.accesses;
+        let dfg = &accesses.func.dfg;
+        for inst in accesses.instructions() {
+            let tested = match dfg.insts[inst] {
+                InstructionData::Brif { arg, .. } => arg,
+                InstructionData::IntCompare { .. } => dfg.first_result(inst),
+                _ => continue,
+            };
+            let Some(InstructionData::IntCompare { cond, args, .. }) =
+                definition(accesses.func, tested)
+            else {
+                let impossible = accesses.impossible_edges(inst).next();
+                (self.review.plan.decided).extend(impossible.map(|edge| (inst, edge == 1)));
+                continue;
+            };
+            let site = accesses.site(inst);
+            let comparison = dfg.value_def(tested).unwrap_inst();
+            if inst != comparison && accesses.site(comparison).position + 1 == site.position {
+                continue;
+            }
+            let (value, cond, limit) = match args.map(|it| constant(accesses.func, it)) {
+                [None, Some(limit)] => (args[0], cond, limit),
+                [Some(limit), None] => (args[1], cond.swap_args(), limit),
+                _ => continue,
+            };
+            if self.is_plain_number(value) && accesses.is_narrowed(value, site) {
+                let is_false = |cond| accesses.rules_out(value, cond, limit, site);
+                let outcome = [cond, cond.complement()].into_iter().position(is_false);
+                self.review
+                    .plan
+                    .decided
+                    .extend(outcome.map(|it| (inst, it == 1)));
+            }
+        }
+    }
+
+    fn is_plain_number(&self, value: Value) -> bool {
+        self.accesses.ty(value).bits() <= 64 && self.accesses.origin(value).object().is_none()
+    }
+
+    /// A loop ends for the verifier only if it sees the range of the limit.
+    fn restate_limit(&mut self, branch: Inst) {
         let (accesses, site) = (self.accesses, self.accesses.site(branch));
         let InstructionData::Brif { arg, .. } = accesses.func.dfg.insts[branch] else {
             return;
@@ -176,46 +226,26 @@ impl Reviewer<'_> {
         else {
             return;
         };
-        if args
-            .iter()
-            .any(|&it| accesses.ty(it).bits() > 64 || accesses.origin(it).object().is_some())
+        if accesses.graph.cfg.cycle_around(site.block()).is_none()
+            || args
+                .iter()
+                .any(|&it| !self.is_plain_number(it) || constant(accesses.func, it).is_some())
         {
             return;
         }
-        match args.map(|it| constant(accesses.func, it)) {
-            // Some verifiers follow an edge that no value takes, with a range that is nonsense.
-            [None, Some(limit)]
-                if has_index
-                    && self.review.plan.chains.is_empty()
-                    && accesses.is_narrowed(args[0], site) =>
-            {
-                let is_dead = |cond| accesses.rules_out(args[0], cond, limit, site);
-                let taken = [cond.complement(), cond].into_iter().position(is_dead);
-                self.review
-                    .plan
-                    .decided
-                    .extend(taken.map(|edge| (branch, edge)));
-            }
-            [None, None] if accesses.graph.cfg.cycle_around(site.block()).is_some() => {
-                let comparison = accesses.func.dfg.value_def(arg).unwrap_inst();
-                let is_signed = cond != cond.unsigned();
-                let sides =
-                    args.map(|it| accesses.bounds(it, accesses.site(comparison), is_signed));
-                let is_countable =
-                    |range: &Range| Span::of(range).lies_within(-MOST_TURNS, MOST_TURNS);
-                let is_hidden =
-                    |it: &Known| !it.exact && is_countable(&it.actual) && !is_countable(&it.seen);
-                if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && sides[1 - it].exact)
-                {
-                    (self.review.plan.clamps).push((
-                        comparison,
-                        limit,
-                        Span::of(&sides[limit].actual),
-                        is_signed,
-                    ));
-                }
-            }
-            _ => {}
+        let comparison = accesses.func.dfg.value_def(arg).unwrap_inst();
+        let is_signed = cond != cond.unsigned();
+        let sides = args.map(|it| accesses.bounds(it, accesses.site(comparison), is_signed));
+        let is_countable = |range: &Range| Span::of(range).lies_within(-MOST_TURNS, MOST_TURNS);
+        let is_hidden =
+            |it: &Known| !it.exact && is_countable(&it.actual) && !is_countable(&it.seen);
+        if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && sides[1 - it].exact) {
+            self.review.plan.clamps.push(Clamp {
+                inst: comparison,
+                value: args[limit],
+                span: Span::of(&sides[limit].actual),
+                is_signed,
+            });
         }
     }
 }

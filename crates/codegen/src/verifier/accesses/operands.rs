@@ -1,0 +1,237 @@
+//! Finds the numbers whose true range must be shown before the access that needs it: on their way
+//! into a packet pointer, into another function, or into a sum with what is not known here.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
+use rustc_hash::FxHashMap;
+
+use super::plan::{Clamp, Plan};
+use super::restate::MOST_OFFSET;
+use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Span};
+use crate::clif::is_merge;
+use crate::unit::{Callee, Role};
+use crate::value::Range;
+
+/// How many instructions back from an access a number is looked for.
+const MOST_DEPTH: usize = 8;
+
+const MOST_PARTS: usize = 32;
+
+struct Finder<'a> {
+    accesses: &'a Accesses<'a>,
+    /// Whether a part of each value that has been taken apart got a clamp.
+    visited: FxHashMap<Value, bool>,
+    plan: Plan,
+}
+
+pub(super) fn find(accesses: &Accesses, role: Role) -> Plan {
+    let mut finder = Finder {
+        accesses,
+        visited: FxHashMap::default(),
+        plan: Plan::default(),
+    };
+    let dfg = &accesses.func.dfg;
+    for inst in accesses.instructions() {
+        let is_passed = match dfg.insts[inst].opcode() {
+            Opcode::Iadd | Opcode::Isub => {
+                let sum = dfg.first_result(inst);
+                if let Some((from, term)) = accesses.as_moved(sum)
+                    && accesses.signed(term.value).is_none()
+                    && accesses.may_be_in_packet(from)
+                {
+                    finder.show(inst, term.value, MOST_PACKET_OFFSET, MOST_DEPTH);
+                }
+                false
+            }
+            Opcode::Icmp => {
+                finder.plan.bare_checks.extend(bare_check(accesses, inst));
+                false
+            }
+            Opcode::Call => matches!(accesses.callee(inst), Some(Callee::Local(_))),
+            Opcode::Return => role == Role::Static,
+            _ => false,
+        };
+        for &value in dfg.inst_args(inst).iter().filter(|_| is_passed) {
+            finder.show(inst, value, MOST_OFFSET, MOST_DEPTH);
+        }
+    }
+    for reach in &accesses.reaches {
+        if let Extent::Operand { index, .. } = reach.extent {
+            finder.show_parts_if_open(reach.inst, dfg.inst_args(reach.inst)[index]);
+        }
+        if accesses.origin(reach.pointer).offset().is_none() {
+            let address = accesses.address(reach.pointer);
+            for term in &address.terms {
+                finder.show_parts_if_open(reach.inst, term.value);
+            }
+            // Of a sum of two unknown values, either may be the offset.
+            if accesses.origin(address.root).object().is_none() {
+                finder.show_parts(address.base.0, MOST_DEPTH);
+            }
+        }
+    }
+    finder.plan
+}
+
+impl Finder<'_> {
+    fn may_hide_range(&self, value: Value, user: Inst) -> bool {
+        let accesses = self.accesses;
+        accesses.ty(value).bits() <= 64
+            && accesses.origin(value).object().is_none()
+            && accesses.signed(value).is_none()
+            && accesses.is_narrowed(value, accesses.site(user))
+    }
+
+    /// The clamp that would show all that is true of `value`, if the verifier sees less.
+    fn clamp(&self, inst: Inst, value: Value) -> Option<Clamp> {
+        let site = self.accesses.site(inst);
+        let [unsigned, signed] =
+            [false, true].map(|it| (self.accesses.bounds(value, site, it), it));
+        let width = |range: &Range| Span::of(range).width();
+        let (known, is_signed) = std::cmp::min_by_key(unsigned, signed, |it| {
+            (
+                width(&it.0.actual),
+                Span::of(&it.0.actual).max.unsigned_abs(),
+            )
+        });
+        let span = Span::of(&known.actual);
+        (!known.exact && width(&unsigned.0.seen).min(width(&signed.0.seen)) > span.width())
+            .then_some(Clamp {
+                inst,
+                value,
+                span,
+                is_signed,
+            })
+    }
+
+    /// Clamps `value` if it is within `most` of zero, or else what it is made from. Tells whether it did.
+    fn show(&mut self, user: Inst, value: Value, most: i64, depth: usize) -> bool {
+        if !self.may_hide_range(value, user) {
+            return false;
+        }
+        let Some(clamp) = self
+            .clamp(user, value)
+            .filter(|it| it.span.lies_within(-most, most))
+        else {
+            return self.is_unbounded(user, value) && self.show_parts(value, depth);
+        };
+        // A clamp of the whole would leave the verifier no more than we know.
+        if !(self.has_foreign_part(value, &mut { MOST_PARTS }) && self.show_parts(value, depth)) {
+            self.plan.clamps.push(clamp);
+        }
+        true
+    }
+
+    /// Whether it comes from another function or another turn of a loop, of which the verifier may know more.
+    fn has_foreign_part(&self, value: Value, steps: &mut usize) -> bool {
+        let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
+        let Some(left) = steps.checked_sub(1) else {
+            return false;
+        };
+        *steps = left;
+        match dfg.value_def(value) {
+            ValueDef::Param(block, _) if accesses.graph.cfg.is_header(accesses.graph.id(block)) => {
+                true
+            }
+            _ if is_merge(accesses.func, value) && accesses.choices(value).next().is_some() => {
+                (accesses.choices(value).take(MOST_PARTS))
+                    .any(|it| self.has_foreign_part(it.0, steps))
+            }
+            ValueDef::Result(inst, _) if keeps_bounds(dfg.insts[inst].opcode()) => {
+                (dfg.inst_args(inst).iter()).any(|&it| self.has_foreign_part(it, steps))
+            }
+            ValueDef::Result(inst, _) => matches!(accesses.callee(inst), Some(Callee::Local(_))),
+            _ => true,
+        }
+    }
+
+    /// Whether its range says little more than a narrow type would, so that a caller may know better.
+    fn is_unbounded(&self, user: Inst, value: Value) -> bool {
+        let known = self.accesses.bounds(value, self.accesses.site(user), false);
+        !known.exact && Span::of(&known.actual).width() >= u8::MAX.into()
+    }
+
+    /// An access restates the whole of its index, if this function knows all that there is to know of it.
+    fn show_parts_if_open(&mut self, user: Inst, value: Value) {
+        if self.may_hide_range(value, user)
+            && (self.is_unbounded(user, value)
+                || (self.has_foreign_part(value, &mut { MOST_PARTS })
+                    && self.clamp(user, value).is_some()))
+        {
+            self.show_parts(value, MOST_DEPTH);
+        }
+    }
+
+    fn show_parts(&mut self, value: Value, depth: usize) -> bool {
+        let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
+        let Some(depth) = depth.checked_sub(1) else {
+            return false;
+        };
+        if let Some(&is_shown) = self.visited.get(&value) {
+            return is_shown;
+        }
+        self.visited.insert(value, false);
+        let mut is_shown = false;
+        let mut show = |user, part| is_shown |= self.show(user, part, MOST_OFFSET, depth);
+        match dfg.value_def(value) {
+            ValueDef::Result(inst, _) if is_merge(accesses.func, value) => {
+                dfg.inst_args(inst)[1..]
+                    .iter()
+                    .for_each(|&arm| show(inst, arm));
+            }
+            ValueDef::Result(inst, _) if keeps_bounds(dfg.insts[inst].opcode()) => {
+                dfg.inst_args(inst).iter().for_each(|&it| show(inst, it));
+            }
+            ValueDef::Param(..) => {
+                for (choice, edge) in accesses.choices(value) {
+                    let branch = accesses.terminator(edge.block());
+                    // Another branch may share a table.
+                    if dfg.insts[branch].opcode() != Opcode::BrTable {
+                        show(branch, choice);
+                    }
+                }
+            }
+            _ => {}
+        }
+        self.visited.insert(value, is_shown);
+        is_shown
+    }
+}
+
+/// For `p < end` or its opposite, with no constant in `p`: the index of `p`. That gives no range,
+/// and takes away any that `p` had if it fails.
+fn bare_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, usize)> {
+    let InstructionData::IntCompare { cond, args, .. } = accesses.func.dfg.insts[inst] else {
+        return None;
+    };
+    let index = match cond {
+        IntCC::UnsignedLessThan | IntCC::UnsignedGreaterThanOrEqual => 0,
+        IntCC::UnsignedGreaterThan | IntCC::UnsignedLessThanOrEqual => 1,
+        _ => return None,
+    };
+    let [pointer, end] = [index, 1 - index].map(|it| accesses.origin(args[it]));
+    let is_near = || {
+        let offset = accesses.bounds(args[index], accesses.site(inst), true);
+        // Then `p + 1` does not wrap in the interpreter, and a kernel refuses any offset with which it would.
+        Span::of(&offset.actual).lies_within(0, 1 << 62)
+    };
+    (matches!(
+        (pointer.object(), end.object()),
+        (Some(Pointer::Packet(_)), Some(Pointer::PacketEnd(_)))
+    ) && accesses.ty(args[0]) == I64
+        && !pointer.may_be_null()
+        && pointer
+            .offset()
+            .map_or_else(|| accesses.address(args[index]).offset == 0, |it| it == 0)
+        && is_near())
+    .then_some((inst, index))
+}
+
+fn keeps_bounds(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(
+        opcode,
+        Iadd | Isub | Imul | Ishl | Ushr | Sshr | Uextend | Sextend | Ireduce
+    )
+}
