@@ -180,7 +180,8 @@ fn a_select_that_guards_against_speculation() {
 /// Loads `access` from the field at `path`, in the context or in what a helper gives.
 fn field_access(path: &str, base: &str, access: &str, more: &str) -> String {
     format!(
-        r#";;! programs.p = {{ section = "tc" }}
+        r#";;! license = "GPL"
+        ;;! programs.p = {{ section = "tc" }}
 ;;! types.__sk_buff.struct = {{ len = "u32", cb = "[u32; 5]", flag = "u32:3" }}
 ;;! core.field = {{ kind = "field_offset", type = "__sk_buff", path = "{path}" }}
 {more}

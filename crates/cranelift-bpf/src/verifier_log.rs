@@ -38,6 +38,10 @@ const HINTS: &[(&[&str], &str)] = &[
         "an index or a size may be out of range: compare it with a constant, as unsigned, just before this use, or turn guards on",
     ),
     (
+        &["write into map forbidden"],
+        "this data or map is read-only: make it mutable, or write to a copy in a stack slot",
+    ),
+    (
         &["invalid zero-sized read"],
         "this helper takes no size of zero: check the size first, or turn guards on",
     ),

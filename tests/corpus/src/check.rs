@@ -4,7 +4,7 @@ use std::panic::resume_unwind;
 use std::{fmt, thread};
 
 use anyhow::{Context, Result};
-use cranelift_bpf::Helper;
+use cranelift_bpf::{Helper, Warning};
 use guest::{Guest, Kernel};
 
 use crate::case::{self, Case, Form, Options};
@@ -67,6 +67,8 @@ pub struct Row {
     pub has_programs: bool,
     /// Whether the importer takes it.
     pub is_imported: bool,
+    /// The backend's warnings.
+    pub warnings: Vec<Warning>,
     /// The verdict on each kernel.
     pub verdicts: Vec<(Kernel, Verdict)>,
     /// The instructions that ours and llc's execute in the interpreter, or how they differ there.
@@ -83,6 +85,11 @@ impl fmt::Display for Row {
 }
 
 impl Row {
+    /// Whether it loads and agrees on any kernel.
+    pub fn loads(&self) -> bool {
+        (self.verdicts.iter()).any(|(_, verdict)| matches!(verdict, Verdict::Agrees { .. }))
+    }
+
     /// The backend's faults.
     pub fn failures(&self) -> Vec<String> {
         let failed = self
@@ -129,6 +136,7 @@ pub fn run(cases: &[Case], options: Options, kernels: &[Kernel]) -> Result<Vec<R
             name: case.name.clone(),
             has_programs: objects.has_programs(),
             is_imported: objects.ours.is_ok(),
+            warnings: objects.warnings.clone(),
             verdicts,
             executed: if is_safe {
                 objects.executed()
@@ -163,6 +171,7 @@ struct Checker {
 struct Objects {
     llc: Result<Vec<u8>, String>,
     ours: Result<Result<Vec<u8>>>,
+    warnings: Vec<Warning>,
     rounds: Vec<Round>,
 }
 
@@ -177,9 +186,18 @@ impl Objects {
             true => Vec::new(),
             false => interpret::rounds(object),
         };
-        let ours =
-            case::import(&case.ir()?, object, options).map(|module| Ok(case::finish(module)?.1));
-        Ok(Self { llc, ours, rounds })
+        let mut warnings = Vec::new();
+        let ours = case::import(&case.ir()?, object, options).map(|module| {
+            let (compiled, object) = case::finish(module)?;
+            warnings = compiled.warnings().to_vec();
+            Ok(object)
+        });
+        Ok(Self {
+            llc,
+            ours,
+            warnings,
+            rounds,
+        })
     }
 
     /// Whether it has any program, and not only types or subprograms.
@@ -216,6 +234,7 @@ impl Checker {
             llc: llc_object,
             ours,
             rounds,
+            ..
         } = objects;
         let llc_object = match llc_object {
             Ok(object) => object,

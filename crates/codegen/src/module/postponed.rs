@@ -72,7 +72,7 @@ impl Postponed {
         let mut compile = |index: usize| {
             let mut member = inliner.expand(index)?;
             settle(&mut member, around)?;
-            let findings = review::review(&mut member, around, &may_trap)?;
+            let findings = review::review(&mut member, around, &may_trap, false)?;
             let job = Job::new(
                 &self.isa,
                 environment,

@@ -8,7 +8,7 @@ use crate::analysis::accesses::Accesses;
 use crate::job::Member;
 use crate::opt::{self, Surroundings};
 use crate::unit::{Environment, Role};
-use crate::verifier::accesses;
+use crate::verifier::accesses::{self, Round};
 use crate::{BpfIsa, CompileWarning, CompiledFunction, Guard};
 
 #[derive(Default)]
@@ -31,14 +31,18 @@ pub(super) fn review(
     member: &mut Cow<Member>,
     around: Surroundings,
     may_trap: &[bool],
+    has_callers: bool,
 ) -> Result<Findings> {
     let look = |member: &mut Cow<Member>| {
-        let mut review = accesses::review(member, around.isa, around.environment, may_trap, true);
-        if review.is_preliminary {
-            carry_out(review.plan, member.to_mut(), around)?;
-            review = accesses::review(member, around.isa, around.environment, may_trap, false);
+        let review = |member: &Member, round| {
+            accesses::review(member, around.isa, around.environment, may_trap, round)
+        };
+        let first = review(member, Round::First { has_callers });
+        if !first.is_preliminary {
+            return Result::Ok(first);
         }
-        Result::Ok(review)
+        carry_out(first.plan, member.to_mut(), around)?;
+        Ok(review(member, Round::Second))
     };
     let mut review = look(member)?;
     if review.wants_optimiser && !member.is_optimised && !around.isa.optimises() {

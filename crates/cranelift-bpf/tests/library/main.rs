@@ -3,6 +3,7 @@
 mod data;
 mod elf;
 mod functions;
+mod guards;
 mod helpers;
 mod image;
 mod maps;

@@ -151,6 +151,21 @@ fn check(cases: &[Case], options: Options, arguments: &Arguments) -> Result<Exit
     if is_whole && kernels.contains(&Kernel::V6_12) && imported < selftests::LEAST_IMPORTED {
         misses.push(format!("only {imported} modules are imported"));
     }
+    let loaded: Vec<_> = rows.iter().filter(|row| row.loads()).collect();
+    let warned: Vec<_> = loaded
+        .iter()
+        .filter_map(|row| Some((&row.name, row.warnings.first()?)))
+        .collect();
+    for (name, warning) in &warned {
+        println!("warned: {name}: {:?}: {}", warning.kind, warning.message);
+    }
+    if is_whole && 100 * warned.len() > loaded.len() {
+        misses.push(format!(
+            "{} of the {} modules that load get a warning",
+            warned.len(),
+            loaded.len()
+        ));
+    }
     if arguments.fixed {
         misses.extend(baseline::check(cases, arguments.form())?);
     }

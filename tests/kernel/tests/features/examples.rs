@@ -1,10 +1,15 @@
 //! The two example tools, run in guests.
 
+use std::sync::Mutex;
+
 use anyhow::Result;
 use cranelift_bpf::Feature;
 use guest::{Guest, Kernel, built};
 
 const RULES: &str = include_str!("../../../../examples/firewall/example.rules");
+
+/// An interface has one XDP program at a time.
+static LOOPBACK: Mutex<()> = Mutex::new(());
 
 #[test]
 fn the_firewall_filters_the_loopback_interface() -> Result<()> {
@@ -21,7 +26,7 @@ fn the_firewall_filters_the_loopback_interface() -> Result<()> {
         ),
         (Kernel::V6_12, Feature::ALL.to_vec()),
     ] {
-        let guest = kernel.guest();
+        let (guest, _turn) = (kernel.guest(), LOOPBACK.lock());
         guest.install(built("firewall")?)?;
         guest.write_file("/tmp/rules", RULES.as_bytes())?;
         let packets = [
@@ -51,6 +56,44 @@ fn the_firewall_filters_the_loopback_interface() -> Result<()> {
                 "Linux {kernel}: {from} to {to}, with no firewall"
             );
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_firewall_takes_ten_thousand_rules() -> Result<()> {
+    let rule = |number: u32| {
+        let (network, port) = (
+            format!("127.{}.{}.0/24", 1 + number / 250, number % 250),
+            1000 + number,
+        );
+        match number % 4 {
+            0 => format!("drop tcp to {network} port {port}\n"),
+            1 => format!("pass from {network} count passed\n"),
+            _ => format!("drop udp from {network} port {port}-{}\n", port + 9),
+        }
+    };
+    let rules: String = (0..10_000).map(rule).collect();
+    for guest in [Kernel::V6_1, Kernel::V6_12].map(Kernel::guest) {
+        let _turn = LOOPBACK.lock();
+        guest.install(built("firewall")?)?;
+        guest.write_file("/tmp/many.rules", rules.as_bytes())?;
+        let firewall = guest.spawn(&["firewall", "/tmp/many.rules", "attach", "lo"])?;
+        firewall.wait_for_output("filtering lo")?;
+        for (port, passes) in [
+            (10_998, true),
+            (10_999, false),
+            (11_008, false),
+            (11_009, true),
+        ] {
+            let (from, to) = (
+                "127.40.249.1:1000".parse()?,
+                format!("127.0.0.1:{port}").parse()?,
+            );
+            assert_eq!(guest.send_udp(from, to, b"hello")?, passes, "{port}");
+        }
+        firewall.interrupt()?;
+        firewall.wait()?;
     }
     Ok(())
 }

@@ -67,18 +67,13 @@ fn a_dynptr_keeps_its_slot() -> Result<()> {
     Ok(())
 }
 
+/// They call `bpf_xdp_load_bytes`, which 5.10 lacks.
 #[test]
-fn the_verifier_follows_some_impossible_paths() -> Result<()> {
-    for (name, last_to_refuse) in [
-        ("equality-outside-the-range", Kernel::V6_1),
-        ("range-within-a-gap", Kernel::V6_12),
-    ] {
-        let file = read(&format!("tests/filetests/beyond-the-verifier/{name}.clif"))?;
-        for (guest, config) in every_target().filter(|(guest, _)| guest.kernel() <= last_to_refuse)
-        {
-            let outcome = load_and_compare(guest, config, &file);
-            let is_refused = outcome.as_ref().is_err_and(|error| error.is::<Refusal>());
-            ensure!(is_refused, "[{config}] {name}: {outcome:?}");
+fn sizes_that_vary_load_from_6_1() -> Result<()> {
+    for name in ["size-not-zero", "append-into-the-room-left"] {
+        let file = read(&format!("tests/filetests/newer-kernels/{name}.clif"))?;
+        for (guest, config) in every_target().filter(|(guest, _)| guest.kernel() >= Kernel::V6_1) {
+            load_and_compare(guest, config, &file).with_context(|| format!("[{config}] {name}"))?;
         }
     }
     Ok(())

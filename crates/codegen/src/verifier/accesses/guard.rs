@@ -104,7 +104,18 @@ impl Reviewer<'_> {
             });
         }
         for group in groups {
-            let base = self.guard(group, holdings);
+            let tested = group.tests_null.then_some(group.address.root);
+            let mut base = self.guard(group, holdings);
+            // An old verifier would follow both sides of a second test for null, and find a leak.
+            if let Enforcement::Guard(releases) = &mut base.enforcement {
+                let site = accesses.site(base.at);
+                for release in releases {
+                    let guards = null_guards.get(&release.value).map_or(&[][..], |it| it);
+                    let is_own = |it: Site| it != site || tested == Some(release.value);
+                    release.may_be_null &= !(guards.iter().take(MOST_EARLIER))
+                        .any(|&it| accesses.dominates(it, site) && is_own(it));
+                }
+            }
             self.review.plan.bases.push(base);
         }
     }

@@ -17,7 +17,7 @@ pub(crate) use self::apply::apply;
 pub(crate) use self::plan::Plan;
 use crate::analysis::accesses::Accesses;
 use crate::job::Member;
-use crate::unit::Environment;
+use crate::unit::{Environment, Role};
 use crate::{BpfIsa, CompileWarning, WarningKind};
 
 /// What a function needs, and what is wrong with it.
@@ -29,6 +29,15 @@ pub(crate) struct Review {
     pub wants_optimiser: bool,
     /// The plan only shows some numbers' ranges, and the function is to be reviewed again after it.
     pub is_preliminary: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Round {
+    First {
+        has_callers: bool,
+    },
+    /// After a preliminary plan.
+    Second,
 }
 
 struct Reviewer<'a> {
@@ -44,11 +53,14 @@ pub(crate) fn review(
     isa: &BpfIsa,
     environment: &dyn Environment,
     may_trap: &[bool],
-    is_first: bool,
+    round: Round,
 ) -> Review {
     let accesses = &Accesses::new(member, environment, isa.target);
-    if is_first {
-        let plan = operands::find(accesses, member.function.role);
+    if let Round::First { has_callers } = round {
+        let plan = operands::find(
+            accesses,
+            has_callers && member.function.role == Role::Static,
+        );
         if !plan.is_empty() {
             return Review {
                 plan,

@@ -10,7 +10,7 @@ use super::plan::{Clamp, Plan};
 use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Span};
 use crate::clif::is_merge;
-use crate::unit::{Callee, Role};
+use crate::unit::Callee;
 use crate::value::Range;
 
 /// How many instructions back from an access a number is looked for.
@@ -25,7 +25,7 @@ struct Finder<'a> {
     plan: Plan,
 }
 
-pub(super) fn find(accesses: &Accesses, role: Role) -> Plan {
+pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
     let mut finder = Finder {
         accesses,
         visited: FxHashMap::default(),
@@ -49,7 +49,7 @@ pub(super) fn find(accesses: &Accesses, role: Role) -> Plan {
                 false
             }
             Opcode::Call => matches!(accesses.callee(inst), Some(Callee::Local(_))),
-            Opcode::Return => role == Role::Static,
+            Opcode::Return => returns_to_callers,
             _ => false,
         };
         for &value in dfg.inst_args(inst).iter().filter(|_| is_passed) {

@@ -5,7 +5,9 @@ use cranelift_codegen::ir::{Inst, InstructionData, Value};
 
 use super::Reviewer;
 use super::plan::{Base, Clamp, End, Enforcement, Root};
-use crate::analysis::accesses::{Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Span};
+use crate::analysis::accesses::{
+    Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Region, Span,
+};
 use crate::clif::{constant, definition};
 use crate::value::{Known, Range};
 
@@ -226,10 +228,17 @@ impl Reviewer<'_> {
         else {
             return;
         };
-        if accesses.graph.cfg.cycle_around(site.block()).is_none()
-            || args
-                .iter()
-                .any(|&it| !self.is_plain_number(it) || constant(accesses.func, it).is_some())
+        if accesses.graph.cfg.cycle_around(site.block()).is_none() {
+            return;
+        }
+        // The verifier does not follow a counter that lives in part of a word of the stack.
+        self.review.wants_optimiser |= args.iter().any(|&it| {
+            matches!(definition(accesses.func, it), Some(InstructionData::Load { arg, .. })
+                if matches!(accesses.origin(arg).object(), Some(Pointer::Bytes { region: Region::Slot, .. })) && accesses.ty(it).bits() < 64)
+        });
+        if args
+            .iter()
+            .any(|&it| !self.is_plain_number(it) || constant(accesses.func, it).is_some())
         {
             return;
         }
