@@ -4,9 +4,14 @@ use cranelift_bpf_asm::{JumpCond, Reg};
 use cranelift_codegen::entity::EntityRef;
 
 use crate::job::Job;
-use crate::mir::{Allocated, BlockId, Compare, ENTRY, Exit, Src, Test};
+use crate::mir::{Allocated, Block, BlockId, Compare, ENTRY, Exit, Src, Test};
 use crate::value::{inverse, mirrored};
 use crate::{Feature, Target};
+
+/// Half of those that the verifier may have pending.
+const MANY_BRANCHES: usize = 4096;
+
+const MOST_BLOCKS_TO_RETURN: usize = 8;
 
 /// The jump for `test`, or for its opposite, if the target has one.
 pub(super) fn encodable(mut test: Test<Reg>, opposite: bool, target: Target) -> Option<Test<Reg>> {
@@ -30,7 +35,9 @@ pub(super) fn encodable(mut test: Test<Reg>, opposite: bool, target: Target) -> 
 
 /// Only edges that go forwards fall through: older verifiers refuse a loop that is closed by one.
 pub(crate) fn order_blocks(job: &Job, code: &mut Allocated) {
-    let (entrances, target) = (code.thread_jumps(), job.isa.target);
+    let (mut entrances, target) = (code.thread_jumps(), job.isa.target);
+    end_paths_first(code, &entrances);
+    entrances.resize(code.blocks.len(), 1);
     let blocks = &code.blocks;
     let key = |block: BlockId| (blocks[block].place, block);
     let mut reachable: Vec<BlockId> = blocks.keys().collect();
@@ -77,6 +84,46 @@ pub(crate) fn order_blocks(job: &Job, code: &mut Allocated) {
     let chain = |head| std::iter::successors(Some(head), |block: &BlockId| next[block.index()]);
     code.order.reserve(reachable.len());
     code.order.extend(heads.flat_map(chain));
+}
+
+/// The verifier follows a branch's fallthrough, and keeps its other side pending until that path ends.
+/// So in a function with very many, a side that soon returns is reached by falling through to a jump.
+fn end_paths_first(code: &mut Allocated, entrances: &[u32]) {
+    let is_branch = |&id: &BlockId| {
+        entrances[id.index()] > 0 && matches!(code.blocks[id].exit, Exit::Branch(..))
+    };
+    if code.blocks.keys().filter(is_branch).count() <= MANY_BRANCHES {
+        return;
+    }
+    for id in Vec::from_iter(code.blocks.keys().filter(is_branch)) {
+        let Exit::Branch(test, mut sides) = code.blocks[id].exit else {
+            continue;
+        };
+        let side = match sides.map(|it| returns_soon(code, it)) {
+            [true, false] => &mut sides[0],
+            [false, true] => &mut sides[1],
+            _ => continue,
+        };
+        if entrances[side.index()] > 1 {
+            let jump = Block {
+                insts: Vec::new(),
+                exit: Exit::Jump(*side),
+                ..code.blocks[id]
+            };
+            *side = code.blocks.push(jump);
+            code.blocks[id].exit = Exit::Branch(test, sides);
+        }
+    }
+}
+
+fn returns_soon(code: &Allocated, block: BlockId) -> bool {
+    let exits = std::iter::successors(Some(code.blocks[block].exit), |exit| match *exit {
+        Exit::Jump(next) => Some(code.blocks[next].exit),
+        _ => None,
+    });
+    exits
+        .take(MOST_BLOCKS_TO_RETURN)
+        .any(|exit| matches!(exit, Exit::Return(_)))
 }
 
 /// A merged tail has the place of the last block that it came from.
