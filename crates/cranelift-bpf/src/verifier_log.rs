@@ -155,7 +155,7 @@ impl VerifierLog {
                 }
                 _ if line.starts_with("subprog ") && line.contains(" stack ") => this
                     .stack_depths
-                    .extend(numbers().last().map(|it| it as u32)),
+                    .extend(numbers().next_back().map(|it| it as u32)),
                 _ if line.is_empty() || STATISTICS.iter().any(|start| line.starts_with(start)) => {}
                 _ => reason.push(line),
             }

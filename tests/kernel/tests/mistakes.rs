@@ -184,7 +184,7 @@ fn check(wrong: &str, mistake: &Mistake) -> Result<()> {
                 "{warning}"
             );
             ensure!(
-                compile(&mended, config)?.warnings() == [],
+                compile(&mended, config)?.warnings().is_empty(),
                 "[{config}] the cure is warned of"
             );
         }

@@ -93,11 +93,7 @@ impl Compile {
         } else {
             self.warnings.report_module(&file, &module);
         }
-        for function in self
-            .show_passes
-            .then(|| module.functions())
-            .unwrap_or_default()
-        {
+        for function in module.functions().iter().filter(|_| self.show_passes) {
             for (pass, text) in &function.passes {
                 output::report(format_args!(
                     ";; {} after {pass}\n{}\n",

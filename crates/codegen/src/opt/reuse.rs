@@ -107,11 +107,15 @@ impl Reuse {
     pub fn may_keep(&mut self, body: &Body, value: Value, instead: Value) -> bool {
         let History { last_use, uses, .. } = self.history[value];
         // The verifier must see a check and a use on one register, whatever that costs.
-        let has_bound = self.is_checked(body, value) && !is_only_compared(body, instead);
+        let is_checked = self.is_checked(body, value);
+        let has_bound = is_checked && !is_only_compared(body, instead);
+        // Each round would keep a few more of a rule's cheap terms, so they are left to lowering.
+        let is_term =
+            is_checked && matches!(body.definition(value), Some(InstructionData::Binary { .. }));
         let may_keep = has_bound
             || uses < body.uses[value]
             || body.is_placeless(value)
-            || self.sharing.extends(last_use, self.time);
+            || (!is_term && self.sharing.extends(last_use, self.time));
         if may_keep {
             self.history[value].last_use = self.time;
         }
@@ -171,10 +175,16 @@ impl Reuse {
 
 /// Whether the one use of `value` is a comparison that follows it closely.
 pub(super) fn is_only_compared(body: &Body, value: Value) -> bool {
-    let inst = body.func.dfg.value_def(value).inst();
-    let following = std::iter::successors(inst, |&inst| body.func.layout.next_inst(inst));
-    body.uses[value] == 1
-        && following.take(8).any(|inst| {
-            matches!(body.func.dfg.insts[inst], InstructionData::IntCompare { args, .. } if args.contains(&value))
-        })
+    let dfg = &body.func.dfg;
+    let following = std::iter::successors(dfg.value_def(value).inst(), |&inst| {
+        body.func.layout.next_inst(inst)
+    });
+    let mut following = following.take(10);
+    // What a rule has just made stands for the result of the instruction after it.
+    let is_used = |it: &Value| body.uses[*it] > 0 && body.int(*it).is_none();
+    let used = following.find_map(|inst| dfg.inst_results(inst).first().copied().filter(is_used));
+    used.is_some_and(|value| {
+        body.uses[value] == 1
+            && following.any(|inst| matches!(dfg.insts[inst], InstructionData::IntCompare { args, .. } if args.contains(&value)))
+    })
 }

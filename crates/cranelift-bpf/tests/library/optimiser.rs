@@ -73,3 +73,36 @@ fn a_global_subprogram_is_inlined_only_if_nothing_may_replace_it() {
     assert!(makes_a_call(&doubling(Linkage::Export, |_, _| {})));
     assert!(!makes_a_call(&doubling(Linkage::Export, fixed)));
 }
+
+#[test]
+fn a_repeated_difference_is_not_kept_at_the_price_of_a_spill() {
+    let mut module = new_module();
+    program(&mut module, "main", "xdp", |_, b, context| {
+        let [kind, port] = [12, 16].map(|field| b.ins().load(I32, TRUSTED, context, field));
+        let done = b.create_block();
+        for rule in 0..200 {
+            let low = b.ins().iconst(I32, 1000 + 100 * (rule % 100));
+            let difference = b.ins().isub(port, low);
+            let is_near = b
+                .ins()
+                .icmp_imm_u(IntCC::UnsignedLessThanOrEqual, difference, 9);
+            let is_kind = b.ins().icmp_imm_u(IntCC::Equal, kind, rule);
+            let (matches, next) = (b.ins().band(is_near, is_kind), b.create_block());
+            b.ins().brif(matches, done, &[], next, &[]);
+            b.switch_to_block(next);
+        }
+        let none = b.ins().iconst(I64, 0);
+        b.ins().return_(&[none]);
+        b.switch_to_block(done);
+        b.ins().iconst(I64, 1)
+    });
+    assert_eq!(
+        module
+            .finish()
+            .unwrap()
+            .function("main")
+            .unwrap()
+            .stack_depth,
+        0
+    );
+}

@@ -120,9 +120,8 @@ impl Accesses<'_> {
 
     /// A choice that is among the `visited` is being shown not to be null, by induction.
     fn excludes_null(&self, root: Value, site: Site, visited: &mut Vec<Value>) -> bool {
-        if self.origin(root).object().is_some() && !self.origin(root).may_be_null() {
-            return true;
-        } else if self.nullness(root, site) == Some(false) || visited.contains(&root) {
+        let is_sure = self.origin(root).object().is_some() && !self.origin(root).may_be_null();
+        if is_sure || self.nullness(root, site) == Some(false) || visited.contains(&root) {
             return true;
         } else if visited.len() == MOST_MERGES || !is_merge(self.func, root) {
             return false;

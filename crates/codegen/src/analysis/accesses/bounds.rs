@@ -8,10 +8,10 @@
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Width};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value, ValueDef};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 
 use super::checks::{Check, MOST_LINKS};
+use super::operations::{admits, binary, both, extend, extended, followed, refined};
 use super::{Accesses, Address, Site};
 use crate::clif::{access_type, constant, definition, is_merge};
 use crate::target::Quirk;
@@ -124,87 +124,6 @@ impl<'b> Accesses<'b> {
         let excludes = |range| !admits(range, ty, cond, Known::constant(rhs).actual);
         !before.exact && excludes(before.actual) && (cond == JumpCond::Eq || excludes(before.seen))
     }
-}
-
-fn extend(range: Range, ty: Type, signed: bool) -> Range {
-    match ty.bits() {
-        bits @ ..64 => range.extend(Order { bits, signed }),
-        _ => range,
-    }
-}
-
-pub(super) fn extended(known: Known, ty: Type, signed: bool) -> Known {
-    known.map(|range| extend(range, ty, signed))
-}
-
-/// The result of an operation that the verifier follows as well as we do.
-fn followed(op: AluOp, width: Width, lhs: Known, rhs: Known) -> Known {
-    let actual = Range::apply(op, width, &lhs.actual, &rhs.actual);
-    let is_all_seen = lhs.actual == lhs.seen && rhs.actual == rhs.seen;
-    Known {
-        actual,
-        seen: if is_all_seen {
-            actual
-        } else {
-            Range::apply(op, width, &lhs.seen, &rhs.seen)
-        },
-        exact: lhs.exact && rhs.exact,
-    }
-}
-
-/// Of two descriptions of one value, as much as one range can hold.
-fn both(a: Range, b: Range, ty: Type) -> Range {
-    if ty.bits() == 64 {
-        return a.intersect(b);
-    }
-    let [unsigned, signed] = [false, true].map(|it| extend(a, ty, it).intersect(extend(b, ty, it)));
-    if Span::of(&signed).width() < Span::of(&unsigned).width() {
-        signed
-    } else {
-        unsigned
-    }
-}
-
-/// A narrow value is in one range, whether it is held with its sign or without.
-pub(super) fn either(a: Known, b: Known, ty: Type) -> Known {
-    let union = |a, b| {
-        let [unsigned, signed] = [false, true].map(|it| extend(a, ty, it).union(extend(b, ty, it)));
-        if Span::of(&signed).width() < Span::of(&unsigned).width() {
-            signed
-        } else {
-            unsigned
-        }
-    };
-    Known {
-        actual: union(a.actual, b.actual),
-        seen: union(a.seen, b.seen),
-        exact: a.exact && b.exact,
-    }
-}
-
-fn admits(range: Range, ty: Type, cond: JumpCond, rhs: Range) -> bool {
-    let in_order = |order: Order| {
-        extend(range, ty, order.signed).admits(cond, order, &extend(rhs, ty, order.signed))
-    };
-    match cond {
-        JumpCond::Eq | JumpCond::Ne => in_order(Order::S64) && in_order(Order::U64),
-        _ => in_order(if is_signed(cond) {
-            Order::S64
-        } else {
-            Order::U64
-        }),
-    }
-}
-
-fn refined(range: Range, ty: Type, cond: JumpCond, rhs: Range) -> Range {
-    // A test of equality is read in the order in which the range is tighter.
-    let signed = is_signed(cond)
-        || (matches!(cond, JumpCond::Eq | JumpCond::Ne)
-            && Span::of(&extend(range, ty, true)).width()
-                < Span::of(&extend(range, ty, false)).width());
-    let narrowed =
-        extend(range, ty, signed).refine(cond, Width::W64, &extend(rhs, ty, signed), true);
-    both(narrowed, range, ty)
 }
 
 impl Question<'_, '_> {
@@ -401,124 +320,5 @@ impl Question<'_, '_> {
             }
             _ => Known::NOTHING,
         }
-    }
-}
-
-fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
-    let as_read = |known, signed| extended(known, ty, signed);
-    let is_natural = |range: &Range| Span::of(range).min >= 0;
-    let count = b
-        .actual
-        .bits
-        .as_constant()
-        .map(|it| Known::constant(it % u64::from(ty.bits())));
-    match (opcode, count) {
-        (Opcode::Iadd, _) => followed(AluOp::Add, width(ty), a, b),
-        (Opcode::Isub, _) => followed(AluOp::Sub, width(ty), a, b),
-        (Opcode::Ishl, Some(count)) if b.exact => {
-            followed(AluOp::Lsh, width(ty), as_read(a, false), count)
-        }
-        (Opcode::Ushr, Some(count)) if b.exact => {
-            followed(AluOp::Rsh, Width::W64, as_read(a, false), count)
-        }
-        (Opcode::Sshr, Some(count)) if b.exact => {
-            followed(AluOp::Arsh, Width::W64, as_read(a, true), count)
-        }
-        (Opcode::Ushr, _) => Known::hidden(Range::between(
-            0,
-            as_read(a, false).actual.interval(Order::U64).max,
-        )),
-        (Opcode::Ishl, _) if b.actual.bits.max() < ty.bits().into() => {
-            let powers = Range::between(1, 1 << b.actual.interval(Order::U64).max.min(63));
-            Known::hidden(Range::apply(
-                AluOp::Mul,
-                width(ty),
-                &as_read(a, false).actual,
-                &powers,
-            ))
-        }
-        (Opcode::Imul, _) if a.exact || b.exact => {
-            followed(AluOp::Mul, width(ty), as_read(a, false), as_read(b, false))
-        }
-        (Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor, _) => {
-            let op = match opcode {
-                Opcode::Imul => AluOp::Mul,
-                Opcode::Band => AluOp::And,
-                Opcode::Bor => AluOp::Or,
-                _ => AluOp::Xor,
-            };
-            let (a, b) = if a.exact { (b, a) } else { (a, b) };
-            Known::apply(op, width(ty), &as_read(a, false), &as_read(b, false))
-        }
-        (Opcode::Udiv | Opcode::Urem, _) => {
-            divided(opcode == Opcode::Urem, as_read(a, false), as_read(b, false))
-        }
-        (Opcode::Sdiv | Opcode::Srem, _) => match (as_read(a, true), as_read(b, true)) {
-            (a, b) if is_natural(&a.actual) && is_natural(&b.actual) => {
-                Known::hidden(divided(opcode == Opcode::Srem, a, b).actual)
-            }
-            (_, b) if opcode == Opcode::Srem && Span::of(&b.actual).min > 0 => {
-                let most = Span::of(&b.actual).max - 1;
-                Known::hidden(Range::between(-most as u64, most as u64))
-            }
-            _ => Known::NOTHING,
-        },
-        (Opcode::Umin, _) => extreme(JumpCond::Le, ty, a, b),
-        (Opcode::Umax, _) => extreme(JumpCond::Ge, ty, a, b),
-        (Opcode::Smin, _) => extreme(JumpCond::SLe, ty, a, b),
-        (Opcode::Smax, _) => extreme(JumpCond::SGe, ty, a, b),
-        _ => Known::NOTHING,
-    }
-}
-
-/// Division by a power of two is lowered to a mask or a shift. The verifier follows no other.
-fn divided(is_remainder: bool, a: Known, b: Known) -> Known {
-    match b.actual.bits.as_constant().filter(|_| b.exact) {
-        Some(divisor) if divisor.is_power_of_two() && is_remainder => {
-            Known::apply(AluOp::And, Width::W64, &a, &Known::constant(divisor - 1))
-        }
-        Some(divisor) if divisor.is_power_of_two() => followed(
-            AluOp::Rsh,
-            Width::W64,
-            a,
-            Known::constant(divisor.ilog2().into()),
-        ),
-        _ if is_remainder => {
-            Known::hidden(Range::apply(AluOp::Mod, Width::W64, &a.actual, &b.actual))
-        }
-        _ => {
-            let [a, b] = [a, b].map(|it| it.actual.interval(Order::U64));
-            Known::hidden(Range::between(0, a.max / b.min.max(1)))
-        }
-    }
-}
-
-/// Whichever of `a` and `b` stands in the relation `cond` to the other.
-fn extreme(cond: JumpCond, ty: Type, a: Known, b: Known) -> Known {
-    let chosen = |it: Known, other: Known| Known {
-        actual: refined(it.actual, ty, cond, other.actual),
-        seen: if other.exact || it.exact {
-            refined(it.seen, ty, cond, other.seen)
-        } else {
-            it.seen
-        },
-        exact: it.exact,
-    };
-    let (order, signed) = if is_signed(cond) {
-        (Order::S64, true)
-    } else {
-        (Order::U64, false)
-    };
-    let can_win = |it: Known, other: Known| {
-        extend(it.seen, ty, signed).admits(cond, order, &extend(other.seen, ty, signed))
-    };
-    match (can_win(a, b), can_win(b, a)) {
-        (true, false) => a,
-        (false, true) => b,
-        _ => either(
-            chosen(a, b),
-            chosen(b, a),
-            if ty.bits() > 32 { I64 } else { ty },
-        ),
     }
 }

@@ -3,7 +3,8 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 
-use super::bounds::{Question, either, extended};
+use super::bounds::Question;
+use super::operations::{either, extended};
 use super::{Site, Span};
 use crate::clif::definition;
 use crate::value::{Known, Range, Tnum};

@@ -9,6 +9,7 @@ mod bounds;
 mod checks;
 mod held;
 mod induction;
+mod operations;
 mod origin;
 mod packet;
 mod reach;
@@ -28,7 +29,7 @@ pub(crate) use self::packet::MOST_PACKET_OFFSET;
 pub(crate) use self::reach::{Extent, Reach};
 use super::Graph;
 use crate::Target;
-use crate::clif::{constant, edges};
+use crate::clif::{constant, edges, is_merge};
 use crate::collections::Lists;
 use crate::facts::{Context, MapShape, Prototype};
 use crate::job::{Callees, Member};
@@ -152,7 +153,7 @@ impl<'a> Accesses<'a> {
     /// What a block parameter or a select chooses among, each with the edge that chooses it.
     pub fn choices(&self, value: Value) -> impl Iterator<Item = (Value, Site)> {
         let (passed, arms) = match self.func.dfg.value_def(value) {
-            ValueDef::Result(inst, _) if crate::clif::is_merge(self.func, value) => {
+            ValueDef::Result(inst, _) if is_merge(self.func, value) => {
                 let args = self.func.dfg.inst_args(inst);
                 (
                     &[][..],

@@ -22,6 +22,9 @@ const MANY_JUMPS: usize = 2048;
 /// How many instructions may be run early, from one block.
 const MOST_HOISTED: usize = 24;
 
+/// How many comparisons one rule may have.
+const MOST_TESTS: usize = 32;
+
 /// How deep a condition may be.
 const MOST_LEVELS: u32 = 8;
 
@@ -86,6 +89,10 @@ impl Reviewer<'_> {
         };
         let mut last = (first, edge);
         loop {
+            // Rules that share a verdict look like a chain too, but each should keep its own jump.
+            if compared.len() > 2 * MOST_TESTS || self.is_taken_on_any(last) {
+                return None;
+            }
             let block = edges(accesses.func, last.0)[last.1].block(&dfg.value_lists);
             let id = accesses.graph.id(block);
             let branch = accesses.terminator(id);
@@ -102,6 +109,7 @@ impl Reviewer<'_> {
                     if dfg.insts[branch].opcode() == Opcode::Brif
                         && accesses.graph.cfg.preds(id).len() == 1
                         && dfg.num_block_params(block) == 0
+                        && !self.is_taken_on_any((branch, 1 - index))
                         && before.all(|(count, inst)| {
                             count < MOST_HOISTED && self.may_run_at(inst, site)
                         })
@@ -118,6 +126,14 @@ impl Reviewer<'_> {
                 }
             }
         }
+    }
+
+    /// Whether any one of several tests sends the branch along this edge.
+    fn is_taken_on_any(&self, (branch, edge): (Inst, usize)) -> bool {
+        let func = self.accesses.func;
+        let tested = func.dfg.inst_args(branch)[0];
+        let any = [Opcode::Bor, Opcode::Band][edge];
+        is_truth(func, tested) && definition(func, tested).is_some_and(|it| it.opcode() == any)
     }
 
     /// Fails unless all that `tested` compares are numbers, on which the verifier allows arithmetic.

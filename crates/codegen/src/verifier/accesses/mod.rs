@@ -2,6 +2,7 @@
 
 mod apply;
 mod chains;
+mod formats;
 mod fuse;
 mod guard;
 mod mistakes;
@@ -10,6 +11,7 @@ mod operands;
 mod plan;
 mod resources;
 mod restate;
+mod unchecked;
 
 use cranelift_codegen::ir::Inst;
 

@@ -1,10 +1,12 @@
 //! Traps while something is held: the verifier refuses such an exit.
 
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode};
+use cranelift_codegen::ir::condcodes::CondCode;
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use super::plan::{Release, Releaser};
 use crate::analysis::accesses::{Held, Holdings, Site, Span};
+use crate::clif::{constant, definition};
 use crate::facts::{Custody, Resource};
 use crate::unit::Callee;
 use crate::{Division, WarningKind};
@@ -83,13 +85,12 @@ impl Reviewer<'_> {
     }
 
     /// Whether the verifier may not know a condition.
-    fn may_vary(&self, tested: cranelift_codegen::ir::Value, site: Site) -> bool {
+    fn may_vary(&self, tested: Value, site: Site) -> bool {
         let accesses = self.accesses;
-        match crate::clif::definition(accesses.func, tested) {
+        match definition(accesses.func, tested) {
             Some(InstructionData::IntCompare {
                 cond, args: [a, b], ..
             }) => {
-                use cranelift_codegen::ir::condcodes::CondCode;
                 let is_decided = |limit| {
                     [cond, cond.complement()]
                         .into_iter()
@@ -97,7 +98,7 @@ impl Reviewer<'_> {
                 };
                 accesses.ty(a).bits() > 64
                     || !(accesses.bounds(a, site, false).exact
-                        || crate::clif::constant(accesses.func, b).is_some_and(is_decided))
+                        || constant(accesses.func, b).is_some_and(is_decided))
             }
             _ => accesses.nullness(tested, site).is_none(),
         }

@@ -33,6 +33,7 @@ pub struct Module {
 
 /// One form of the corpus.
 pub struct Corpus {
+    pub is_plain: bool,
     pub rows: Vec<Row>,
     /// Those that have a program and that both compile.
     pub modules: Vec<Module>,
@@ -49,7 +50,12 @@ pub fn measure(cases: &[Case], kernels: &[Kernel]) -> Result<Corpus> {
         modules.extend(measure_one(case, row, &generators).with_context(|| case.name.clone())?);
     }
     ensure!(!modules.is_empty(), "no module can be measured");
-    Ok(Corpus { rows, modules })
+    let is_plain = cases.iter().all(|case| case.form == Form::Plain);
+    Ok(Corpus {
+        is_plain,
+        rows,
+        modules,
+    })
 }
 
 fn measure_one(

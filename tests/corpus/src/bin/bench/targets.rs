@@ -77,11 +77,17 @@ impl Figures {
         };
         let rows = [
             row(
-                "Of the modules that load from LLVM and are imported, those that load and agree on 6.12",
+                "Of the modules that load from LLVM on 6.12, those that load and agree. The optimised count leaves out what is not imported",
                 [AtLeast(0.97), AtLeast(1.0)],
                 |corpus, _| {
                     let totals = Totals::of(&corpus.rows, KERNELS[0]);
-                    totals.agree as f64 / totals.imported as f64
+
+                    totals.agree as f64
+                        / if corpus.is_plain {
+                            totals.from_llc
+                        } else {
+                            totals.imported
+                        } as f64
                 },
             ),
             row(
