@@ -117,8 +117,8 @@ pub fn validate(case: &Case, solver: &mut Solver, coverage: &mut Coverage) -> Re
             .filter(|c| c.endianness == endianness)
         {
             coverage.compilations += 1;
-            // Noting the rules is slow, and the same ones fire at both optimisation levels.
-            let compiled = match config.optimise {
+            // Noting the rules is slow, and the optimiser hides few that depend on the byte order.
+            let compiled = match config.optimise || endianness == Endianness::Little {
                 true => case.compile(config),
                 false => case.compile_quickly(config),
             };

@@ -112,10 +112,12 @@ impl<'g> Bench<'g> {
                 Ok(module) => module,
                 Err(error) => return failure("the compiler refused it".into(), error.to_string()),
             };
-            // Only that one may be true of a safe program.
-            if let Some(warning) =
-                (module.warnings().iter()).find(|it| it.kind != WarningKind::ExposedToKernelFault)
-            {
+            // An access whose check was deleted may be out of bounds on some turn of a loop.
+            let may_be_true = |kind| {
+                kind == WarningKind::ExposedToKernelFault
+                    || (kind == WarningKind::OutOfBounds && plan.checks == Checks::Deleted)
+            };
+            if let Some(warning) = module.warnings().iter().find(|it| !may_be_true(it.kind)) {
                 return failure(
                     format!("it has the warning {:?}", warning.kind),
                     warning.to_string(),

@@ -2,7 +2,8 @@
 //!
 //! Linux 6.12 links a copy to which a positive constant was added with its original. A test of
 //! either then overwrites the other's range, and leaves only the signed one right. It does not link
-//! a subtraction. A program may rely on a link, so one is cut only where the unsigned range is read.
+//! a subtraction. A program may rely on a link, so one is cut only where the unsigned range is read,
+//! or where both are tested.
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Size, Width};
 
@@ -15,6 +16,9 @@ use crate::mir::{CallKind, Cfg, Compare, Op, Src, Ssa, Unary, VReg};
 #[derive(Clone, Copy, Default)]
 struct Linked {
     is_tested: bool,
+    /// The first of them that is tested, and whether another is too. Each test spoils what the other showed.
+    tested: Option<VReg>,
+    is_tested_twice: bool,
     is_read_as_unsigned: bool,
     /// The verifier refuses to subtract from a pointer into the stack.
     is_no_pointer: bool,
@@ -23,6 +27,9 @@ struct Linked {
 impl Join for Linked {
     fn join(&mut self, other: Self) {
         self.is_tested |= other.is_tested;
+        self.is_tested_twice |=
+            other.is_tested_twice || self.tested.zip(other.tested).is_some_and(|(a, b)| a != b);
+        self.tested = self.tested.or(other.tested);
         self.is_read_as_unsigned |= other.is_read_as_unsigned;
         self.is_no_pointer |= other.is_no_pointer;
     }
@@ -31,6 +38,8 @@ impl Join for Linked {
 /// Another function may do anything.
 const SHARED: Linked = Linked {
     is_tested: true,
+    tested: None,
+    is_tested_twice: false,
     is_read_as_unsigned: true,
     is_no_pointer: false,
 };
@@ -50,20 +59,20 @@ pub(super) fn link(op: Op<VReg>) -> Option<(VReg, i32)> {
 }
 
 pub(super) fn cut_harmful_links(ssa: &mut Ssa, cfg: &Cfg, needs: &Needs, narrowest: &Narrowest) {
-    let at_risk =
-        |op| link(op).filter(|&(src, _)| needs.is_bounded(src) && narrowest.has_range(src, 32));
-    if !ssa.insts.iter().any(|inst| at_risk(inst.op).is_some()) {
+    let is_bounded = |op| link(op).is_some_and(|(src, _)| needs.is_bounded(src));
+    if !ssa.insts.iter().any(|inst| is_bounded(inst.op)) {
         return;
     }
     let mut sets = linked_sets(ssa, cfg, needs);
     each_shared(ssa, narrowest, |reg, _| sets.of(reg).join(SHARED));
-    for inst in &mut ssa.insts {
-        if let Some((src, addend)) = at_risk(inst.op)
-            && let Linked {
-                is_tested: true,
-                is_read_as_unsigned: true,
-                is_no_pointer: true,
-            } = sets.of(src)
+    for inst in ssa.insts.iter_mut().filter(|inst| is_bounded(inst.op)) {
+        let Some((src, addend)) = link(inst.op) else {
+            continue;
+        };
+        let set = *sets.of(src);
+        let is_read = set.is_tested && set.is_read_as_unsigned && narrowest.has_range(src, 32);
+        if set.is_no_pointer
+            && (is_read || set.is_tested_twice)
             && let Op::Alu { op, rhs, .. } = &mut inst.op
         {
             (*op, *rhs) = (AluOp::Sub, Src::Imm(-addend));
@@ -103,7 +112,11 @@ fn linked_sets(ssa: &Ssa, cfg: &Cfg, needs: &Needs) -> Sets<VReg, Linked> {
             });
         }
         if let Some(Compare { cond, lhs, rhs, .. }) = block.exit.compare() {
-            sets.of(lhs).is_tested = true;
+            sets.of(lhs).join(Linked {
+                is_tested: true,
+                tested: Some(lhs),
+                ..Linked::default()
+            });
             sets.of(lhs).is_no_pointer |=
                 matches!(rhs, Src::Imm(1..)) && !matches!(cond, JumpCond::Eq | JumpCond::Ne);
         }
