@@ -87,6 +87,7 @@ pub(crate) struct Job<'a> {
     pub calls: &'a Calls,
     /// The optimiser has been over it.
     pub is_optimised: bool,
+    pub is_guarded: bool,
     pub log: &'a Log,
 }
 
@@ -106,6 +107,7 @@ impl<'a> Job<'a> {
             function: &member.function,
             calls: &member.calls,
             is_optimised: member.is_optimised,
+            is_guarded: member.is_guarded,
             log: &member.log,
         }
     }

@@ -170,11 +170,12 @@ impl Walker<'_> {
                 .map(u64::from)
         });
         self.bindings.0.push((result, result, number));
-        let is_free = number.is_some()
-            || matches!(
-                data.opcode(),
-                Opcode::Ireduce | Opcode::Uextend | Opcode::Icmp
-            );
+        // A later test of it would get a block parameter, from which the verifier learns nothing.
+        if number.is_none() && data.opcode() == Opcode::Icmp {
+            return None;
+        }
+        let is_free =
+            number.is_some() || matches!(data.opcode(), Opcode::Ireduce | Opcode::Uextend);
         self.copied += usize::from(!is_free);
         (self.copied <= MOST_COPIED).then_some(())
     }

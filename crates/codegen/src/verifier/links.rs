@@ -3,13 +3,14 @@
 //! Linux 6.12 links a copy to which a positive constant was added with its original. A test of
 //! either then overwrites the other's range, and leaves only the signed one right. It does not link
 //! a subtraction. A program may rely on a link, so one is cut only where the unsigned range is read,
-//! or where both are tested.
+//! where both are tested, or where guards make it needless.
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Size, Width};
 
 use crate::analysis::needs::{Needs, each_shared};
 use crate::analysis::ranges::Narrowest;
 use crate::collections::{Join, Sets};
+use crate::job::Job;
 use crate::mir::{CallKind, Cfg, Compare, Op, Src, Ssa, Unary, VReg};
 
 /// What is done with some registers that the verifier may link.
@@ -58,7 +59,13 @@ pub(super) fn link(op: Op<VReg>) -> Option<(VReg, i32)> {
     }
 }
 
-pub(super) fn cut_harmful_links(ssa: &mut Ssa, cfg: &Cfg, needs: &Needs, narrowest: &Narrowest) {
+pub(super) fn cut_harmful_links(
+    job: &Job,
+    ssa: &mut Ssa,
+    cfg: &Cfg,
+    needs: &Needs,
+    narrowest: &Narrowest,
+) {
     let is_bounded = |op| link(op).is_some_and(|(src, _)| needs.is_bounded(src));
     if !ssa.insts.iter().any(|inst| is_bounded(inst.op)) {
         return;
@@ -72,7 +79,7 @@ pub(super) fn cut_harmful_links(ssa: &mut Ssa, cfg: &Cfg, needs: &Needs, narrowe
         let set = *sets.of(src);
         let is_read = set.is_tested && set.is_read_as_unsigned && narrowest.has_range(src, 32);
         if set.is_no_pointer
-            && (is_read || set.is_tested_twice)
+            && (is_read || set.is_tested_twice || (set.is_tested && job.is_guarded))
             && let Op::Alu { op, rhs, .. } = &mut inst.op
         {
             (*op, *rhs) = (AluOp::Sub, Src::Imm(-addend));

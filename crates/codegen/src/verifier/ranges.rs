@@ -79,7 +79,7 @@ pub(crate) fn keep_ranges(
         }
     }
     if job.has_quirk(Quirk::LinkedSumSpoilsRange) {
-        links::cut_harmful_links(ssa, cfg, needs, &narrowest);
+        links::cut_harmful_links(job, ssa, cfg, needs, &narrowest);
     }
 }
 

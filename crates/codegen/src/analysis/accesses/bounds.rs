@@ -147,7 +147,11 @@ impl Question<'_, '_> {
         };
         if origin.object().is_none() {
             let mut derived = None;
-            for check in accesses.checks_of(value, now) {
+            // One range cannot hold a narrow number on both sides of zero less a gap, so an earlier
+            // check may say more after a later one.
+            let checks = || accesses.checks_of(value, now);
+            let is_twice = ty.bits() < 64 && checks().nth(1).is_some();
+            for check in checks().chain(is_twice.then(checks).into_iter().flatten()) {
                 let is_known_then = check.from.position < then.position || check.from == then;
                 let mut holds = true;
                 known = self.checked(known, value, check, is_known_then, &mut derived, &mut holds);
