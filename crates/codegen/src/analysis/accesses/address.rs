@@ -65,18 +65,30 @@ impl Accesses<'_> {
 
     /// Whether it is loaded as a subprogram loads a packet's field from the context that it was given.
     fn is_word_of_argument(&self, value: Value) -> bool {
-        match definition(self.func, value) {
-            Some(InstructionData::Unary {
+        let operand = |&value: &Value| match definition(self.func, value)? {
+            InstructionData::Unary {
                 opcode: Opcode::Uextend | Opcode::Ireduce,
                 arg,
-            }) => self.is_word_of_argument(arg),
-            Some(InstructionData::Load { opcode, arg, .. }) => {
-                access_type(opcode, self.ty(value)) == I32
-                    && self.origin(arg) == Origin::Unknown
-                    && matches!(self.func.dfg.value_def(arg), ValueDef::Param(it, _) if it == self.graph.blocks[ENTRY])
-            }
-            _ => false,
-        }
+            } => Some(arg),
+            _ => None,
+        };
+        let loaded = std::iter::successors(Some(value), operand)
+            .take(3)
+            .last()
+            .unwrap_or(value);
+        let Some(InstructionData::Load { opcode, arg, .. }) = definition(self.func, loaded) else {
+            return false;
+        };
+        let base = match definition(self.func, arg) {
+            Some(InstructionData::Binary {
+                opcode: Opcode::Iadd,
+                args: [base, by],
+            }) if self.signed(by).is_some() => base,
+            _ => arg,
+        };
+        access_type(opcode, self.ty(loaded)) == I32
+            && self.origin(base) == Origin::Unknown
+            && matches!(self.func.dfg.value_def(base), ValueDef::Param(it, _) if it == self.graph.blocks[ENTRY])
     }
 
     pub fn may_be_in_packet(&self, pointer: Value) -> bool {

@@ -7,7 +7,7 @@
 //! Only the low bits of a narrow value's range mean anything. A pointer's range is its offset.
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Width};
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 
 use super::checks::{Check, MOST_LINKS};
@@ -17,11 +17,16 @@ use crate::clif::{access_type, constant, definition, is_merge};
 use crate::target::Quirk;
 use crate::unit::{Callee, Intrinsic};
 use crate::value::numbers::{jump_cond, truncated, width};
-use crate::value::{Known, Order, Range, is_signed};
+use crate::value::{Known, Order, Range};
 
 /// How many values one question looks at, and how deep. Beyond that nothing is known.
 const MOST_STEPS: u32 = 400;
 const MOST_DEPTH: u32 = 48;
+
+/// Each question earns some steps, and may spend what earlier ones left. So a large function cannot
+/// ask many of the longest.
+const STEPS_EARNED: u32 = 24;
+pub(super) const FIRST_SAVINGS: u32 = 8 * MOST_STEPS;
 
 /// The least and the greatest of some numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,21 +64,26 @@ impl Span {
 pub(super) struct Question<'a, 'b> {
     pub accesses: &'a Accesses<'b>,
     pub steps: u32,
+    allowed: u32,
     depth: u32,
     /// What the parameters of the loops that are being looked at are supposed to be.
     pub supposed: Vec<(Value, Known)>,
-    /// The places at which two checks of one value cannot both hold.
-    contradictions: Vec<Site>,
+    /// The places at which two checks of one value cannot both hold, if they are asked for.
+    contradictions: Option<Vec<Site>>,
 }
 
 impl<'b> Accesses<'b> {
     fn question(&self) -> Question<'_, 'b> {
+        let savings = self.savings.get().saturating_add(STEPS_EARNED);
+        let steps = savings.min(MOST_STEPS);
+        self.savings.set(savings - steps);
         Question {
             accesses: self,
-            steps: MOST_STEPS,
+            steps,
+            allowed: steps,
             depth: 0,
             supposed: Vec::new(),
-            contradictions: Vec::new(),
+            contradictions: None,
         }
     }
 
@@ -102,8 +112,13 @@ impl<'b> Accesses<'b> {
     /// Whether the checks of `value` show that `site` is never reached.
     pub fn is_contradicted(&self, value: Value, site: Site) -> bool {
         let mut question = self.question();
+        question.contradictions = Some(Vec::new());
         question.of(value, site, site);
-        question.contradictions.contains(&site)
+        question
+            .contradictions
+            .iter()
+            .flatten()
+            .any(|&it| it == site)
     }
 
     /// Whether anything may be known of `value` beyond its type. This is quicker than its bounds.
@@ -116,17 +131,42 @@ impl<'b> Accesses<'b> {
                 .any(|it| !matches!(it.cond, IntCC::NotEqual))
     }
 
-    /// Whether `lhs cond rhs` never holds, and the verifier would learn no bound from the test: it
-    /// sees so too, or the test is for equality.
-    pub fn rules_out(&self, lhs: Value, cond: IntCC, rhs: u64, site: Site) -> bool {
-        let (ty, cond) = (self.ty(lhs), jump_cond(cond));
-        let before = self.bounds(lhs, site, is_signed(cond));
-        let excludes = |range| !admits(range, ty, cond, Known::constant(rhs).actual);
-        !before.exact && excludes(before.actual) && (cond == JumpCond::Eq || excludes(before.seen))
+    /// The outcome that `lhs cond rhs` always has, if the verifier would learn no bound from the
+    /// test: it sees that outcome too, or the test is for equality.
+    pub fn outcome(&self, lhs: Value, cond: IntCC, rhs: u64, site: Site) -> Option<bool> {
+        let (ty, before) = (self.ty(lhs), self.question().of(lhs, site, site));
+        let is_ruled_out = |cond| {
+            let excludes = |range| !admits(range, ty, cond, Known::constant(rhs).actual);
+            !before.exact
+                && excludes(before.actual)
+                && (cond == JumpCond::Eq || excludes(before.seen))
+        };
+        let ruled_out = [cond, cond.complement()]
+            .map(jump_cond)
+            .into_iter()
+            .position(is_ruled_out);
+        ruled_out.map(|it| it == 1)
+    }
+
+    /// The range of a number read without its sign, and with it.
+    pub fn both_bounds(&self, value: Value, site: Site) -> [Known; 2] {
+        let known = self.question().of(value, site, site);
+        [false, true].map(|is_signed| extended(known, self.ty(value), is_signed))
+    }
+}
+
+impl Drop for Question<'_, '_> {
+    fn drop(&mut self) {
+        let savings = &self.accesses.savings;
+        savings.set(savings.get().saturating_add(self.steps));
     }
 }
 
 impl Question<'_, '_> {
+    pub fn has_most_steps_left(&self) -> bool {
+        2 * self.steps > self.allowed && 2 * self.depth < MOST_DEPTH
+    }
+
     /// What is true of `value` at `now`, and what the verifier knew of it at `then`.
     pub fn of(&mut self, value: Value, now: Site, then: Site) -> Known {
         let accesses = self.accesses;
@@ -156,7 +196,7 @@ impl Question<'_, '_> {
                 let mut holds = true;
                 known = self.checked(known, value, check, is_known_then, &mut derived, &mut holds);
                 if !holds && self.supposed.is_empty() {
-                    self.contradictions.push(now);
+                    self.contradictions.iter_mut().for_each(|it| it.push(now));
                 }
             }
         }
@@ -207,7 +247,8 @@ impl Question<'_, '_> {
             let compared = refined(compared, self.accesses.ty(check.lhs), cond, rhs.actual);
             *derived = Some((check.lhs, compared));
             if let Some(range) = self.reversed(check.lhs, compared, value, before, MOST_LINKS) {
-                *holds = admits(known.actual, ty, JumpCond::Eq, range);
+                *holds =
+                    self.contradictions.is_none() || admits(known.actual, ty, JumpCond::Eq, range);
                 known.actual = both(range, known.actual, ty);
                 // If one is a constant on each path then so is the other, and the jump is decided.
                 if known.exact && rhs.exact && is_known_then {
@@ -216,7 +257,8 @@ impl Question<'_, '_> {
             }
             return known;
         }
-        *holds = admits(known.actual, ty, cond, rhs.actual);
+        *holds = self.contradictions.is_none() || admits(known.actual, ty, cond, rhs.actual);
+        let is_all_seen = known.seen == known.actual && rhs.seen == rhs.actual;
         known.actual = refined(known.actual, ty, cond, rhs.actual);
         let is_followed = match cond {
             JumpCond::Ne => {
@@ -225,7 +267,11 @@ impl Question<'_, '_> {
             _ => true,
         };
         if is_known_then && is_followed && (known.exact || rhs.exact) {
-            known.seen = refined(known.seen, ty, cond, rhs.seen);
+            known.seen = if is_all_seen {
+                known.actual
+            } else {
+                refined(known.seen, ty, cond, rhs.seen)
+            };
         }
         known
     }

@@ -18,17 +18,18 @@ impl Question<'_, '_> {
             }
             _ => None,
         };
-        let Some(header) = header else {
-            return self.union(value, |_| true).unwrap_or(Known::NOTHING);
-        };
         let supposed = self.supposed.iter().find(|it| it.0 == value).map(|it| it.1);
         if let Some(known) = supposed.or(accesses.settled.borrow().get(&value).copied()) {
             return known;
         }
-        let known = self
-            .of_counter(value, &|edge| edge.block() >= header)
-            .unwrap_or(Known::NOTHING);
-        if self.supposed.is_empty() && self.steps > 0 {
+        let had_room = self.has_most_steps_left();
+        let known = match header {
+            Some(header) => self.of_counter(value, &|edge| edge.block() >= header),
+            None => self.union(value, |_| true),
+        };
+        let known = known.unwrap_or(Known::NOTHING);
+        // An answer that was cut short is kept only if asking again would do little better.
+        if self.supposed.is_empty() && (self.steps > 0 || had_room) {
             accesses.settled.borrow_mut().insert(value, known);
         }
         known
@@ -43,6 +44,9 @@ impl Question<'_, '_> {
             self.steps -= 1;
             let known = self.of_chosen(value, choice, edge);
             all = Some(all.map_or(known, |all| either(all, known, accesses.ty(value))));
+            if !known.exact && known.actual == Known::NOTHING.actual && known.seen == known.actual {
+                break;
+            }
         }
         all
     }

@@ -14,13 +14,14 @@ mod origin;
 mod packet;
 mod reach;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, Inst, InstructionData, Type, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::address::{Address, Term};
+use self::bounds::FIRST_SAVINGS;
 pub(crate) use self::bounds::Span;
 use self::checks::Checks;
 pub(crate) use self::held::{Held, Holdings};
@@ -80,7 +81,9 @@ pub(crate) struct Accesses<'a> {
     /// What is passed to each block parameter, and where.
     passed: OnceCell<Lists<(Value, Site)>>,
     checks: OnceCell<Checks>,
-    /// The bounds of the loops' parameters.
+    /// The steps that questions may still take.
+    savings: Cell<u32>,
+    /// The bounds of block parameters and selects.
     settled: RefCell<FxHashMap<Value, Known>>,
 }
 
@@ -102,6 +105,7 @@ impl<'a> Accesses<'a> {
             ends: Vec::new(),
             passed: OnceCell::new(),
             checks: OnceCell::new(),
+            savings: Cell::new(FIRST_SAVINGS),
             settled: RefCell::default(),
         };
         this.trace_origins();

@@ -16,7 +16,17 @@ pub(super) fn extend(range: Range, ty: Type, signed: bool) -> Range {
 }
 
 pub(super) fn extended(known: Known, ty: Type, signed: bool) -> Known {
-    known.map(|range| extend(range, ty, signed))
+    let actual = extend(known.actual, ty, signed);
+    let seen = if known.seen == known.actual {
+        actual
+    } else {
+        extend(known.seen, ty, signed)
+    };
+    Known {
+        actual,
+        seen,
+        ..known
+    }
 }
 
 /// The result of an operation that the verifier follows as well as we do.
@@ -49,7 +59,10 @@ pub(super) fn both(a: Range, b: Range, ty: Type) -> Range {
 
 /// A narrow value is in one range, whether it is held with its sign or without.
 pub(super) fn either(a: Known, b: Known, ty: Type) -> Known {
-    let union = |a, b| {
+    let union = |a: Range, b: Range| {
+        if a == b || ty.bits() == 64 {
+            return a.union(b);
+        }
         let [unsigned, signed] = [false, true].map(|it| extend(a, ty, it).union(extend(b, ty, it)));
         if Span::of(&signed).width() < Span::of(&unsigned).width() {
             signed
@@ -57,9 +70,14 @@ pub(super) fn either(a: Known, b: Known, ty: Type) -> Known {
             unsigned
         }
     };
+    let actual = union(a.actual, b.actual);
     Known {
-        actual: union(a.actual, b.actual),
-        seen: union(a.seen, b.seen),
+        actual,
+        seen: if (a.seen, b.seen) == (a.actual, b.actual) {
+            actual
+        } else {
+            union(a.seen, b.seen)
+        },
         exact: a.exact && b.exact,
     }
 }

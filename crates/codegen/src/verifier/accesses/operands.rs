@@ -11,7 +11,7 @@ use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Span};
 use crate::clif::is_merge;
 use crate::unit::Callee;
-use crate::value::Range;
+use crate::value::{Known, Range};
 
 /// How many instructions back from an access a number is looked for.
 const MOST_DEPTH: usize = 8;
@@ -83,26 +83,28 @@ impl Finder<'_> {
             && accesses.is_narrowed(value, accesses.site(user))
     }
 
-    /// The clamp that would show all that is true of `value`, if the verifier sees less.
-    fn clamp(&self, inst: Inst, value: Value) -> Option<Clamp> {
-        let site = self.accesses.site(inst);
-        let [unsigned, signed] =
-            [false, true].map(|it| (self.accesses.bounds(value, site, it), it));
+    /// The clamp that would show all that is true of `value`, if the verifier sees less, and whether
+    /// its range says little more than a narrow type would.
+    fn look_at(&self, inst: Inst, value: Value) -> (Option<Clamp>, bool) {
+        let [unsigned, signed] = self.accesses.both_bounds(value, self.accesses.site(inst));
+        if unsigned.exact {
+            return (None, false);
+        }
         let width = |range: &Range| Span::of(range).width();
-        let (known, is_signed) = std::cmp::min_by_key(unsigned, signed, |it| {
-            (
-                width(&it.0.actual),
-                Span::of(&it.0.actual).max.unsigned_abs(),
-            )
-        });
-        let span = Span::of(&known.actual);
-        (!known.exact && width(&unsigned.0.seen).min(width(&signed.0.seen)) > span.width())
-            .then_some(Clamp {
-                inst,
-                value,
-                span,
-                is_signed,
-            })
+        let size = |it: &Known| (width(&it.actual), Span::of(&it.actual).max.unsigned_abs());
+        let is_signed = size(&signed) < size(&unsigned);
+        let span = Span::of(&if is_signed { signed } else { unsigned }.actual);
+        let is_hidden = width(&unsigned.seen).min(width(&signed.seen)) > span.width();
+        let clamp = Clamp {
+            inst,
+            value,
+            span,
+            is_signed,
+        };
+        (
+            is_hidden.then_some(clamp),
+            width(&unsigned.actual) >= u8::MAX.into(),
+        )
     }
 
     /// Clamps `value` if it is within `most` of zero, or else what it is made from. Tells whether it did.
@@ -110,17 +112,18 @@ impl Finder<'_> {
         if !self.may_hide_range(value, user) {
             return false;
         }
-        let Some(clamp) = self
-            .clamp(user, value)
-            .filter(|it| it.span.lies_within(-most, most))
-        else {
-            return self.is_unbounded(user, value) && self.show_parts(value, depth);
-        };
+        let (clamp, is_unbounded) = self.look_at(user, value);
+        let clamp = clamp.filter(|it| it.span.lies_within(-most, most));
         // A clamp of the whole would leave the verifier no more than we know.
-        if !(self.has_foreign_part(value, &mut { MOST_PARTS }) && self.show_parts(value, depth)) {
-            self.plan.clamps.push(clamp);
+        if (clamp.is_some() || is_unbounded)
+            && self.has_foreign_part(value, &mut { MOST_PARTS })
+            && self.show_parts(value, depth)
+        {
+            return true;
         }
-        true
+        let is_shown = clamp.is_some();
+        self.plan.clamps.extend(clamp);
+        is_shown
     }
 
     /// Whether it comes from another function or another turn of a loop, of which the verifier may know more.
@@ -146,18 +149,11 @@ impl Finder<'_> {
         }
     }
 
-    /// Whether its range says little more than a narrow type would, so that a caller may know better.
-    fn is_unbounded(&self, user: Inst, value: Value) -> bool {
-        let known = self.accesses.bounds(value, self.accesses.site(user), false);
-        !known.exact && Span::of(&known.actual).width() >= u8::MAX.into()
-    }
-
     /// An access restates the whole of its index, if this function knows all that there is to know of it.
     fn show_parts_if_open(&mut self, user: Inst, value: Value) {
         if self.may_hide_range(value, user)
-            && (self.is_unbounded(user, value)
-                || (self.has_foreign_part(value, &mut { MOST_PARTS })
-                    && self.clamp(user, value).is_some()))
+            && self.has_foreign_part(value, &mut { MOST_PARTS })
+            && !matches!(self.look_at(user, value), (None, false))
         {
             self.show_parts(value, MOST_DEPTH);
         }

@@ -1,6 +1,5 @@
 //! Traps while something is held: the verifier refuses such an exit.
 
-use cranelift_codegen::ir::condcodes::CondCode;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
@@ -91,11 +90,7 @@ impl Reviewer<'_> {
             Some(InstructionData::IntCompare {
                 cond, args: [a, b], ..
             }) => {
-                let is_decided = |limit| {
-                    [cond, cond.complement()]
-                        .into_iter()
-                        .any(|it| accesses.rules_out(a, it, limit, site))
-                };
+                let is_decided = |limit| accesses.outcome(a, cond, limit, site).is_some();
                 accesses.ty(a).bits() > 64
                     || !(accesses.bounds(a, site, false).exact
                         || constant(accesses.func, b).is_some_and(is_decided))

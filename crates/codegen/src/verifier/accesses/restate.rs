@@ -204,12 +204,11 @@ impl Reviewer<'_> {
                 _ => continue,
             };
             if self.is_plain_number(value) && accesses.is_narrowed(value, site) {
-                let is_false = |cond| accesses.rules_out(value, cond, limit, site);
-                let outcome = [cond, cond.complement()].into_iter().position(is_false);
+                let outcome = accesses.outcome(value, cond, limit, site);
                 self.review
                     .plan
                     .decided
-                    .extend(outcome.map(|it| (inst, it == 1)));
+                    .extend(outcome.map(|it| (inst, it)));
             }
         }
     }
