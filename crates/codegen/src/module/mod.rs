@@ -164,8 +164,8 @@ impl Module<'_> {
         let mut may_trap = graph::may_trap(self.members, self.bottom_up);
         (may_trap.iter_mut().zip(self.members))
             .for_each(|(traps, it)| *traps &= it.function.role == Role::Static);
-        let mut is_called = vec![false; members.len()];
-        (members.iter().flat_map(|it| it.calls.reached())).for_each(|it| is_called[it] = true);
+        let mut is_called = vec![false; self.members.len()];
+        (self.members.iter().flat_map(|it| it.calls.reached())).for_each(|it| is_called[it] = true);
         let reviewed = in_parallel(members, self.threads, |index, mut member| {
             inline::settle(&mut member, around)?;
             let findings = match waits(index) {

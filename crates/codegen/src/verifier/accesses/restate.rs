@@ -80,6 +80,7 @@ impl Reviewer<'_> {
             end: None,
         };
         let mut is_rebuilt = false;
+        let is_packet = matches!(root.object(), Some(Pointer::Packet(_)) | None);
         if !address.terms.is_empty() {
             let fits = |span: Span| match room {
                 Some(room) => span.plus(start).lies_within(0, room - size),
@@ -110,11 +111,17 @@ impl Reviewer<'_> {
                     };
                 }
                 is_rebuilt = fits(actual);
+                // A mask is shorter than a clamp, and gives the verifier no second path.
+                if is_rebuilt && room.is_some() && !is_packet {
+                    let max = actual.min + (actual.width() + 1).next_power_of_two() as i64 - 1;
+                    actual = Some(Span { max, ..actual })
+                        .filter(|&it| fits(it))
+                        .unwrap_or(actual);
+                }
                 base.limit = (is_rebuilt && !is_accepted(Span::of(&terms.seen))).then_some(actual);
                 self.review.wants_optimiser |= !is_rebuilt && room.is_some();
             }
         }
-        let is_packet = matches!(root.object(), Some(Pointer::Packet(_)) | None);
         let can_skip = !reach.is_argument && reach.extent.fixed().is_some();
         if is_packet
             && (is_rebuilt
