@@ -102,7 +102,7 @@ fn a_repeated_difference_is_not_kept_at_the_price_of_a_spill() {
             .unwrap()
             .function("main")
             .unwrap()
-            .stack_depth,
+            .frame_size,
         0
     );
 }
