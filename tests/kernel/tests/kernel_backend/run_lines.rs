@@ -17,7 +17,7 @@ use kernel_tests::Flat;
 /// The functions that no kernel should load, each with its reason.
 const REFUSED: &str = include_str!("refused.txt");
 
-const CONFIRMS_REFUSALS: [&str; 2] = ["6.1 v3", "6.12 v4"];
+const CONFIRMS_REFUSALS: [&str; 3] = ["6.1 v3", "6.12 v4", "6.12 v3 none"];
 
 /// The levels of each kernel. Between them, they have each CPU level and both optimisation levels.
 fn configs(guest: &Guest) -> Vec<Config> {
