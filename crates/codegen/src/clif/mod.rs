@@ -67,6 +67,19 @@ pub(crate) fn edges(func: &ir::Function, branch: ir::Inst) -> &[ir::BlockCall] {
     dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
 }
 
+/// Gives `branch` other edges. It gets a new table, since another branch may share the old one.
+pub(crate) fn set_edges(func: &mut ir::Function, branch: ir::Inst, edges: &[ir::BlockCall]) {
+    let dfg = &mut func.dfg;
+    match &mut dfg.insts[branch] {
+        InstructionData::Jump { destination, .. } => *destination = edges[0],
+        InstructionData::Brif { blocks, .. } => blocks.copy_from_slice(edges),
+        InstructionData::BranchTable { table, .. } => {
+            *table = (dfg.jump_tables).push(ir::JumpTableData::new(edges[0], &edges[1..]));
+        }
+        _ => {}
+    }
+}
+
 /// What a load or a store of a value of the type `whole` reaches in memory.
 pub(crate) fn access_type(opcode: Opcode, whole: ir::Type) -> ir::Type {
     use Opcode::*;

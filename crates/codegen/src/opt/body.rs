@@ -13,6 +13,7 @@ use super::slots::Slots;
 use super::symbols::Symbols;
 use crate::BpfIsa;
 use crate::analysis::Graph;
+use crate::clif::set_edges;
 use crate::job::Callees;
 use crate::value::numbers::truncated;
 
@@ -206,15 +207,8 @@ impl Body<'_> {
                 (*edge, is_changed) = (other, true);
             }
         }
-        let dfg = &mut self.func.dfg;
-        match &mut dfg.insts[branch] {
-            _ if !is_changed => {}
-            InstructionData::Jump { destination, .. } => *destination = edges[0],
-            InstructionData::Brif { blocks, .. } => blocks.copy_from_slice(&edges),
-            InstructionData::BranchTable { table, .. } => {
-                *table = (dfg.jump_tables).push(ir::JumpTableData::new(edges[0], &edges[1..]));
-            }
-            _ => {}
+        if is_changed {
+            set_edges(self.func, branch, &edges);
         }
     }
 

@@ -4,13 +4,11 @@
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{
-    Block, BlockArg, Function, InstBuilder, InstructionData, JumpTableData, Value, ValueDef,
-};
+use cranelift_codegen::ir::{Block, BlockArg, Function, InstBuilder, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
 use super::plan::Derivation;
-use crate::clif::edges;
+use crate::clif::{edges, set_edges};
 
 /// The start and the offset.
 type Parts = [Value; 2];
@@ -128,14 +126,7 @@ fn pass_on(
             is_changed = true;
         }
     }
-    let dfg = &mut func.dfg;
-    match &mut dfg.insts[branch] {
-        _ if !is_changed => {}
-        InstructionData::Jump { destination, .. } => *destination = all[0],
-        InstructionData::Brif { blocks, .. } => blocks.copy_from_slice(&all),
-        InstructionData::BranchTable { table, .. } => {
-            *table = dfg.jump_tables.push(JumpTableData::new(all[0], &all[1..]))
-        }
-        _ => {}
+    if is_changed {
+        set_edges(func, branch, &all);
     }
 }
