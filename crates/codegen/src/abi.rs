@@ -10,7 +10,7 @@
 //! ```
 //!
 //! A static function that may trap, and that has callers to tell, has one more result word in
-//! front of its own: 1 after a trap, and otherwise 0.
+//! front of its own: 0, or after a trap its cause, which is 1 unless some cleanup reads it.
 
 use cranelift_codegen::ir::types::{I64, I128};
 use cranelift_codegen::ir::{self, AbiParam, LibCall, Type};

@@ -75,6 +75,8 @@ pub enum Resource {
     Iterator,
     /// To any other object of the kernel.
     Reference,
+    /// A cleanup scope, which answers for what was held when it began.
+    Scope,
 }
 
 /// What a function does with a resource.

@@ -2,7 +2,7 @@
 
 use cranelift_bpf_asm::Endianness;
 use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
-use cranelift_codegen::settings;
+use cranelift_codegen::settings::{self, Configurable};
 use target_lexicon::{Architecture, PointerWidth, Triple};
 
 use crate::Target;
@@ -31,6 +31,7 @@ pub struct BpfIsa {
     pub(crate) flags: settings::Flags,
     pub(crate) division: Division,
     pub(crate) keep_passes: bool,
+    pub(crate) keeps_lines_apart: bool,
 }
 
 impl BpfIsa {
@@ -42,6 +43,40 @@ impl BpfIsa {
             flags,
             division: Division::default(),
             keep_passes: false,
+            keeps_lines_apart: false,
+        }
+    }
+
+    /// A code generator for `target`, with optimisation on.
+    pub fn for_target(target: Target) -> Self {
+        Self::new(target, settings::Flags::new(settings::builder())).with_optimisation(true)
+    }
+
+    /// Turns the optimiser on or off. This is Cranelift's `opt_level`, as `speed` or `none`.
+    #[must_use]
+    pub fn with_optimisation(self, is_on: bool) -> Self {
+        let mut flags = settings::builder();
+        let kept = self
+            .flags
+            .iter()
+            .map(|flag| (flag.name, flag.value_string()));
+        let level = if is_on { "speed" } else { "none" };
+        for (name, value) in kept.chain([("opt_level", level.into())]) {
+            flags.set(name, &value).expect("Cranelift has this setting");
+        }
+        Self {
+            flags: settings::Flags::new(flags),
+            ..self
+        }
+    }
+
+    /// Lets no two source lines share an exit or the instructions before it, so that the path of a
+    /// run shows which `return` ended it. The code gets a little larger.
+    #[must_use]
+    pub fn with_lines_apart(self) -> Self {
+        Self {
+            keeps_lines_apart: true,
+            ..self
         }
     }
 

@@ -3,6 +3,7 @@
 use cranelift_bpf_asm::Endianness;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir;
+use rustc_hash::FxHashSet;
 
 use crate::abi::Interface;
 use crate::target::Quirk;
@@ -19,6 +20,10 @@ pub(crate) struct Member {
     pub is_optimised: bool,
     /// It has guards, of its own or for a caller's sake.
     pub is_guarded: bool,
+    /// Some cleanup in the module reads the cause of its trap, so static functions return that.
+    pub tells_causes: bool,
+    /// The divisions whose traps have been spelt out before them.
+    pub checked_divisions: FxHashSet<ir::Inst>,
     pub log: Log,
 }
 
@@ -30,6 +35,8 @@ impl Member {
             calls,
             kept_args: u8::MAX,
             is_optimised: false,
+            tells_causes: false,
+            checked_divisions: FxHashSet::default(),
             log: Log::default(),
         }
     }
@@ -56,6 +63,8 @@ pub(crate) struct Calls {
     /// Those that it hands to the kernel to run later, on a stack of their own.
     pub deferred: Vec<usize>,
     pub traps: bool,
+    /// It has cleanup scopes, and has not been unwound.
+    pub has_scopes: bool,
     /// It calls `bpf_tail_call`.
     pub makes_tail_call: bool,
     /// It calls a helper that calls back.
@@ -88,6 +97,8 @@ pub(crate) struct Job<'a> {
     /// The optimiser has been over it.
     pub is_optimised: bool,
     pub is_guarded: bool,
+    pub tells_causes: bool,
+    pub checked_divisions: &'a FxHashSet<ir::Inst>,
     pub log: &'a Log,
 }
 
@@ -108,6 +119,8 @@ impl<'a> Job<'a> {
             calls: &member.calls,
             is_optimised: member.is_optimised,
             is_guarded: member.is_guarded,
+            tells_causes: member.tells_causes,
+            checked_divisions: &member.checked_divisions,
             log: &member.log,
         }
     }

@@ -46,15 +46,16 @@ pub(crate) fn compile(job: &Job) -> Result<(Allocated, CompiledFunction), Compil
     let mut code = regalloc::allocate(job, ssa, &cfg)?;
     after(job, "regalloc", &code, &mut output)?;
     let (mut live, optimises) = (Liveness::default(), job.optimises());
+    let shares = !job.isa.keeps_lines_apart;
     passes! { code:
         "moves" => tidy::drop_redundant_moves(job, &mut code, &mut live);
         "coalesce" if optimises => tidy::coalesce(&mut code, &mut live);
         "frame" => emit::lay_out_frame(&mut code);
-        "exit" => tidy::share_exit(&mut code, &mut live);
+        "exit" if shares => tidy::share_exit(&mut code, &mut live);
         "result" => verifier::clear_result(job, &mut code);
         "stores" if optimises => tidy::merge_stores(job, &mut code);
-        "tails" if optimises => tidy::merge_tails(&mut code, &mut live);
-        "arms" if optimises => tidy::hoist_arms(&mut code, &mut live);
+        "tails" if optimises && shares => tidy::merge_tails(&mut code, &mut live);
+        "arms" if optimises && shares => tidy::hoist_arms(&mut code, &mut live);
         "flow" => emit::order_blocks(job, &mut code);
     }
     Ok((code, output))

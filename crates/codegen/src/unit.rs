@@ -76,6 +76,11 @@ pub trait Environment: Sync {
         None
     }
 
+    /// The line that a source location stands for, or 0.
+    fn line(&self, _location: ir::SourceLoc) -> u32 {
+        0
+    }
+
     /// What the address of `name` leads to, if that is known.
     fn object(&self, _name: &Name) -> Option<Object> {
         None
@@ -190,6 +195,22 @@ pub enum Intrinsic {
     /// `(i64)`: the stack slot at this address holds nothing of use, until it is written again.
     /// No pointer to it that was stored or passed on earlier is used after this.
     DiscardSlot,
+    /// `() -> i64`: begins a cleanup scope, and gives 0. A `brif` on the result must come next. Its
+    /// first edge is the cleanup, to which a trap in the scope goes, and must end in a trap.
+    ///
+    /// There the result is the cause: the trap's code in bits 0 to 7, its line in bits 8 to 31, and
+    /// its source location above.
+    EnterScope,
+    /// `()`: ends the innermost cleanup scope.
+    LeaveScope,
+    /// `(i64)`: makes the `trap` that comes next go on with this cause, in place of its own.
+    ResumeTrap,
+    /// `() -> i64`: the cause with which the call before it trapped, or 0.
+    #[doc(hidden)]
+    Caught,
+    /// `(i64) -> ..`: the results of the call that such a 0 came from.
+    #[doc(hidden)]
+    Collect,
 }
 
 /// What a `symbol` global value stands for.

@@ -3,12 +3,13 @@
 use cranelift_bpf_btf::{Btf, CoreKind};
 use cranelift_bpf_codegen::facts::{Custody, MapShape, Object, Prototype, Resource};
 use cranelift_bpf_codegen::unit::{CallResult, Callee, CoreForm, Environment, Symbol};
-use cranelift_codegen::ir::{AbiParam, Signature};
+use cranelift_codegen::ir::{AbiParam, Signature, SourceLoc};
 use cranelift_module::{FuncId, FuncOrDataId, Linkage};
 
 use crate::core_fields::CoreFields;
 use crate::imports::{intrinsic_at, intrinsic_named, namespace};
 use crate::object::Layout;
+use crate::source::SourceLines;
 use crate::symbols::{Data, FunctionKind, MapSymbol, Provider, Symbols};
 use crate::{DataKind, Helper, MapDefinition, Name, Target, helper};
 
@@ -17,15 +18,23 @@ pub(crate) struct Names<'a> {
     /// Of the data that has its place already.
     layout: &'a Layout,
     fields: CoreFields<'a>,
+    lines: &'a SourceLines,
     target: Target,
 }
 
 impl<'a> Names<'a> {
-    pub fn new(symbols: &'a Symbols, layout: &'a Layout, types: &'a Btf, target: Target) -> Self {
+    pub fn new(
+        symbols: &'a Symbols,
+        layout: &'a Layout,
+        types: &'a Btf,
+        lines: &'a SourceLines,
+        target: Target,
+    ) -> Self {
         Self {
             symbols,
             layout,
             fields: CoreFields::new(symbols, types),
+            lines,
             target,
         }
     }
@@ -153,6 +162,10 @@ impl Environment for Names<'_> {
             }
             _ => None,
         }
+    }
+
+    fn line(&self, location: SourceLoc) -> u32 {
+        self.lines.get(location).map_or(0, |it| it.line)
     }
 
     fn object(&self, name: &Name) -> Option<Object> {

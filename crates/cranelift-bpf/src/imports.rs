@@ -36,6 +36,9 @@ const INTRINSICS: &[(&str, Intrinsic)] = &[
     ("aligned_fill4", Intrinsic::AlignedFill(4)),
     ("aligned_fill8", Intrinsic::AlignedFill(8)),
     ("discard_slot", Intrinsic::DiscardSlot),
+    ("enter_scope", Intrinsic::EnterScope),
+    ("leave_scope", Intrinsic::LeaveScope),
+    ("resume_trap", Intrinsic::ResumeTrap),
 ];
 
 pub(crate) fn intrinsic_named(name: &str) -> Option<Intrinsic> {
@@ -45,6 +48,21 @@ pub(crate) fn intrinsic_named(name: &str) -> Option<Intrinsic> {
 
 pub(crate) fn intrinsic_at(index: u32) -> Option<Intrinsic> {
     Some(INTRINSICS.get(index as usize)?.1)
+}
+
+/// The intrinsic that `inst` calls.
+pub(crate) fn called_intrinsic(func: &ir::Function, inst: ir::Inst) -> Option<Intrinsic> {
+    let ir::InstructionData::Call { func_ref, .. } = func.dfg.insts[inst] else {
+        return None;
+    };
+    match &func.dfg.ext_funcs.get(func_ref)?.name {
+        ir::ExternalName::User(name) => {
+            let name = func.params.user_named_funcs().get(*name)?;
+            intrinsic_at(name.index).filter(|_| name.namespace == namespace::INTRINSIC)
+        }
+        ir::ExternalName::TestCase(name) => intrinsic_named(str::from_utf8(name.raw()).ok()?),
+        _ => None,
+    }
 }
 
 /// Lets `func` call a helper. [`BpfModule::finish`](crate::BpfModule::finish) checks the number of

@@ -17,7 +17,13 @@ impl CompiledModule {
         let postponed = self.postponed.as_ref()?;
         Some(self.whole.get_or_init(|| {
             let (mut functions, mut errors) = (self.functions.clone(), FxHashMap::default());
-            let names = Names::new(&self.symbols, &self.layout, &self.types, self.target);
+            let names = Names::new(
+                &self.symbols,
+                &self.layout,
+                &self.types,
+                &self.lines,
+                self.target,
+            );
             for (index, compiled) in postponed.compile(&names) {
                 match compiled {
                     Ok(function) => functions[index] = function,

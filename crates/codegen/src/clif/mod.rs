@@ -2,11 +2,16 @@
 
 pub(crate) mod check;
 mod flow;
+pub(crate) mod scopes;
 
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value};
+use cranelift_codegen::isa::CallConv;
 
 pub(crate) use self::flow::Flow;
 use crate::Name;
+use crate::unit::{Callee, Intrinsic};
 
 pub(crate) fn instructions(func: &ir::Function) -> impl Iterator<Item = ir::Inst> + '_ {
     (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block))
@@ -102,6 +107,42 @@ pub(crate) fn split_after(func: &mut ir::Function, inst: ir::Inst) -> Option<ir:
         func.dfg.attach_block_param(block, result);
     }
     Some(block)
+}
+
+/// Lets `func` call an intrinsic that no front end has named.
+pub(crate) fn import_intrinsic(
+    func: &mut ir::Function,
+    callees: &mut SecondaryMap<ir::FuncRef, Option<Callee>>,
+    intrinsic: Intrinsic,
+    params: &[ir::Type],
+    returns: &[ir::AbiParam],
+) -> ir::FuncRef {
+    let signature = func.import_signature(ir::Signature {
+        params: params.iter().copied().map(ir::AbiParam::new).collect(),
+        returns: returns.to_vec(),
+        call_conv: CallConv::SystemV,
+    });
+    let callee = func.import_function(ir::ExtFuncData {
+        name: ExternalName::testcase(format!("{intrinsic:?}")),
+        signature,
+        colocated: false,
+        patchable: false,
+    });
+    callees[callee] = Some(Callee::Intrinsic(intrinsic));
+    callee
+}
+
+/// A cursor that inserts before `inst`, with its source location.
+pub(crate) fn before(func: &mut ir::Function, inst: ir::Inst) -> FuncCursor<'_> {
+    let location = func.srcloc(inst);
+    FuncCursor::new(func).at_inst(inst).with_srcloc(location)
+}
+
+pub(crate) fn new_cold_block(func: &mut ir::Function) -> ir::Block {
+    let block = func.dfg.make_block();
+    func.layout.append_block(block);
+    func.layout.set_cold(block);
+    block
 }
 
 /// The Rust types behind those that `isle/clif.isle` and Cranelift's extractors name.

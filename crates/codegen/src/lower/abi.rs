@@ -9,6 +9,7 @@ use super::{Lower, Lowered};
 use crate::abi::Interface;
 use crate::analysis::needs::Form;
 use crate::build::Cond;
+use crate::clif::scopes;
 use crate::mir::{Addr, ENTRY, Exit, Op, Rank, Src, VReg};
 use crate::value::{Known, Pointee, Range};
 
@@ -162,16 +163,20 @@ impl Lower<'_> {
     }
 
     pub(super) fn trap_when(&mut self, cond: Cond) {
+        let cause = self.cause.take();
         if cond == Cond::FALSE {
             return;
         }
-        let target = self.trap_block.unwrap_or_else(|| {
+        let reports_traps = self.job.interface.convention.reports_traps;
+        let tells_cause = reports_traps && self.job.tells_causes;
+        let is_shared = !tells_cause && !self.job.isa.keeps_lines_apart;
+        let target = self.trap_block.filter(|_| is_shared).unwrap_or_else(|| {
             let block = self.mir.ssa.new_block(Rank::LAST);
             let resume = std::mem::replace(&mut self.mir.at.block, block);
-            let status = if self.job.interface.convention.reports_traps {
-                self.mir.int(I32, 1)
-            } else {
-                self.trap_result()
+            let status = match reports_traps {
+                true if tells_cause => cause.unwrap_or_else(|| self.own_cause()),
+                true => self.mir.int(I32, 1),
+                false => self.trap_result(),
             };
             self.mir.end_block(Exit::Return(Some(status)));
             std::mem::replace(&mut self.mir.at.block, resume)
@@ -179,6 +184,17 @@ impl Lower<'_> {
         self.trap_block = Some(target);
         self.mir.leave_if(cond, target);
         self.mir.assume(!cond);
+    }
+
+    fn own_cause(&mut self) -> VReg {
+        let code = self
+            .source_inst
+            .and_then(|inst| self.func.dfg.insts[inst].trap_code());
+        let code = code.unwrap_or(ir::TrapCode::INTEGER_DIVISION_BY_ZERO);
+        self.mir.int(
+            I64,
+            scopes::cause(code, self.mir.at.location, self.job.environment),
+        )
     }
 
     fn trap_result(&mut self) -> VReg {

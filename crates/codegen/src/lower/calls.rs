@@ -9,10 +9,19 @@ use super::{Lower, Lowered, rules};
 use crate::abi::{Convention, Interface, Routine};
 use crate::analysis::needs::Form;
 use crate::clif::name_of;
-use crate::mir::{Addr, Args, CallKind, Constant, Op, VReg};
-use crate::unit::{CallResult, Callee};
+use crate::clif::scopes::intrinsic;
+use crate::mir::{Addr, Args, CallKind, Constant, Op, SlotId, VReg};
+use crate::unit::{CallResult, Callee, Intrinsic};
 use crate::value::{Known, Pointee, Range};
 use crate::{ErrorKind, RelocationTarget};
+
+/// A call of one of the unit's functions, whose results have not been read.
+#[derive(Clone, Copy)]
+pub(super) struct Started {
+    convention: Convention,
+    in_r0: Option<VReg>,
+    area: Option<SlotId>,
+}
 
 impl Lower<'_> {
     pub(super) fn emit_call(
@@ -30,14 +39,14 @@ impl Lower<'_> {
         dst
     }
 
-    /// Calls a function of the unit, and passes its trap on.
+    /// Calls a function of the unit, and passes its trap on, unless `%caught` comes next.
     fn call_local(
         &mut self,
         index: usize,
         convention: Convention,
         words: &[VReg],
-        mut facts: impl Iterator<Item = Known>,
-    ) -> Words {
+        (returns, is_trusted): (&[ir::AbiParam], bool),
+    ) -> Option<Words> {
         let (in_registers, in_area) = words.split_at(convention.words_in_registers());
         let mut args = Words::from(in_registers);
         let area = convention
@@ -51,23 +60,49 @@ impl Lower<'_> {
         }
 
         let kind = CallKind::Linked(self.mir.reference(RelocationTarget::Function(index)));
-        let in_r0 = if convention.reports_traps {
-            Some(Known::visible(Range::unsigned(1)))
-        } else {
-            facts.next()
+        let known = match convention.reports_traps {
+            true if self.job.tells_causes => Some(Known::NOTHING),
+            true => Some(Known::visible(Range::unsigned(1))),
+            false => word_facts(returns, is_trusted).next(),
         };
-        let mut results: Words = self
-            .emit_call(kind, &args, in_r0.map(|known| (known, Pointee::UNKNOWN)))
-            .into_iter()
-            .collect();
-        if convention.reports_traps {
-            let trapped = self.mir.boolean_cond(results.remove(0));
+        let in_r0 = self.emit_call(kind, &args, known.map(|known| (known, Pointee::UNKNOWN)));
+        let started = Started {
+            convention,
+            in_r0,
+            area,
+        };
+        let status = in_r0.filter(|_| convention.reports_traps);
+        let next = self
+            .source_inst
+            .and_then(|call| self.func.layout.next_inst(call));
+        if let Some(next) = next.filter(|&it| {
+            intrinsic(self.func, &self.job.calls.callees, it) == Some(Intrinsic::Caught)
+        }) {
+            self.cause = Some(status.unwrap_or_else(|| self.mir.int(I64, 0)));
+            self.started
+                .insert(self.func.dfg.first_result(next), started);
+            return None;
+        }
+        if let Some(status) = status {
+            let trapped = self.mir.boolean_cond(status);
+            self.cause = Some(status);
             self.trap_when(trapped);
         }
-        if let Some(area) = area {
-            for (word, known) in (1..).zip(facts) {
-                results
-                    .push(self.load_word(Addr::Slot(area, convention.result_offset(word)), known));
+        Some(self.collect(started, returns, is_trusted))
+    }
+
+    pub(super) fn collect(
+        &mut self,
+        call: Started,
+        returns: &[ir::AbiParam],
+        is_trusted: bool,
+    ) -> Words {
+        let mut results = Words::from_iter(call.in_r0.filter(|_| !call.convention.reports_traps));
+        if let Some(area) = call.area {
+            for (word, known) in (1..).zip(word_facts(returns, is_trusted).skip(results.len())) {
+                results.push(
+                    self.load_word(Addr::Slot(area, call.convention.result_offset(word)), known),
+                );
             }
         }
         results
@@ -75,12 +110,12 @@ impl Lower<'_> {
 
     pub(super) fn call_routine(&mut self, routine: Routine, words: &[VReg]) -> Words {
         let signature = routine.signature();
-        self.call_local(
+        let (index, convention) = (
             routine.index(self.job.interfaces.len()),
             Convention::new(&signature, false),
-            words,
-            word_facts(&signature.returns, true),
-        )
+        );
+        (self.call_local(index, convention, words, (&signature.returns, true)))
+            .expect("no routine traps, so no call of one is caught")
     }
 
     fn call_outside(
@@ -115,7 +150,7 @@ impl Lower<'_> {
         returned.map(masked).into_iter().collect()
     }
 
-    /// Gives the words of the results, unless the call is refused.
+    /// Gives the words of the results, unless the call is refused, or they are collected later.
     fn call_words(&mut self, callee: ir::FuncRef, args: &[Value]) -> Option<Words> {
         let data = &self.func.dfg.ext_funcs[callee];
         let signature = &self.func.dfg.signatures[data.signature];
@@ -132,12 +167,7 @@ impl Lower<'_> {
                     Reader::Outside
                 };
                 let words = self.words_of(args, &signature.params, reader);
-                self.call_local(
-                    index,
-                    convention,
-                    &words,
-                    word_facts(&signature.returns, is_internal),
-                )
+                self.call_local(index, convention, &words, (&signature.returns, is_internal))?
             }
             (
                 Some(Callee::Helper {

@@ -225,7 +225,8 @@ impl rules::Context for Lower<'_> {
     terms! { self;
         fn has(feature: &Feature) -> bool = self.job.has(*feature);
         fn big_endian() -> bool = self.job.is_big_endian();
-        fn division_traps() -> bool = self.job.isa.division == Division::Trapping;
+        fn division_traps() -> bool = self.job.isa.division == Division::Trapping
+            && self.source_inst.is_none_or(|inst| !self.job.checked_divisions.contains(&inst));
         fn bits(ty: Type) -> u64 = ty.bits().into();
         fn top_bit(ty: Type) -> u64 = u64::from(ty.bits()) - 1;
         fn all_ones(ty: Type) -> u64 = low_mask(ty.bits());

@@ -152,6 +152,25 @@ impl Lower<'_> {
                 }
                 Words::new()
             }
+            (Intrinsic::ResumeTrap, &[I64], &[]) => {
+                let next = self
+                    .source_inst
+                    .and_then(|it| self.func.layout.next_inst(it));
+                if next.is_none_or(|it| self.func.dfg.insts[it].opcode() != Opcode::Trap) {
+                    self.fail(
+                        ErrorKind::Invalid,
+                        "a `trap` must come next after `%resume_trap`",
+                    );
+                }
+                self.cause = Some(self.reg_of(args[0]));
+                Words::new()
+            }
+            (Intrinsic::Caught, &[], &[I64]) if let Some(cause) = self.cause.take() => {
+                smallvec![cause]
+            }
+            (Intrinsic::Collect, &[I64], _) if let Some(&call) = self.started.get(&args[0]) => {
+                self.collect(call, &signature.returns, true)
+            }
             _ => {
                 self.fail(
                     ErrorKind::Invalid,

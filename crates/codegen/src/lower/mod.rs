@@ -76,6 +76,10 @@ struct Lower<'a> {
     /// The pointer into the caller's frame.
     caller_area: Option<VReg>,
     trap_block: Option<BlockId>,
+    /// The cause of the trap that comes next, if it goes on with another.
+    cause: Option<VReg>,
+    /// The calls whose traps are caught, by the results of their `%caught`.
+    started: FxHashMap<Value, calls::Started>,
 
     source_inst: Option<ir::Inst>,
     error: Option<CompileError>,
@@ -111,6 +115,8 @@ fn lower_blocks(
         anchors: FxHashMap::default(),
         caller_area: None,
         trap_block: None,
+        cause: None,
+        started: FxHashMap::default(),
         source_inst: None,
         error: None,
         output,

@@ -111,3 +111,13 @@ pub(super) fn may_trap(members: &[impl Borrow<Member>], bottom_up: &[usize]) -> 
     }
     may_trap
 }
+
+/// Whether a call of each function may end in a trap of its caller's.
+pub(super) fn traps_in_caller(members: &[impl Borrow<Member>], bottom_up: &[usize]) -> Vec<bool> {
+    let is_static = members
+        .iter()
+        .map(|it| it.borrow().function.role == Role::Static);
+    (may_trap(members, bottom_up).into_iter().zip(is_static))
+        .map(|(traps, is_static)| traps && is_static)
+        .collect()
+}

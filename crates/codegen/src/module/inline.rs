@@ -91,6 +91,7 @@ impl<'a> Inliner<'a> {
             },
             log,
             is_guarded,
+            checked_divisions: Default::default(),
             ..*member
         }))
     }

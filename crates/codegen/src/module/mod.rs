@@ -9,9 +9,11 @@ mod parallel;
 mod postponed;
 mod review;
 mod routines;
+mod scopes;
 mod splice;
 mod stack;
 mod survey;
+mod unwind;
 
 use std::borrow::Cow;
 
@@ -27,7 +29,7 @@ use crate::job::{Job, Member};
 use crate::mir::{Allocated, Tables};
 use crate::opt::Surroundings;
 use crate::target::Quirk;
-use crate::unit::{Environment, Role, UnitFunction};
+use crate::unit::{Environment, UnitFunction};
 use crate::verifier::precision;
 use crate::{BpfIsa, CompileError, CompiledFunction, ErrorKind, RelocationTarget, emit, pipeline};
 
@@ -53,6 +55,8 @@ fn compile(
     let mut members = in_parallel(functions, threads, |_, function| {
         survey::admit(function, isa, environment)
     })?;
+    let tells_causes = members.iter().any(|member| member.tells_causes);
+    (members.iter_mut()).for_each(|member| member.tells_causes = tells_causes);
     graph::check_signatures(&mut members)?;
     let bottom_up = graph::callees_first(&members)?;
     review::hand_guards_down(&mut members, &bottom_up);
@@ -161,9 +165,7 @@ impl Module<'_> {
             kept_args: &kept_args,
         };
         let members = members.collect::<Result<Vec<_>>>()?;
-        let mut may_trap = graph::may_trap(self.members, self.bottom_up);
-        (may_trap.iter_mut().zip(self.members))
-            .for_each(|(traps, it)| *traps &= it.function.role == Role::Static);
+        let may_trap = graph::traps_in_caller(self.members, self.bottom_up);
         let mut is_called = vec![false; self.members.len()];
         (self.members.iter().flat_map(|it| it.calls.reached())).for_each(|it| is_called[it] = true);
         let reviewed = in_parallel(members, self.threads, |index, mut member| {
@@ -175,6 +177,12 @@ impl Module<'_> {
             Ok((member, findings))
         })?;
         let (mut members, findings): (Vec<_>, Vec<_>) = reviewed.into_iter().unzip();
+        if members.iter().any(|it| it.calls.has_scopes) {
+            let may_trap = graph::traps_in_caller(&members, self.bottom_up);
+            for (_, member) in members.iter_mut().enumerate().filter(|it| !waits(it.0)) {
+                unwind::unwind(member, around, &may_trap)?;
+            }
+        }
         let mut bottom_up = self.bottom_up.to_vec();
         let mut interfaces =
             interfaces::decide(&mut members, &mut bottom_up, &is_inlined, &is_postponed)?;

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{GlobalValueData, InstructionData};
 
 use super::inline::{Inliner, settle};
-use super::{Result, review, stack};
+use super::{Result, review, stack, unwind};
 use crate::abi::Interface;
 use crate::clif::{instructions, name_of};
 use crate::job::{Job, Member};
@@ -73,6 +73,7 @@ impl Postponed {
             let mut member = inliner.expand(index)?;
             settle(&mut member, around)?;
             let findings = review::review(&mut member, around, &may_trap, false)?;
+            unwind::unwind(&mut member, around, &may_trap)?;
             let job = Job::new(
                 &self.isa,
                 environment,

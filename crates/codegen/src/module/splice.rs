@@ -11,11 +11,10 @@ use cranelift_codegen::ir::{
     self, Block, BlockArg, BlockCall, ExternalName, Function, GlobalValueData, Inst, InstBuilder,
     InstructionData, Opcode, SourceLoc, Value,
 };
-use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::traversals::Dfs;
 use rustc_hash::FxHashMap;
 
-use crate::clif::{instructions, split_after};
+use crate::clif::{import_intrinsic, instructions, split_after};
 use crate::job::{Callees, Member};
 use crate::unit::{Callee, Intrinsic};
 
@@ -130,17 +129,14 @@ impl Caller {
     /// Ends the life of a slot at the start of `block`, whatever has kept its address.
     fn discard(&mut self, slot: ir::StackSlot, block: Block) {
         let discard = *self.discard.get_or_insert_with(|| {
-            let mut signature = ir::Signature::new(CallConv::SystemV);
-            signature.params.push(ir::AbiParam::new(I64));
-            let data = ir::ExtFuncData {
-                name: ExternalName::testcase("discard_slot"),
-                signature: self.func.import_signature(signature),
-                colocated: false,
-                patchable: false,
-            };
-            self.func.import_function(data)
+            import_intrinsic(
+                &mut self.func,
+                &mut self.callees,
+                Intrinsic::DiscardSlot,
+                &[I64],
+                &[],
+            )
         });
-        self.callees[discard] = Some(Callee::Intrinsic(Intrinsic::DiscardSlot));
         let mut cursor = FuncCursor::new(&mut self.func).at_first_insertion_point(block);
         let address = cursor.ins().stack_addr(I64, slot, 0);
         cursor.ins().call(discard, &[address]);

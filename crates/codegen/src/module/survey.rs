@@ -4,6 +4,7 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value, ValueList, types};
 
 use crate::abi::MOST_INLINE_BYTES;
+use crate::clif::scopes::resumption;
 use crate::clif::{check, constant, definition, instructions, name_of};
 use crate::job::{Callees, Calls, Member};
 use crate::unit::{Callee, Control, Environment, Intrinsic, UnitFunction};
@@ -18,7 +19,11 @@ pub(super) fn admit(
     check::verify(&function.name, &function.body, &isa.flags)?;
     function.body.dfg.resolve_all_aliases();
     let calls = Calls::new(&mut function, Callees::new(), isa, environment)?;
-    Ok(Member::new(function, calls))
+    let mut member = Member::new(function, calls);
+    if member.calls.has_scopes {
+        member.tells_causes = super::scopes::prepare(&mut member)?;
+    }
+    Ok(member)
 }
 
 impl Calls {
@@ -36,7 +41,7 @@ impl Calls {
             callees,
             ..Self::default()
         };
-        let mut addresses = Vec::new();
+        let (mut addresses, mut resumes) = (Vec::new(), false);
         let mut next_block = func.layout.entry_block();
         while let Some(block) = next_block {
             next_block = func.layout.next_block(block);
@@ -69,6 +74,9 @@ impl Calls {
                                 calls.needs_routine |=
                                     size.is_none_or(|size| size > MOST_INLINE_BYTES);
                             }
+                            Some(Callee::Intrinsic(
+                                Intrinsic::EnterScope | Intrinsic::LeaveScope,
+                            )) => calls.has_scopes = true,
                             Some(_) => {}
                         }
                     }
@@ -102,10 +110,17 @@ impl Calls {
                         calls.traps |= isa.division == Division::Trapping
                             && !is_safe_divisor(func, opcode, divisor);
                     }
+                    InstructionData::Trap { .. }
+                        if resumption(func, &calls.callees, inst).is_some() =>
+                    {
+                        resumes = true
+                    }
                     data => calls.traps |= data.opcode().can_trap(),
                 }
             }
         }
+        // Until the function is unwound, a cleanup seems to be reached even if nothing traps.
+        calls.traps |= resumes && !calls.has_scopes;
         if !addresses.is_empty() {
             calls.find_callbacks(func, addresses);
         }
@@ -166,7 +181,7 @@ impl Calls {
 }
 
 /// Whether the form of a divisor shows that the division cannot trap.
-fn is_safe_divisor(func: &ir::Function, opcode: Opcode, divisor: Value) -> bool {
+pub(super) fn is_safe_divisor(func: &ir::Function, opcode: Opcode, divisor: Value) -> bool {
     let bits = func.dfg.value_type(divisor).bits().min(64);
     let is_nonzero = |value| constant(func, value).is_some_and(|value| value << (64 - bits) != 0);
     match (constant(func, divisor), definition(func, divisor)) {

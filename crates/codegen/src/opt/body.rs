@@ -24,6 +24,8 @@ pub(super) struct Body<'a> {
     pub func: &'a mut ir::Function,
     pub callees: &'a Callees,
     /// For each of the module's functions, the arguments that it may keep.
+    /// It may have a cleanup scope, to which any trap or guard leads.
+    pub has_scopes: bool,
     pub kept_args: &'a [u8],
     pub symbols: Symbols<'a>,
     pub graph: Graph,

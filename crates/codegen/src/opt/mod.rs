@@ -35,7 +35,7 @@ use self::symbols::Symbols;
 use crate::BpfIsa;
 use crate::analysis::Graph;
 use crate::job::{Callees, Log};
-use crate::unit::{Environment, Role, UnitFunction};
+use crate::unit::{Callee, Environment, Intrinsic, Role, UnitFunction};
 
 /// Each pass may give the others more to do. Every round leaves a correct function, and a fixed
 /// number of them keeps the time linear.
@@ -113,6 +113,8 @@ fn open<'a>(
     let mut body = Body {
         isa: around.isa,
         callees,
+        has_scopes: (callees.values())
+            .any(|it| *it == Some(Callee::Intrinsic(Intrinsic::EnterScope))),
         kept_args: around.kept_args,
         symbols: Symbols::new(func, around.environment),
         graph: Graph::in_order(func, Vec::new()),

@@ -210,6 +210,8 @@ impl Frame {
         let write = |pointer, by, size, inst| {
             Some(Step::Write(self.locate(body, pointer, by, size)?.1?, inst))
         };
+        // A cleanup may read them.
+        steps.extend(body.has_scopes.then_some(Step::ReadEscaped));
         match body.effect(inst) {
             Effect::None => {}
             Effect::Load(access) => {

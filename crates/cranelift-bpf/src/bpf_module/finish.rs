@@ -40,7 +40,7 @@ impl BpfModule {
 
         let target = self.isa.target();
         let mut layout = Layout::before_compiling(&self.symbols, &self.types)?;
-        let names = Names::new(&self.symbols, &layout, &self.types, target);
+        let names = Names::new(&self.symbols, &layout, &self.types, &self.lines, target);
         let (functions, postponed) = (self.isa)
             .compile_unit(unit, &names, self.threads)
             .map_err(|error| self.lines.locate(error))?;

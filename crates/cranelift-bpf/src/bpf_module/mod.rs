@@ -15,7 +15,6 @@ use std::sync::OnceLock;
 use cranelift_bpf_btf::Btf;
 use cranelift_codegen::ir;
 use cranelift_codegen::isa::OwnedTargetIsa;
-use cranelift_codegen::settings::{self, Configurable};
 
 use crate::source::{Line, SourceLines};
 use crate::symbols::Symbols;
@@ -57,11 +56,7 @@ impl BpfModule {
 
     /// An empty module for `target`, with optimisation on.
     pub fn for_target(target: Target) -> Self {
-        let mut flags = settings::builder();
-        flags
-            .set("opt_level", "speed")
-            .expect("Cranelift has this setting");
-        Self::new(BpfIsa::new(target, settings::Flags::new(flags)))
+        Self::new(BpfIsa::for_target(target))
     }
 
     /// An empty module that starts with `types`, whose ids stay valid.

@@ -4,8 +4,9 @@ use cranelift_bpf_codegen::unit::UnitFunction;
 use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode};
 use cranelift_module::FuncOrDataId;
 
-use crate::Division;
+use crate::imports::called_intrinsic;
 use crate::symbols::Symbols;
+use crate::{Division, Intrinsic};
 
 /// Whether the function at `start`, or any that it refers to, has an instruction that may trap.
 ///
@@ -24,7 +25,7 @@ pub(super) fn may_trap(
         }
         let body = &unit[index].body;
         let mut insts = (body.layout.blocks()).flat_map(|block| body.layout.block_insts(block));
-        if unit[index].guards || insts.any(|inst| is_trapping(&body.dfg, inst, division)) {
+        if unit[index].guards || insts.any(|inst| is_trapping(body, inst, division)) {
             return true;
         }
         let callees = body.dfg.ext_funcs.values();
@@ -33,8 +34,14 @@ pub(super) fn may_trap(
     false
 }
 
-fn is_trapping(dfg: &ir::DataFlowGraph, inst: ir::Inst, division: Division) -> bool {
+fn is_trapping(body: &ir::Function, inst: ir::Inst, division: Division) -> bool {
+    let dfg = &body.dfg;
     match dfg.insts[inst] {
+        // The end of a cleanup only goes on with another trap.
+        InstructionData::Trap { .. } => {
+            let before = body.layout.prev_inst(inst);
+            before.and_then(|it| called_intrinsic(body, it)) != Some(Intrinsic::ResumeTrap)
+        }
         InstructionData::Binary {
             opcode: Opcode::Udiv | Opcode::Urem | Opcode::Sdiv | Opcode::Srem,
             args: [_, divisor],

@@ -150,6 +150,6 @@ pub(crate) fn releaser(resource: Resource) -> Option<Helper> {
         Resource::DynptrRecord => Some(RingbufDiscardDynptr),
         Resource::Socket => Some(SkRelease),
         Resource::Lock => Some(SpinUnlock),
-        Resource::Iterator | Resource::Reference => None,
+        Resource::Iterator | Resource::Reference | Resource::Scope => None,
     }
 }

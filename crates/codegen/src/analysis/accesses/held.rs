@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Accesses, Site};
 use crate::clif::{edges, name_of};
 use crate::facts::{Custody, Resource};
-use crate::unit::Callee;
+use crate::unit::{Callee, Intrinsic};
 
 /// The oldest is forgotten, which keeps the time linear.
 const MOST_HELD: usize = 8;
@@ -31,9 +31,13 @@ pub(crate) struct Holdings {
 }
 
 impl Holdings {
+    /// What has been taken since the innermost cleanup scope began.
     pub fn at(&self, site: Site) -> &[Held] {
         let earlier = &self.changes[..self.changes.partition_point(|it| it.0 <= site.position)];
-        earlier.last().map_or(&[], |it| &it.1)
+        let all = earlier.last().map_or(&[][..], |it| &it.1);
+        all.rsplit(|it| it.resource == Resource::Scope)
+            .next()
+            .unwrap_or_default()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -79,7 +83,14 @@ impl Accesses<'_> {
                     it.may_be_null
                         && self.nullness(it.value, self.site(branch).along(index)) == Some(true)
                 };
-                let passed: Set = held.iter().copied().filter(|it| !is_null(it)).collect();
+                let is_cleanup = |it: &Held| {
+                    index == 0
+                        && it.resource == Resource::Scope
+                        && self.func.dfg.inst_args(branch) == [it.value]
+                };
+                let passed: Set = (held.iter().copied())
+                    .filter(|it| !is_null(it) && !is_cleanup(it))
+                    .collect();
                 match &mut at_start[self
                     .graph
                     .id(edge.block(&self.func.dfg.value_lists))
@@ -99,6 +110,9 @@ impl Accesses<'_> {
             self.func.dfg.inst_results(call),
         );
         let (resource, value, may_be_null) = match self.custody(call) {
+            _ if self.callee(call) == Some(Callee::Intrinsic(Intrinsic::EnterScope)) => {
+                (Resource::Scope, results.first(), false)
+            }
             Some(Custody::Gives(resource)) => (resource, results.first(), true),
             Some(Custody::Takes(resource, index)) => (resource, args.get(index), false),
             Some(Custody::Releases(resource)) => {
@@ -117,8 +131,14 @@ impl Accesses<'_> {
                     })
                 };
                 return match self.callee(call) {
-                    Some(Callee::Local(_)) => {
-                        held.retain(|it| it.resource != Resource::Lock && !is_passed(it))
+                    Some(Callee::Local(_)) => held.retain(|it| match it.resource {
+                        Resource::Scope => true,
+                        Resource::Lock => false,
+                        _ => !is_passed(it),
+                    }),
+                    Some(Callee::Intrinsic(Intrinsic::LeaveScope)) => {
+                        let innermost = held.iter().rposition(|it| it.resource == Resource::Scope);
+                        innermost.into_iter().for_each(|it| _ = held.remove(it));
                     }
                     Some(Callee::Intrinsic(_)) | None => {}
                     _ => held.retain(|it| {

@@ -4,7 +4,7 @@ use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, ExtFuncData, ExternalName, FuncRef, Function, Inst, InstBuilder,
+    AbiParam, BlockArg, ExtFuncData, ExternalName, FuncRef, Function, Inst, InstBuilder,
     InstructionData, MemFlagsData, Opcode, Signature, TrapCode, Type, Value,
 };
 use cranelift_codegen::isa::CallConv;
@@ -14,7 +14,7 @@ use super::fuse::fuse;
 use super::offsets;
 use super::plan::{Base, Clamp, End, Enforcement, Exact, Plan, Release, Releaser, Root, SizeLimit};
 use crate::analysis::accesses::Span;
-use crate::clif::split_after;
+use crate::clif::{before, new_cold_block, split_after};
 use crate::job::{Callees, Member};
 use crate::unit::Environment;
 use crate::{Guard, GuardKind};
@@ -75,12 +75,16 @@ pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environme
             ),
         }
     }
+    for (resume, releases) in &plan.leftovers {
+        release_after_cleanup(
+            editor.func,
+            &mut member.calls.callees,
+            environment,
+            *resume,
+            releases,
+        );
+    }
     editor.guards
-}
-
-fn before(func: &mut Function, inst: Inst) -> FuncCursor<'_> {
-    let location = func.srcloc(inst);
-    FuncCursor::new(func).at_inst(inst).with_srcloc(location)
 }
 
 fn plus(cursor: &mut FuncCursor, value: Value, by: i64) -> Value {
@@ -366,6 +370,34 @@ fn release_before_trap(
     let first = new_cold_block(func);
     func.replace(trap).brif(arg, first, &[], rest, &[]);
     let mut cursor = FuncCursor::new(func).with_srcloc(location).at_bottom(first);
+    release(&mut cursor, callees, environment, releases);
+    cursor.ins().trap(code);
+}
+
+/// `resume` is the `%resume_trap` that ends a cleanup, with the trap after it.
+fn release_after_cleanup(
+    func: &mut Function,
+    callees: &mut Callees,
+    environment: &dyn Environment,
+    resume: Inst,
+    releases: &[Release],
+) {
+    let Some(block) = func.layout.inst_block(resume) else {
+        return;
+    };
+    let (location, end) = (func.srcloc(resume), func.dfg.make_block());
+    func.layout.split_block(end, resume);
+    let mut cursor = FuncCursor::new(func).with_srcloc(location).at_bottom(block);
+    release(&mut cursor, callees, environment, releases);
+    cursor.ins().jump(end, &[]);
+}
+
+fn release(
+    cursor: &mut FuncCursor,
+    callees: &mut Callees,
+    environment: &dyn Environment,
+    releases: &[Release],
+) {
     for release in releases {
         let after = release.may_be_null.then(|| {
             let [held, after] = [(); 2].map(|()| new_cold_block(cursor.func));
@@ -381,26 +413,13 @@ fn release_before_trap(
             .params
             .clone();
         let mut args = vec![release.value];
-        args.extend(
-            params
-                .iter()
-                .skip(1)
-                .map(|it| zero(&mut cursor, it.value_type)),
-        );
+        args.extend(params.iter().skip(1).map(|it| zero(cursor, it.value_type)));
         cursor.ins().call(callee, &args);
         if let Some(after) = after {
             cursor.ins().jump(after, &[]);
             cursor.goto_bottom(after);
         }
     }
-    cursor.ins().trap(code);
-}
-
-fn new_cold_block(func: &mut Function) -> Block {
-    let block = func.dfg.make_block();
-    func.layout.append_block(block);
-    func.layout.set_cold(block);
-    block
 }
 
 fn import_helper(

@@ -15,6 +15,8 @@ pub(crate) struct Plan {
     pub(super) chains: Vec<Chain>,
     /// Comparisons and branches, each with the outcome that it always has.
     pub(super) decided: Vec<(Inst, bool)>,
+    /// What each `%resume_trap` of a guarded function must give back, since its cleanup has not.
+    pub(super) leftovers: Vec<(Inst, Vec<Release>)>,
     /// How each pointer that is a root was made, back to the starts of its objects.
     pub(super) derivations: rustc_hash::FxHashMap<Value, Derivation>,
 }
@@ -26,6 +28,7 @@ impl Plan {
             && self.bare_checks.is_empty()
             && self.decided.is_empty()
             && self.chains.is_empty()
+            && self.leftovers.is_empty()
     }
 }
 

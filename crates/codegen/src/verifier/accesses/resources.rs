@@ -5,6 +5,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use super::Reviewer;
 use super::plan::{Release, Releaser};
 use crate::analysis::accesses::{Held, Holdings, Site, Span};
+use crate::clif::scopes::resumption;
 use crate::clif::{constant, definition};
 use crate::facts::{Custody, Resource};
 use crate::unit::Callee;
@@ -48,6 +49,17 @@ impl Reviewer<'_> {
                 (InstructionData::CondTrap { arg, .. }, _) if self.may_vary(arg, site) => {
                     "this may trap"
                 }
+                (InstructionData::Trap { .. }, _)
+                    if let Some(resume) =
+                        resumption(accesses.func, &self.member.calls.callees, inst) =>
+                {
+                    // The scope's body may have no trap at all.
+                    if self.member.is_guarded {
+                        let releases = self.releases(holdings, site);
+                        self.review.plan.leftovers.push((resume, releases));
+                    }
+                    continue;
+                }
                 (InstructionData::Trap { .. }, _) => "this traps",
                 (_, Some(Callee::Local(index))) if may_trap[index] => "this call may trap",
                 _ => continue,
@@ -58,12 +70,13 @@ impl Reviewer<'_> {
                 Resource::Lock => "a spin lock",
                 Resource::Iterator => "an iterator",
                 Resource::Reference => "a reference",
+                Resource::Scope => continue,
             };
             self.warn(
                 WarningKind::TrapWhileHeld,
                 inst,
                 format!("{what} while {resource} is held, and the verifier refuses such an exit"),
-                "make the test first, or branch to code that gives it back and then traps",
+                "make the test first, or give it back in the cleanup of a scope",
             );
         }
     }
