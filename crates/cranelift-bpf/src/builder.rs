@@ -8,55 +8,7 @@ use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::FunctionBuilder;
 
 use crate::imports::import_data;
-use crate::{DataId, Error, Helper, Intrinsic, Result, import_helper, import_intrinsic};
-
-/// The architecture of a probed kernel or process, which decides where arguments are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ProbeArch {
-    /// x86-64, with six arguments in registers.
-    X86_64,
-    /// 64-bit Arm, with eight.
-    Arm64,
-}
-
-impl ProbeArch {
-    /// The architecture that this code was built for, if it is one of these.
-    pub fn host() -> Option<Self> {
-        match std::env::consts::ARCH {
-            "x86_64" => Some(Self::X86_64),
-            "aarch64" => Some(Self::Arm64),
-            _ => None,
-        }
-    }
-
-    /// Where `struct pt_regs` holds each argument.
-    fn argument_offsets(self) -> &'static [i32] {
-        match self {
-            // rdi, rsi, rdx, rcx, r8, r9
-            Self::X86_64 => &[112, 104, 96, 88, 72, 64],
-            // x0 to x7
-            Self::Arm64 => &[0, 8, 16, 24, 32, 40, 48, 56],
-        }
-    }
-
-    /// Where the `struct pt_regs` of a system call holds each argument.
-    fn syscall_offsets(self) -> &'static [i32] {
-        match self {
-            // rdi, rsi, rdx, r10, r8, r9
-            Self::X86_64 => &[112, 104, 96, 56, 72, 64],
-            // orig_x0, since x0 takes the result, and x1 to x5
-            Self::Arm64 => &[272, 8, 16, 24, 32, 40],
-        }
-    }
-
-    fn result_offset(self) -> i32 {
-        match self {
-            Self::X86_64 => 80,
-            Self::Arm64 => 0,
-        }
-    }
-}
+use crate::{DataId, Error, Helper, Intrinsic, ProbeArch, Result, import_helper, import_intrinsic};
 
 /// A signature with these types. BPF has one calling convention.
 pub fn signature(params: &[Type], returns: &[Type]) -> Signature {
@@ -125,7 +77,8 @@ pub trait BpfBuilder: sealed::Sealed {
     ///
     /// The probed function, such as `__x64_sys_write`, takes only a pointer to the caller's
     /// registers. This reads one through [`Helper::ProbeReadKernel`], which needs a licence that is
-    /// compatible with the GPL.
+    /// compatible with the GPL. RISC-V has such functions from Linux 6.6 and PowerPC from 6.1, while
+    /// [`Body::argument`](crate::build::Body::argument) serves every kernel.
     ///
     /// # Errors
     ///
@@ -220,7 +173,7 @@ impl BpfBuilder for FunctionBuilder<'_> {
     }
 
     fn probe_argument(&mut self, arch: ProbeArch, context: Value, index: usize) -> Result<Value> {
-        let offsets = arch.argument_offsets();
+        let offsets = arch.registers().arguments;
         let &offset = offsets.get(index).ok_or_else(|| {
             let cause = format!("{arch:?} passes only {} in registers", offsets.len());
             Error::invalid(format!("argument {index}"), cause)
@@ -230,7 +183,7 @@ impl BpfBuilder for FunctionBuilder<'_> {
     }
 
     fn syscall_argument(&mut self, arch: ProbeArch, context: Value, index: usize) -> Result<Value> {
-        let offsets = arch.syscall_offsets();
+        let offsets = arch.registers().syscall_arguments;
         let &offset = offsets.get(index).ok_or_else(|| {
             let cause = format!("a system call has only {}", offsets.len());
             Error::invalid(format!("argument {index}"), cause)
@@ -244,7 +197,7 @@ impl BpfBuilder for FunctionBuilder<'_> {
     }
 
     fn probe_result(&mut self, arch: ProbeArch, context: Value) -> Value {
-        let (flags, offset) = (MemFlagsData::trusted(), arch.result_offset());
+        let (flags, offset) = (MemFlagsData::trusted(), arch.registers().result);
         self.ins().load(types::I64, flags, context, offset)
     }
 }

@@ -7,6 +7,26 @@ use cranelift_bpf_codegen::facts::{Context, PacketFields};
 /// In `__sk_buff`: `mark` and `queue_mapping`, `priority`, `tc_index` and `cb`, `tc_classid`, and `tstamp`.
 const WRITABLE_IN_SKB: &[Range<i64>] = &[8..16, 32..36, 44..68, 72..76, 152..160];
 
+#[derive(Clone, Copy)]
+pub(crate) enum PacketContext {
+    Xdp,
+    SocketBuffer,
+}
+
+pub(crate) fn packet_context(section: &str) -> Option<PacketContext> {
+    match context_of(section) {
+        Context {
+            writable: Some(WRITABLE_IN_SKB),
+            ..
+        } => Some(PacketContext::SocketBuffer),
+        Context {
+            packet: Some(PacketFields { size: 4, .. }),
+            ..
+        } => Some(PacketContext::Xdp),
+        _ => None,
+    }
+}
+
 pub(crate) fn context_of(section: &str) -> Context {
     let fields = |start, end, size| Some(PacketFields { start, end, size });
     let mut words = section.trim_start_matches('?').split(['/', '.']);

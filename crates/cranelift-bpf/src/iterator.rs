@@ -4,16 +4,17 @@ use cranelift_bpf_btf::{Btf, Composite, Member, Param, Type, TypeId};
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_frontend::FunctionBuilder;
 
+use crate::build::cleanup::Scope;
 use crate::{BpfBuilder, BpfModule, Error, Extern, FuncId, Module, Result};
 
 /// One of the kernel's open-coded iterators (Linux 6.4): the three kernel functions
 /// `bpf_iter_KIND_new`, `_next` and `_destroy`. The verifier accepts a loop over one with no bound.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelIterator {
-    new: FuncId,
-    next: FuncId,
-    destroy: FuncId,
-    state_bytes: u32,
+    pub(crate) new: FuncId,
+    pub(crate) next: FuncId,
+    pub(crate) destroy: FuncId,
+    pub(crate) state_bytes: u32,
 }
 
 impl BpfModule {
@@ -64,8 +65,8 @@ impl KernelIterator {
     /// Builds a loop, and leaves `builder` after it. `args` go to the iterator's constructor.
     ///
     /// `body` gets the module, the builder, the pointer to an element, and a block that it may
-    /// jump to in order to leave the loop. It must end in an open block. It must not return or
-    /// trap, since the verifier refuses an exit while the iterator exists.
+    /// jump to in order to leave the loop. It must end in an open block. It must not return,
+    /// since the verifier refuses an exit while the iterator exists. A trap destroys the iterator.
     pub fn for_each(
         &self,
         module: &mut BpfModule,
@@ -79,6 +80,7 @@ impl KernelIterator {
         let state = builder.stack_buffer(self.state_bytes);
         // A constructor that fails leaves an empty iterator, which must still be destroyed.
         builder.ins().call(new, &[&[state], args].concat());
+        let scope = Scope::enter(builder);
         builder.ins().jump(head, &[]);
 
         builder.switch_to_block(head);
@@ -96,6 +98,10 @@ impl KernelIterator {
         builder.seal_block(done);
 
         builder.switch_to_block(done);
+        Scope::leave(builder);
+        let rest = scope.begin_cleanup(builder);
+        builder.ins().call(destroy, &[state]);
+        scope.end_cleanup(builder, rest);
         builder.ins().call(destroy, &[state]);
         Ok(())
     }

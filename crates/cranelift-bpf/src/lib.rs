@@ -43,6 +43,7 @@
 //! what it has.
 
 mod bpf_module;
+pub mod build;
 mod builder;
 mod compiled;
 mod context;
@@ -61,6 +62,8 @@ mod object;
 mod postponed;
 #[cfg(all(feature = "probe", target_os = "linux"))]
 mod probe;
+mod probe_arch;
+mod probe_kind;
 mod program;
 mod program_limits;
 mod program_warnings;
@@ -86,7 +89,7 @@ pub use cranelift_bpf_codegen::{
 pub use cranelift_module::{DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module};
 
 pub use bpf_module::BpfModule;
-pub use builder::{BpfBuilder, ProbeArch, signature};
+pub use builder::{BpfBuilder, signature};
 pub use compiled::CompiledModule;
 pub use error::{Error, Result};
 pub use helper::Helper;
@@ -97,6 +100,7 @@ pub use iterator::KernelIterator;
 pub use map::{Map, MapDefinition, MapType};
 #[cfg(all(feature = "probe", target_os = "linux"))]
 pub use probe::probe_target;
+pub use probe_arch::ProbeArch;
 pub use source::SourceLine;
 pub use symbols::{DataKind, Extern};
 pub use verifier_log::VerifierLog;

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use cranelift_bpf_btf::{CoreRelocation, TypeId};
 use cranelift_codegen::entity::PrimaryMap;
+use cranelift_codegen::ir;
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Linkage, ModuleDeclarations};
 
 use crate::imports::namespace;
@@ -99,6 +100,8 @@ pub(crate) struct Function {
     pub kind: FunctionKind,
     pub trap_value: Option<i64>,
     pub inline: Option<bool>,
+    /// It is inlined, with all that it calls.
+    pub is_called_under_lock: bool,
     /// Nothing will take its place, though it may be global.
     pub is_final: bool,
     /// If this is not said, the module decides.
@@ -230,6 +233,26 @@ impl Symbols {
             }
             _ => None,
         }
+    }
+
+    /// The places, among the compiled functions, of those that `body` names.
+    pub fn referred_to(&self, body: &ir::Function) -> impl Iterator<Item = usize> {
+        body.dfg.ext_funcs.values().filter_map(|callee| {
+            let id = match &callee.name {
+                ir::ExternalName::User(name) => {
+                    let name = body.params.user_named_funcs().get(*name)?;
+                    self.find_user(name.namespace, name.index)?
+                }
+                ir::ExternalName::TestCase(name) => {
+                    (self.declarations).get_name(str::from_utf8(name.raw()).ok()?)?
+                }
+                _ => return None,
+            };
+            match id {
+                FuncOrDataId::Func(id) => self.functions[id].index,
+                FuncOrDataId::Data(_) => None,
+            }
+        })
     }
 
     pub fn function_name(&self, id: FuncId) -> Cow<'_, str> {

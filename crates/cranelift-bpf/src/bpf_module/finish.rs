@@ -37,6 +37,7 @@ impl BpfModule {
             }
         }
         self.check_trap_values(&unit)?;
+        self.inline_under_locks(&mut unit);
 
         let target = self.isa.target();
         let mut layout = Layout::before_compiling(&self.symbols, &self.types)?;
@@ -140,6 +141,18 @@ impl BpfModule {
             },
             guards: function.guards.unwrap_or(self.guards),
         })
+    }
+
+    fn inline_under_locks(&self, unit: &mut [UnitFunction]) {
+        let locked = (self.symbols.functions.values()).filter(|it| it.is_called_under_lock);
+        let mut pending: Vec<usize> = locked.filter_map(|it| it.index).collect();
+        let mut is_seen = vec![false; unit.len()];
+        while let Some(index) = pending.pop() {
+            if unit[index].role == Role::Static && !std::mem::replace(&mut is_seen[index], true) {
+                unit[index].inline = Some(true);
+                pending.extend(self.symbols.referred_to(&unit[index].body));
+            }
+        }
     }
 
     /// No one value is a failure for every type of program, so none is guessed.

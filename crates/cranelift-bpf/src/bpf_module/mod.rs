@@ -6,6 +6,7 @@ mod finish;
 mod functions;
 mod interface;
 mod maps;
+mod queries;
 mod scratch;
 mod trap_values;
 
@@ -46,6 +47,7 @@ pub struct BpfModule {
     license: Option<String>,
     threads: usize,
     guards: bool,
+    pub(crate) shared: crate::build::Shared,
 }
 
 impl BpfModule {
@@ -74,6 +76,7 @@ impl BpfModule {
             license: None,
             threads: 1,
             guards: false,
+            shared: Default::default(),
         }
     }
 

@@ -1,8 +1,7 @@
 //! Refuses a program that can trap when nothing says what it should then return.
 
 use cranelift_bpf_codegen::unit::UnitFunction;
-use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode};
-use cranelift_module::FuncOrDataId;
+use cranelift_codegen::ir::{self, InstructionData, Opcode};
 
 use crate::imports::called_intrinsic;
 use crate::symbols::Symbols;
@@ -28,8 +27,7 @@ pub(super) fn may_trap(
         if unit[index].guards || insts.any(|inst| is_trapping(body, inst, division)) {
             return true;
         }
-        let callees = body.dfg.ext_funcs.values();
-        pending.extend(callees.filter_map(|callee| index_of(&callee.name, body, symbols)));
+        pending.extend(symbols.referred_to(body));
     }
     false
 }
@@ -61,22 +59,5 @@ fn is_positive_constant(dfg: &ir::DataFlowGraph, value: ir::Value) -> bool {
                 > 0
         }
         _ => false,
-    }
-}
-
-fn index_of(name: &ExternalName, body: &ir::Function, symbols: &Symbols) -> Option<usize> {
-    let id = match name {
-        ExternalName::User(name) => {
-            let name = body.params.user_named_funcs().get(*name)?;
-            symbols.find_user(name.namespace, name.index)?
-        }
-        ExternalName::TestCase(name) => {
-            (symbols.declarations).get_name(str::from_utf8(name.raw()).ok()?)?
-        }
-        _ => return None,
-    };
-    match id {
-        FuncOrDataId::Func(id) => symbols.functions[id].index,
-        FuncOrDataId::Data(_) => None,
     }
 }

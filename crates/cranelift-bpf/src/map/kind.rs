@@ -105,7 +105,7 @@ impl MapType {
     }
 
     /// Whether each value belongs to a kernel object. Such a map must have BTF.
-    pub(super) fn is_local_storage(self) -> bool {
+    pub(crate) fn is_local_storage(self) -> bool {
         use MapType::*;
         matches!(self, SkStorage | InodeStorage | TaskStorage | CgrpStorage)
     }
