@@ -45,6 +45,14 @@ pub enum Error {
         /// The cause, in words.
         cause: String,
     },
+    /// A value does not suit its type.
+    #[error("bad value for {place}: {cause}")]
+    BadValue {
+        /// The field's path, or the type.
+        place: String,
+        /// The cause, in words.
+        cause: String,
+    },
     /// Several of the target's types suit a CO-RE relocation, and they give different values.
     #[error("the target has several types named `{name}`, and {first} and {second} disagree")]
     Ambiguous {

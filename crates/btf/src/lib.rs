@@ -25,6 +25,7 @@
 //! ```
 
 mod budget;
+mod datum;
 mod error;
 mod ext;
 mod graph;
@@ -42,6 +43,7 @@ mod write;
 
 pub use cranelift_bpf_asm::Endianness;
 
+pub use crate::datum::Datum;
 pub use crate::error::Error;
 pub use crate::ext::{Code, CoreInfo, FuncInfo, LineInfo, LoadInfo, ObjectSections};
 pub use crate::graph::Btf;
