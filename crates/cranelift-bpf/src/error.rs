@@ -4,7 +4,7 @@ use cranelift_bpf_interpreter::Cause;
 use cranelift_codegen::ir;
 use cranelift_module::ModuleError;
 
-use crate::{CompileError, SourceLine};
+use crate::{CompileError, Helper, SourceLine};
 
 /// The result of most operations of this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -67,8 +67,9 @@ pub enum Error {
     },
     /// The interpreter stopped a run.
     #[error(
-        "{}in function `{function}`, at slot {slot}: {cause}",
-        prefix(source_line)
+        "{}in function `{function}`, at slot {slot}: {}",
+        prefix(source_line),
+        describe(cause)
     )]
     #[non_exhaustive]
     Fault {
@@ -86,6 +87,18 @@ pub enum Error {
 pub(crate) fn prefix(line: &Option<impl std::fmt::Display>) -> String {
     line.as_ref()
         .map_or_else(String::new, |line| format!("{line}: "))
+}
+
+/// The interpreter knows a helper only by its number.
+fn describe(cause: &Cause) -> String {
+    match cause {
+        Cause::UnknownHelper(number) => Helper::from_number(*number),
+        _ => None,
+    }
+    .map_or_else(|| cause.to_string(), |helper| {
+        let number = helper.number();
+        format!("the interpreter does not have `{helper}`, helper {number}, and no host function is defined for it")
+    })
 }
 
 impl Error {

@@ -23,6 +23,9 @@ pub struct Packet {
     pub mark: u32,
     /// A socket buffer's priority.
     pub priority: u32,
+    /// A socket buffer's VLAN tag that is kept beside [`data`](Self::data), not in it. Linux
+    /// moves a received packet's outer tag there before tc and socket filters see it.
+    pub vlan: Option<Vlan>,
     /// Where the last run asked for it to be sent.
     pub redirect: Option<Redirect>,
 }
@@ -35,6 +38,15 @@ impl Packet {
             ..Self::default()
         }
     }
+}
+
+/// A VLAN tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vlan {
+    /// The EtherType: 0x8100 or 0x88a8.
+    pub protocol: u16,
+    /// The priority, the drop bit and the VLAN's id.
+    pub tci: u16,
 }
 
 /// Where a program asked for a packet to be sent.
@@ -72,6 +84,9 @@ mod skb {
     pub const MARK: usize = 8;
     pub const QUEUE_MAPPING: usize = 12;
     pub const PROTOCOL: usize = 16;
+    pub const VLAN_PRESENT: usize = 20;
+    pub const VLAN_TCI: usize = 24;
+    pub const VLAN_PROTO: usize = 28;
     pub const PRIORITY: usize = 32;
     pub const INGRESS_IFINDEX: usize = 36;
     pub const IFINDEX: usize = 40;
@@ -92,6 +107,9 @@ pub(crate) struct Context {
     /// Where the data starts in the packet's region.
     pub data: usize,
     pub redirect: Option<Redirect>,
+    /// A socket buffer's EtherType. It does not follow stores to the packet.
+    pub protocol: u16,
+    pub vlan: Option<Vlan>,
     endianness: Endianness,
     fields: [u8; skb::BYTES],
 }
@@ -121,9 +139,6 @@ impl Context {
                 set(xdp::RX_QUEUE_INDEX, packet.queue);
             }
             ContextKind::Skb => {
-                // The protocol stays in network order.
-                let ether_type = packet.data.get(12..14).unwrap_or_default();
-                set(skb::PROTOCOL, to_number(ether_type, endianness) as u32);
                 set(skb::MARK, packet.mark);
                 set(skb::QUEUE_MAPPING, packet.queue);
                 set(skb::PRIORITY, packet.priority);
@@ -136,6 +151,9 @@ impl Context {
             kind,
             data,
             redirect: None,
+            protocol: to_number(packet.data.get(12..14).unwrap_or_default(), Endianness::Big)
+                as u16,
+            vlan: packet.vlan,
             endianness,
             fields,
         }
@@ -148,6 +166,7 @@ impl Context {
         packet.redirect = self.redirect;
         if self.kind == ContextKind::Skb {
             let get = |at: usize| to_number(&self.fields[at..at + 4], self.endianness) as u32;
+            packet.vlan = self.vlan;
             packet.mark = get(skb::MARK);
             packet.queue = get(skb::QUEUE_MAPPING);
             packet.priority = get(skb::PRIORITY);
@@ -176,12 +195,20 @@ impl Context {
         }
         let mut fields = self.fields;
         if self.kind == ContextKind::Skb {
-            let len = packet.bytes.len() - self.data;
-            put_number(
-                &mut fields[skb::LEN..skb::LEN + 4],
-                len as u64,
-                self.endianness,
-            );
+            let in_network_order = |value: u16| to_number(&value.to_be_bytes(), self.endianness);
+            let tag = self.vlan.unwrap_or(Vlan {
+                protocol: 0,
+                tci: 0,
+            });
+            for (at, value) in [
+                (skb::LEN, (packet.bytes.len() - self.data) as u64),
+                (skb::PROTOCOL, in_network_order(self.protocol)),
+                (skb::VLAN_PRESENT, self.vlan.is_some().into()),
+                (skb::VLAN_TCI, tag.tci.into()),
+                (skb::VLAN_PROTO, in_network_order(tag.protocol)),
+            ] {
+                put_number(&mut fields[at..at + 4], value, self.endianness);
+            }
         }
         Ok(to_number(&fields[range], self.endianness))
     }

@@ -121,6 +121,10 @@ pub enum Cause {
     NoPacket,
     #[error("the program exits while it holds {0}")]
     StillHeld(&'static str),
+    #[error(
+        "{0:#x} points to user memory, which only a helper such as `bpf_probe_read_user` reads"
+    )]
+    UserMemory(u64),
     /// A host function failed.
     #[error("{0}")]
     Host(String),

@@ -4,8 +4,10 @@ use std::ops::{Index, IndexMut};
 
 use cranelift_bpf_asm::{AluOp, AtomicOp, CallTarget, Inst, Operand, Reg, Size, WideImm};
 
+use crate::access::check_alignment;
 use crate::helpers::TAIL_CALL;
-use crate::memory::{CONTEXT, Kind, MAX_FRAMES, split};
+use crate::memory::MAX_FRAMES;
+use crate::program::Program;
 use crate::{Cause, Fault, Machine, ProgramId};
 
 /// Why an instruction did not finish.
@@ -126,7 +128,7 @@ impl Machine {
         slot: &mut usize,
         mut regs: Registers,
     ) -> Result<Exit, Stop> {
-        let code = self.programs[program.0].code.clone();
+        let Program { code, labels, .. } = self.programs[program.0].clone();
         let endianness = self.memory.endianness();
         let mut loop_budget = self.settings.loop_budget;
         let mut next = *slot;
@@ -139,6 +141,9 @@ impl Machine {
                 return Err(Cause::StepLimit(self.run.executed).into());
             }
             self.run.executed += 1;
+            if let Some(&Some(label)) = labels.get(next) {
+                self.run.path.visit(label, self.settings.records_path);
+            }
             next += 1;
             let target = move |offset: i32| next.wrapping_add_signed(offset as isize);
             match inst {
@@ -300,46 +305,5 @@ impl Machine {
         } else {
             Ok(Exit::Return(value))
         }
-    }
-
-    #[inline]
-    fn load_from(&self, address: u64, size: Size) -> Result<u64, Cause> {
-        self.check_stack_alignment(address, size)?;
-        match (&self.run.context, context_offset(address)) {
-            (Some(context), Some(offset)) => context.load(offset, size, &self.memory),
-            _ => self.memory.load(address, size),
-        }
-    }
-
-    #[inline]
-    fn store_to(&mut self, address: u64, size: Size, value: u64) -> Result<(), Cause> {
-        self.check_stack_alignment(address, size)?;
-        match (&mut self.run.context, context_offset(address)) {
-            (Some(context), Some(offset)) => context.store(offset, size, value),
-            _ => self.memory.store(address, size, value),
-        }
-    }
-
-    #[inline]
-    fn check_stack_alignment(&self, address: u64, size: Size) -> Result<(), Cause> {
-        if self.settings.check_alignment && self.memory.kind(address) == Kind::Stack {
-            check_alignment(address, size)?;
-        }
-        Ok(())
-    }
-}
-
-#[inline]
-fn context_offset(address: u64) -> Option<i64> {
-    let (region, offset) = split(address);
-    (region == split(CONTEXT).0).then_some(offset)
-}
-
-fn check_alignment(address: u64, size: Size) -> Result<(), Cause> {
-    let len = size.bytes().into();
-    if address.is_multiple_of(len) {
-        Ok(())
-    } else {
-        Err(Cause::Misaligned { address, len })
     }
 }

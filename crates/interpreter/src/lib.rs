@@ -19,19 +19,23 @@
 //! # Ok::<(), cranelift_bpf_interpreter::Fault>(())
 //! ```
 
+mod access;
 mod context;
+mod environment;
 mod error;
 mod execute;
 mod helpers;
 mod machine;
 mod maps;
 mod memory;
+mod path;
 mod program;
 mod random;
 
-pub use context::{Packet, Redirect};
+pub use context::{Packet, Redirect, Vlan};
+pub use environment::Environment;
 pub use error::{Access, Cause, Fault, MapError};
-pub use machine::{Environment, Machine, Settings};
+pub use machine::{Machine, Settings};
 pub use maps::{Map, MapId, MapKind, MapSpec};
 pub use memory::Memory;
 pub use program::ProgramId;

@@ -7,9 +7,10 @@ use cranelift_bpf_asm::Endianness;
 use crate::context::{Context, ContextKind};
 use crate::maps::MapState;
 use crate::memory::CONTEXT;
+use crate::path::Path;
 use crate::program::Program;
 use crate::random::Random;
-use crate::{Cause, Fault, MapId, Memory, Packet, ProgramId};
+use crate::{Cause, Environment, Fault, MapId, Memory, Packet, ProgramId};
 
 type HostFunction = Box<dyn FnMut(&mut Memory, [u64; 5]) -> Result<u64, Cause> + Send>;
 type ResultFilter = Box<dyn FnMut(i32, u64) -> u64 + Send>;
@@ -25,6 +26,8 @@ pub struct Settings {
     /// Whether a misaligned atomic operation or stack access is a fault, as it is to Linux's
     /// verifier. The default is no.
     pub check_alignment: bool,
+    /// Whether a run keeps its [path](Machine::path). The default is no.
+    pub records_path: bool,
 }
 
 impl Default for Settings {
@@ -33,28 +36,9 @@ impl Default for Settings {
             step_limit: 1 << 28,
             loop_budget: 1 << 23,
             check_alignment: false,
+            records_path: false,
         }
     }
-}
-
-/// What the helpers tell a program about the world. All is zero or empty at first.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Environment {
-    /// What every clock reads. It does not advance by itself.
-    pub time_ns: u64,
-    /// The current CPU, which chooses the value of a per-CPU map.
-    pub cpu: u32,
-    /// The result of `bpf_get_current_pid_tgid`.
-    pub pid_tgid: u64,
-    /// The result of `bpf_get_current_uid_gid`.
-    pub uid_gid: u64,
-    /// The result of `bpf_get_current_cgroup_id`.
-    pub cgroup_id: u64,
-    /// The name that `bpf_get_current_comm` gives.
-    pub comm: String,
-    /// The state of `bpf_get_prandom_u32`, which each call advances.
-    pub random_seed: u64,
 }
 
 /// What lasts for one run.
@@ -67,6 +51,9 @@ pub(crate) struct Run {
     /// Ring-buffer records that are neither submitted nor discarded.
     pub reserved: Vec<(u64, MapId)>,
     pub context: Option<Context>,
+    pub path: Path,
+    /// Whether the program has loaded a null pointer from a kernel object.
+    pub has_kernel_null: bool,
 }
 
 /// Programs, their maps and their memory. Maps and buffers keep their contents between runs.
@@ -82,6 +69,8 @@ pub struct Machine {
     pub(crate) environment: Environment,
     pub(crate) trace: Vec<String>,
     pub(crate) garbage: Random,
+    /// The task of an environment that names none, once it has been asked for.
+    pub(crate) blank_task: Option<u64>,
     pub(crate) run: Run,
 }
 
@@ -100,6 +89,7 @@ impl Machine {
             environment: Environment::default(),
             trace: Vec::new(),
             garbage: Random(0),
+            blank_task: None,
             run: Run::default(),
         }
     }

@@ -10,6 +10,8 @@ pub(crate) const FRAME_BYTES: usize = 512;
 pub(crate) const MAX_FRAMES: usize = 8;
 /// Offsets are signed, so that a pointer just before a region still belongs to it.
 pub(crate) const MAX_REGION_BYTES: usize = i32::MAX as usize;
+/// No field of a kernel struct is taken to lie further from its start.
+pub(crate) const MAX_OBJECT_BYTES: u64 = 1 << 16;
 
 // Region 0 is never used: null and every 32-bit number point to nothing.
 pub(crate) const CODE: u64 = 1 << 32;
@@ -26,9 +28,19 @@ pub(crate) enum Kind {
     Stack,
     Packet,
     Buffer,
+    Kernel,
+    User,
     MapKey,
     MapValue,
     Record,
+}
+
+/// Where a probe looks. A plain buffer is in both spaces.
+#[derive(Clone, Copy)]
+pub(crate) enum Space {
+    Any,
+    Kernel,
+    User,
 }
 
 #[derive(Default)]
@@ -47,6 +59,8 @@ impl Region {
             Kind::Stack => Some("the stack"),
             Kind::Packet => Some("the packet"),
             Kind::Buffer => Some("a buffer"),
+            Kind::Kernel => Some("a kernel object"),
+            Kind::User => Some("user memory"),
             Kind::MapKey => Some("a map key"),
             Kind::MapValue => Some("a map value"),
             Kind::Record => Some("a ring-buffer record"),
@@ -104,9 +118,22 @@ impl Memory {
         self.add(Kind::Buffer, bytes, false)
     }
 
+    /// Makes an object of the kernel's, and gives its address. Programs can load from it and
+    /// probe it as kernel memory. Only [`initialize`](Self::initialize) changes it.
+    pub fn allocate_kernel(&mut self, bytes: Vec<u8>) -> u64 {
+        self.add(Kind::Kernel, bytes, false)
+    }
+
+    /// Makes memory of the current process, and gives its address. Programs reach it only through
+    /// the helpers that read user memory. Only [`initialize`](Self::initialize) changes it.
+    pub fn allocate_user(&mut self, bytes: Vec<u8>) -> u64 {
+        self.add(Kind::User, bytes, false)
+    }
+
     /// Takes back the buffer that `address` points into, if there is one, and gives its bytes.
     pub fn free(&mut self, address: u64) -> Option<Vec<u8>> {
-        (self.kind(address) == Kind::Buffer).then(|| self.remove(address))
+        matches!(self.kind(address), Kind::Buffer | Kind::Kernel | Kind::User)
+            .then(|| self.remove(address))
     }
 
     /// The `len` bytes at `address`.
@@ -171,8 +198,25 @@ impl Memory {
         }
     }
 
+    /// The bytes that a program passes to a helper.
+    pub(crate) fn input(&self, address: u64, len: usize) -> Result<&[u8], Cause> {
+        match self.kind(address) {
+            Kind::User => Err(Cause::UserMemory(address)),
+            _ => self.read(address, len),
+        }
+    }
+
+    /// All that a probe of `space` can read from `address` on.
+    pub(crate) fn probe(&self, address: u64, space: Space) -> &[u8] {
+        match (space, self.kind(address)) {
+            (Space::Kernel, Kind::User) => &[],
+            (Space::Any | Space::Kernel, _) | (_, Kind::User | Kind::Buffer) => self.rest(address),
+            (Space::User, _) => &[],
+        }
+    }
+
     /// All that can be read from `address` on.
-    pub(crate) fn rest(&self, address: u64) -> &[u8] {
+    fn rest(&self, address: u64) -> &[u8] {
         self.locate(address, 0, Access::Read)
             .map_or(&[], |(number, range)| {
                 &self.regions[number].bytes[range.start..]

@@ -1,5 +1,6 @@
 //! Loading: laying code out by slot, checking its targets and resolving its addresses.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use cranelift_bpf_asm::{AtomicOp, CallTarget, Inst, Reg, WideImm};
@@ -15,6 +16,7 @@ pub struct ProgramId(pub(crate) usize);
 pub(crate) struct Program {
     /// One element for each slot. The second slot of a wide load is `None`.
     pub code: Arc<[Option<Inst>]>,
+    pub labels: Arc<[Option<NonZeroU32>]>,
     pub entry: usize,
 }
 
@@ -35,13 +37,17 @@ impl Machine {
                 code[slot] = Some(resolved.map_err(|cause| Fault::new(id, slot, cause))?);
             }
         }
-        self.add_program(code.into(), entry)
+        self.add_program(Program {
+            code: code.into(),
+            labels: Arc::default(),
+            entry,
+        })
     }
 
     /// Makes another program of the code of `program`, which starts at slot `entry`.
     pub fn add_entry(&mut self, program: ProgramId, entry: usize) -> Result<ProgramId, Fault> {
-        let code = self.program(program)?.code.clone();
-        self.add_program(code, entry)
+        let program = self.program(program)?.clone();
+        self.add_program(Program { entry, ..program })
     }
 
     pub(crate) fn program(&self, id: ProgramId) -> Result<&Program, Fault> {
@@ -50,10 +56,11 @@ impl Machine {
             .ok_or(Fault::new(id, 0, Cause::UnknownProgram))
     }
 
-    fn add_program(&mut self, code: Arc<[Option<Inst>]>, entry: usize) -> Result<ProgramId, Fault> {
-        let id = ProgramId(self.programs.len());
-        instruction_at(&code, entry as i64).map_err(|cause| Fault::new(id, entry, cause))?;
-        self.programs.push(Program { code, entry });
+    fn add_program(&mut self, program: Program) -> Result<ProgramId, Fault> {
+        let (id, entry) = (ProgramId(self.programs.len()), program.entry);
+        instruction_at(&program.code, entry as i64)
+            .map_err(|cause| Fault::new(id, entry, cause))?;
+        self.programs.push(program);
         Ok(id)
     }
 

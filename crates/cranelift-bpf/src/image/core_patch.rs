@@ -9,7 +9,7 @@ use crate::flatten::Patch;
 const UNRESOLVED: i32 = 0xbad_2310;
 
 /// `resolved` is `None` if the kernel lacks the field, type or enumerator.
-pub(super) fn apply(mut inst: Inst, resolved: Option<CoreValue>) -> Result<Patch, String> {
+pub(crate) fn apply(mut inst: Inst, resolved: Option<CoreValue>) -> Result<Patch, String> {
     let Some(CoreValue { value, resize, .. }) = resolved else {
         return Ok(Patch::Poison(UNRESOLVED));
     };

@@ -1,7 +1,7 @@
 //! Flat images, for tools that call `bpf(2)` themselves.
 
 mod bind;
-mod core_patch;
+pub(crate) mod core_patch;
 mod externs;
 
 use cranelift_bpf_btf::Code;

@@ -12,8 +12,8 @@ const BPF_F_MARK_ENFORCE: u64 = 1 << 6;
 
 impl Machine {
     pub(super) fn csum_diff(&mut self, [from, from_len, to, to_len, seed]: Args) -> Returned {
-        let from = self.memory.read(from, length(from_len))?;
-        let to = self.memory.read(to, length(to_len))?;
+        let from = self.memory.input(from, length(from_len))?;
+        let to = self.memory.input(to, length(to_len))?;
         if !(from_len | to_len).is_multiple_of(4) {
             return Ok(EINVAL);
         }

@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::Memory;
+use crate::memory::Space;
 
 /// Linux's buffer for one message.
 const MAX_WIDTH: usize = 1024;
@@ -78,7 +79,7 @@ fn convert(
 /// Linux prints an address that it cannot read as zeros.
 fn octets<const N: usize>(address: u64, memory: &Memory) -> [u8; N] {
     memory
-        .rest(address)
+        .probe(address, Space::Kernel)
         .first_chunk()
         .copied()
         .unwrap_or([0; N])

@@ -128,14 +128,14 @@ impl Machine {
     fn key_argument(&self, id: MapId, address: u64) -> Result<Vec<u8>, Cause> {
         Ok(self
             .memory
-            .read(address, self.maps[id.0].spec.key_size as usize)?
+            .input(address, self.maps[id.0].spec.key_size as usize)?
             .to_vec())
     }
 
     fn value_argument(&self, id: MapId, address: u64) -> Result<Vec<u8>, Cause> {
         Ok(self
             .memory
-            .read(address, self.maps[id.0].spec.value_size as usize)?
+            .input(address, self.maps[id.0].spec.value_size as usize)?
             .to_vec())
     }
 }

@@ -9,10 +9,12 @@ mod format;
 mod maps;
 mod packet;
 mod records;
+mod task;
 mod tracing;
 
 use crate::context::ContextKind::{Skb, Xdp};
 use crate::execute::Stop;
+use crate::memory::Space;
 use crate::random::Random;
 use crate::{Cause, Machine, ProgramId};
 
@@ -53,8 +55,7 @@ impl Machine {
             1 => self.map_lookup_elem(args)?,
             2 => self.map_update_elem(args)?,
             3 => self.map_delete_elem(args)?,
-            // probe_read, and its _user and _kernel forms
-            4 | 112 | 113 => self.probe_read(args)?,
+            4 => self.probe_read(Space::Any, args)?,
             // ktime_get_ns, and its boot, coarse and tai forms
             5 | 125 | 160 | 208 => self.environment.time_ns,
             6 => self.trace_printk(args)?,
@@ -70,12 +71,14 @@ impl Machine {
             25 => self.perf_event_output(args)?,
             26 => self.load_bytes(Skb, args)?,
             28 => self.csum_diff(args)?,
+            // get_current_task, and its _btf form
+            35 | 158 => self.current_task(),
             38 => self.skb_change_tail(args)?,
             39 => self.skb_pull_data(args)?,
             // get_numa_node_id
             42 => 0,
             44 => self.xdp_adjust_head(args)?,
-            45 | 114 | 115 => self.probe_read_str(args)?,
+            45 => self.probe_read_str(Space::Any, args)?,
             51 => self.redirect_map(args)?,
             54 => self.xdp_adjust_meta(args)?,
             65 => self.xdp_adjust_tail(args)?,
@@ -85,6 +88,11 @@ impl Machine {
             89 => self.map_peek_elem(args)?,
             93 => self.spin_lock(args)?,
             94 => self.spin_unlock(args)?,
+            // probe_read_user and copy_from_user
+            112 | 148 => self.probe_read(Space::User, args)?,
+            113 => self.probe_read(Space::Kernel, args)?,
+            114 => self.probe_read_str(Space::User, args)?,
+            115 => self.probe_read_str(Space::Kernel, args)?,
             130 => self.ringbuf_output(args)?,
             131 => self.ringbuf_reserve(args)?,
             132 => self.ringbuf_finish(args, true)?,
@@ -92,6 +100,8 @@ impl Machine {
             134 => self.ringbuf_query(args)?,
             164 => self.for_each_map_elem(program, args)?,
             165 => self.snprintf(args)?,
+            173 => self.environment.func_ip,
+            174 => self.environment.attach_cookie,
             177 => self.trace_vprintk(args)?,
             181 => self.bpf_loop(program, args)?,
             182 => self.strncmp(args)?,

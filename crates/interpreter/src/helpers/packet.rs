@@ -68,7 +68,7 @@ impl Machine {
         kind: ContextKind,
         [context, offset, from, len, _]: Args,
     ) -> Returned {
-        let bytes = self.memory.read(from, length(len))?.to_vec();
+        let bytes = self.memory.input(from, length(len))?.to_vec();
         match part(self.packet_data(kind, context)?, offset, bytes.len()) {
             Some(to) => to.copy_from_slice(&bytes),
             None => return Ok(out_of_range(kind, offset, bytes.len())),

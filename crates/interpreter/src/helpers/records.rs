@@ -10,7 +10,7 @@ const WAKEUP_FLAGS: u64 = 3;
 impl Machine {
     pub(super) fn ringbuf_output(&mut self, [map, data, len, flags, _]: Args) -> Returned {
         let id = self.ring_argument(map)?;
-        let bytes = self.memory.read(data, length(len))?.to_vec();
+        let bytes = self.memory.input(data, length(len))?.to_vec();
         if flags & !WAKEUP_FLAGS != 0 {
             return Ok(EINVAL);
         }
@@ -54,7 +54,7 @@ impl Machine {
     /// The upper half of the flags asks for that many bytes of the packet after the data.
     pub(super) fn perf_event_output(&mut self, [context, map, flags, data, len]: Args) -> Returned {
         let id = self.map_argument(map, |kind| kind == MapKind::PerfEventArray)?;
-        let mut bytes = self.memory.read(data, length(len))?.to_vec();
+        let mut bytes = self.memory.input(data, length(len))?.to_vec();
         match (&self.run.context, flags >> 32) {
             (_, 0) => {}
             (Some(packet), wanted @ ..=0xf_ffff) if context == CONTEXT => {

@@ -2,16 +2,20 @@
 
 use super::format::format;
 use super::{Args, EFAULT, EINVAL, Returned, length};
-use crate::memory::to_number;
+use crate::memory::{Space, to_number};
 use crate::{Cause, Machine};
 
 impl Machine {
-    pub(super) fn probe_read(&mut self, [to, len, from, ..]: Args) -> Returned {
-        let bytes = self.memory.read(from, length(len)).map(<[u8]>::to_vec);
+    pub(super) fn probe_read(&mut self, space: Space, [to, len, from, ..]: Args) -> Returned {
+        let bytes = self
+            .memory
+            .probe(from, space)
+            .get(..length(len))
+            .map(<[u8]>::to_vec);
         let to = self.memory.slice_mut(to, length(len))?;
         match bytes {
-            Ok(bytes) => to.copy_from_slice(&bytes),
-            Err(_) => {
+            Some(bytes) => to.copy_from_slice(&bytes),
+            None => {
                 to.fill(0);
                 return Ok(EFAULT);
             }
@@ -19,9 +23,9 @@ impl Machine {
         Ok(0)
     }
 
-    pub(super) fn probe_read_str(&mut self, [to, len, from, ..]: Args) -> Returned {
+    pub(super) fn probe_read_str(&mut self, space: Space, [to, len, from, ..]: Args) -> Returned {
         let len = length(len);
-        let readable = self.memory.rest(from);
+        let readable = self.memory.probe(from, space);
         let text = until_zero(&readable[..len.min(readable.len())]).to_vec();
         let ran_off_the_end = text.len() == readable.len() && text.len() < len;
         let to = self.memory.slice_mut(to, len)?;
@@ -41,7 +45,7 @@ impl Machine {
 
     pub(super) fn strncmp(&mut self, [left, len, right, ..]: Args) -> Returned {
         let len = length(len);
-        let left = until_zero(self.memory.read(left, len)?);
+        let left = until_zero(self.memory.input(left, len)?);
         let right = self.memory.read_string(right)?;
         Ok(left.cmp(&right[..len.min(right.len())]) as i64 as u64)
     }
@@ -68,7 +72,7 @@ impl Machine {
     }
 
     fn print(&mut self, template: u64, len: u64, args: &[u64]) -> Returned {
-        let template = self.memory.read(template, length(len))?;
+        let template = self.memory.input(template, length(len))?;
         match format(until_zero(template), args, &self.memory) {
             Some(text) if template.contains(&0) => {
                 self.trace.push(String::from_utf8_lossy(&text).into_owned());
@@ -80,7 +84,7 @@ impl Machine {
 
     fn argument_list(&self, address: u64, len: u64) -> Result<Option<Vec<u64>>, Cause> {
         const MAX_ARGUMENTS: u64 = 12;
-        let words = self.memory.read(address, length(len))?.chunks(8);
+        let words = self.memory.input(address, length(len))?.chunks(8);
         let args = words.map(|word| to_number(word, self.memory.endianness()));
         Ok((len.is_multiple_of(8) && len <= 8 * MAX_ARGUMENTS).then(|| args.collect()))
     }

@@ -96,8 +96,12 @@ impl Map<'_> {
         if self.kind().is_array() {
             Box::new((0..self.spec().max_entries).map(|index| index_key(index, self.memory)))
         } else {
-            Box::new(self.state.table.entries.keys().cloned())
+            Box::new(self.stored_keys())
         }
+    }
+
+    pub(crate) fn stored_keys(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.state.table.entries.keys().cloned()
     }
 
     /// The stored key of the entry that answers `key`.
@@ -195,7 +199,7 @@ impl Map<'_> {
     }
 
     /// An array's index, or the length of a trie's prefix.
-    fn leading_number(&self, key: &[u8]) -> u32 {
+    pub(super) fn leading_number(&self, key: &[u8]) -> u32 {
         to_number(&key[..4], self.memory.endianness()) as u32
     }
 

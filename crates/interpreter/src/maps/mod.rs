@@ -109,6 +109,19 @@ impl Map<'_> {
             .collect()
     }
 
+    /// The same as [`entries`](Self::entries), less those of an array that were never set or
+    /// looked up. Its cost does not depend on the array's length.
+    pub fn used_entries(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        if !self.kind().is_array() {
+            return self.entries();
+        }
+        let mut keys: Vec<_> = self.stored_keys().collect();
+        keys.sort_by_key(|key| self.leading_number(key));
+        (keys.into_iter())
+            .filter_map(|key| self.value_bytes(&key).map(|value| (key, value)))
+            .collect()
+    }
+
     /// Puts a program in a program array, for tail calls.
     pub fn set_program(&mut self, index: u32, program: ProgramId) -> Result<(), MapError> {
         self.require(self.kind() == MapKind::ProgArray)?;
