@@ -5,26 +5,20 @@
 //! embedded interpreter. This XDP program counts packets, and drops those of under 60 bytes:
 //!
 //! ```
+//! use cranelift_bpf::build::Shape;
+//! use cranelift_bpf::build::verdict::{XDP_DROP, XDP_PASS};
 //! use cranelift_bpf::interpreter::Packet;
 //! use cranelift_bpf::prelude::*;
 //!
 //! let mut module = BpfModule::for_target(Target::default());
-//! let packets = module.add_data("packets", DataKind::Mutable, &[0; 8])?;
-//! let program = module.declare_program("drop_runts", "xdp", &signature(&[I64], &[I32]))?;
-//!
-//! module.build(program, |_, b, params| {
-//!     let trusted = MemFlagsData::trusted();
-//!     let (counter, one) = (b.address_of(packets), b.ins().iconst(I64, 1));
-//!     b.ins().atomic_rmw(I64, trusted, AtomicRmwOp::Add, counter, one);
-//!
-//!     let start = b.ins().uload32(trusted, params[0], 0); // xdp_md.data
-//!     let end = b.ins().uload32(trusted, params[0], 4); // xdp_md.data_end
-//!     let needed = b.ins().iadd_imm_u(start, 60);
-//!     let is_runt = b.ins().icmp(IntCC::UnsignedGreaterThan, needed, end);
-//!     let (drop, pass) = (b.ins().iconst(I32, 1), b.ins().iconst(I32, 2));
-//!     let verdict = b.ins().select(is_runt, drop, pass);
-//!     b.ins().return_(&[verdict]);
-//!     Ok(())
+//! let packets = module.global("packets", DataKind::Mutable, Shape::U64)?;
+//! module.program("drop_runts", "xdp", |b| {
+//!     let counter = b.global(packets);
+//!     b.add(counter, "", 1);
+//!     let (start, end) = b.packet();
+//!     let is_whole = b.has_bytes(start, 60, end);
+//!     b.exit_if(is_whole, XDP_PASS);
+//!     XDP_DROP
 //! })?;
 //! let compiled = module.finish()?;
 //!
@@ -38,6 +32,8 @@
 //! # Ok::<(), cranelift_bpf::Error>(())
 //! ```
 //!
+//! `b` is a `FunctionBuilder` with [more methods](build). A front end may also use Cranelift's alone.
+//!
 //! The crates of Cranelift that a front end needs are re-exported as [`codegen`], [`frontend`]
 //! and [`module`]. The Cargo feature `probe` adds `probe_target`, which asks the running kernel
 //! what it has.
@@ -48,6 +44,7 @@ mod builder;
 mod compiled;
 mod context;
 mod core_fields;
+mod decode;
 mod environment;
 mod error;
 mod flatten;

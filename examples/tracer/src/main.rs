@@ -44,7 +44,7 @@ fn main() -> Result<()> {
         Some(path) => fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => {
             let kernel = fs::read("/sys/kernel/btf/vmlinux").context("the kernel has no BTF")?;
-            compile::compile(&probe, &Btf::parse(&kernel)?)?
+            compile::compile(&probe, Btf::parse(&kernel)?)?
         }
     };
     match arguments.save {

@@ -13,7 +13,6 @@ pub const COMM_BYTES: usize = 16;
 #[derive(Debug)]
 pub struct Probe {
     pub text: String,
-    pub kind: Kind,
     /// The ELF section, from which libbpf learns where to attach.
     pub section: String,
     pub conditions: Vec<Condition>,
@@ -22,7 +21,7 @@ pub struct Probe {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+enum Kind {
     Entry,
     Return,
     Tracepoint,
@@ -40,8 +39,8 @@ pub enum Number {
     Uid,
     Argument(u8),
     Result,
-    /// `task->a->b.c`: the members to read in turn, from the current task on.
-    Task(Vec<String>),
+    /// `task->a->b.c`: the path from the current task on.
+    Task(String),
 }
 
 #[derive(Debug)]
@@ -82,7 +81,6 @@ impl Probe {
         ensure!(outputs.len() > 1, "`print` needs a field");
         Ok(Self {
             text: text.to_owned(),
-            kind,
             section: format!("{prefix}/{target}"),
             conditions,
             outputs: (outputs[1..].iter())
@@ -103,7 +101,7 @@ fn field(word: &str, kind: Kind) -> Result<Field> {
             ("uid", ..) => Number::Uid,
             ("result", ..) if kind == Kind::Return => Number::Result,
             (_, Some(index), _) if kind != Kind::Return => Number::Argument(index),
-            (.., Some(path)) => Number::Task(path.split("->").map(String::from).collect()),
+            (.., Some(path)) => Number::Task(path.into()),
             _ => bail!("`{word}` is no field of this probe"),
         },
     ))

@@ -2,6 +2,7 @@
 
 mod load;
 mod path;
+mod probe;
 mod relocate;
 
 use std::fmt;

@@ -1,5 +1,6 @@
 //! The library through its public API, with no kernel.
 
+mod building;
 mod data;
 mod elf;
 mod functions;

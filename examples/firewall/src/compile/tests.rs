@@ -48,7 +48,7 @@ fn the_first_matching_rule_decides_and_counts() {
         (dns[..36].to_vec(), XDP_DROP),
     ] {
         let found = instance.run_xdp(PROGRAM, &mut Packet::new(packet.clone()));
-        assert_eq!(i64::from(found.unwrap()), verdict, "{packet:x?}");
+        assert_eq!(found.unwrap() as i32, verdict, "{packet:x?}");
     }
 
     let counters = instance.map(COUNTERS).unwrap().entries();
