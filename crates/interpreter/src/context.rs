@@ -5,59 +5,7 @@ use std::ops::Range;
 use cranelift_bpf_asm::{Endianness, Size};
 
 use crate::memory::{Kind, PACKET, Region, put_number, to_number};
-use crate::{Access, Cause, MapId, Memory};
-
-/// A packet, and what a program learns or decides about it. A run changes it in place.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Packet {
-    /// The bytes, from the Ethernet header on.
-    pub data: Vec<u8>,
-    /// The bytes between `data_meta` and `data`.
-    pub metadata: Vec<u8>,
-    /// The interface on which it arrived.
-    pub ifindex: u32,
-    /// `rx_queue_index` for XDP, and `queue_mapping` for a socket buffer.
-    pub queue: u32,
-    /// A socket buffer's mark.
-    pub mark: u32,
-    /// A socket buffer's priority.
-    pub priority: u32,
-    /// A socket buffer's VLAN tag that is kept beside [`data`](Self::data), not in it. Linux
-    /// moves a received packet's outer tag there before tc and socket filters see it.
-    pub vlan: Option<Vlan>,
-    /// Where the last run asked for it to be sent.
-    pub redirect: Option<Redirect>,
-}
-
-impl Packet {
-    /// A packet of these bytes, with every other field zero.
-    pub fn new(data: Vec<u8>) -> Self {
-        Self {
-            data,
-            ..Self::default()
-        }
-    }
-}
-
-/// A VLAN tag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Vlan {
-    /// The EtherType: 0x8100 or 0x88a8.
-    pub protocol: u16,
-    /// The priority, the drop bit and the VLAN's id.
-    pub tci: u16,
-}
-
-/// Where a program asked for a packet to be sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Redirect {
-    /// To the interface with this index, by `bpf_redirect`.
-    Interface(u32),
-    /// To the entry with this key in this map, by `bpf_redirect_map`.
-    Map(MapId, u32),
-}
+use crate::{Access, Cause, Memory, Packet, Redirect, Vlan};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ContextKind {
@@ -65,6 +13,7 @@ pub(crate) enum ContextKind {
     Skb,
 }
 
+pub(crate) const ETHERNET_HEADER: usize = 14;
 /// Linux's `XDP_PACKET_HEADROOM`.
 const HEADROOM: usize = 256;
 
@@ -106,7 +55,13 @@ pub(crate) struct Context {
     pub kind: ContextKind,
     /// Where the data starts in the packet's region.
     pub data: usize,
-    pub redirect: Option<Redirect>,
+    /// The destination and the flags.
+    pub redirect: Option<(Redirect, u64)>,
+    pub clones: Vec<Packet>,
+    /// Where a socket buffer's network header starts in the data.
+    pub network: usize,
+    /// Whether `bpf_skb_adjust_room` has made room for a tunnel's header.
+    pub is_encapsulated: bool,
     /// A socket buffer's EtherType. It does not follow stores to the packet.
     pub protocol: u16,
     pub vlan: Option<Vlan>,
@@ -151,8 +106,10 @@ impl Context {
             kind,
             data,
             redirect: None,
-            protocol: to_number(packet.data.get(12..14).unwrap_or_default(), Endianness::Big)
-                as u16,
+            clones: Vec::new(),
+            network: ETHERNET_HEADER,
+            is_encapsulated: false,
+            protocol: ether_type(&packet.data),
             vlan: packet.vlan,
             endianness,
             fields,
@@ -160,10 +117,19 @@ impl Context {
     }
 
     pub fn close(self, packet: &mut Packet, memory: &mut Memory) {
-        let region = std::mem::take(memory.region_mut(PACKET));
+        self.save(packet, &std::mem::take(memory.region_mut(PACKET)));
+        packet.redirect = self.redirect.map(|(to, _)| to);
+        packet.redirect_flags = self.redirect.map_or(0, |(_, flags)| flags);
+        for clone in &self.clones {
+            memory.release(clone.data.len());
+        }
+        packet.clones = self.clones;
+    }
+
+    /// Gives `packet` the bytes and the fields as they are now.
+    pub fn save(&self, packet: &mut Packet, region: &Region) {
         region.bytes[region.start..self.data].clone_into(&mut packet.metadata);
         region.bytes[self.data..].clone_into(&mut packet.data);
-        packet.redirect = self.redirect;
         if self.kind == ContextKind::Skb {
             let get = |at: usize| to_number(&self.fields[at..at + 4], self.endianness) as u32;
             packet.vlan = self.vlan;
@@ -231,6 +197,18 @@ impl Context {
             ContextKind::Skb => start < skb::BYTES,
         };
         (fits && start.is_multiple_of(len)).then_some(start..start + len)
+    }
+}
+
+/// The protocol of a frame, as Linux finds it. A small number in that field is a length.
+pub(crate) fn ether_type(frame: &[u8]) -> u16 {
+    const ETH_P_802_3: u16 = 1;
+    const ETH_P_802_2: u16 = 4;
+    match *frame.get(12..).unwrap_or_default() {
+        [high @ 6..=0xff, low, ..] => u16::from_be_bytes([high, low]),
+        [_, _, 0xff, 0xff, ..] => ETH_P_802_3,
+        [_, _, ..] => ETH_P_802_2,
+        _ => 0,
     }
 }
 

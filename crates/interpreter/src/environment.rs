@@ -1,5 +1,9 @@
 //! The world that the helpers describe.
 
+use std::ops::Range;
+
+use crate::Route;
+
 /// What the helpers tell a program about the world. All is zero or empty at first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -43,4 +47,8 @@ pub struct Environment {
     pub pid_namespace: (u64, u64),
     /// The task's ids in that namespace, if they differ from [`pid_tgid`](Self::pid_tgid).
     pub namespace_pid_tgid: Option<u64>,
+    /// The table that `bpf_fib_lookup` searches.
+    pub routes: Vec<Route>,
+    /// The kernel's functions, for `%ps`, `%pS` and `%pB`.
+    pub symbols: Vec<(Range<u64>, String)>,
 }

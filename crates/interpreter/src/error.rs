@@ -125,6 +125,8 @@ pub enum Cause {
         "{0:#x} points to user memory, which only a helper such as `bpf_probe_read_user` reads"
     )]
     UserMemory(u64),
+    #[error("maps, records and messages take more than the limit of {0} bytes")]
+    MemoryLimit(u64),
     /// A host function failed.
     #[error("{0}")]
     Host(String),

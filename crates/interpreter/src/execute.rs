@@ -6,6 +6,7 @@ use cranelift_bpf_asm::{AluOp, AtomicOp, CallTarget, Inst, Operand, Reg, Size, W
 
 use crate::access::check_alignment;
 use crate::helpers::TAIL_CALL;
+use crate::host::Callee;
 use crate::memory::MAX_FRAMES;
 use crate::program::Program;
 use crate::{Cause, Fault, Machine, ProgramId};
@@ -260,10 +261,12 @@ impl Machine {
                     None => next = target(offset.into()),
                 },
                 Inst::Call(callee) => {
-                    let args = regs.arguments();
+                    let (args, charged) = (regs.arguments(), self.memory.charged);
                     let result = match callee {
                         CallTarget::Local(offset) => self.call(program, target(offset), &args)?,
-                        CallTarget::Helper(TAIL_CALL) if !self.helpers.contains_key(&TAIL_CALL) => {
+                        CallTarget::Helper(TAIL_CALL)
+                            if !self.host_functions.contains_key(&Callee::Helper(TAIL_CALL)) =>
+                        {
                             match self.tail_call_target(args)? {
                                 Some(program) => {
                                     return Ok(Exit::TailCall {
@@ -275,14 +278,11 @@ impl Machine {
                             }
                         }
                         CallTarget::Helper(number) => self.call_helper(program, number, args)?,
-                        CallTarget::Kernel { btf_id, .. } => {
-                            let function = self.kernel_functions.get_mut(&btf_id);
-                            function.ok_or(Cause::UnknownKernelFunction(btf_id))?(
-                                &mut self.memory,
-                                args,
-                            )?
-                        }
+                        CallTarget::Kernel { btf_id, .. } => self
+                            .call_host(Callee::Kernel(btf_id), args)?
+                            .ok_or(Cause::UnknownKernelFunction(btf_id))?,
                     };
+                    self.check_memory(charged)?;
                     self.return_from_call(&mut regs, result);
                 }
                 Inst::Exit => return Ok(self.exit(regs[Reg::R0])?),

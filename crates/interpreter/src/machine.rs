@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cranelift_bpf_asm::Endianness;
 
 use crate::context::{Context, ContextKind};
+use crate::host::{Callee, HostFunction};
 use crate::maps::MapState;
 use crate::memory::CONTEXT;
 use crate::path::Path;
@@ -12,7 +13,6 @@ use crate::program::Program;
 use crate::random::Random;
 use crate::{Cause, Environment, Fault, MapId, Memory, Packet, ProgramId};
 
-type HostFunction = Box<dyn FnMut(&mut Memory, [u64; 5]) -> Result<u64, Cause> + Send>;
 type ResultFilter = Box<dyn FnMut(i32, u64) -> u64 + Send>;
 
 /// The limits and checks of a run.
@@ -28,6 +28,12 @@ pub struct Settings {
     pub check_alignment: bool,
     /// Whether a run keeps its [path](Machine::path). The default is no.
     pub records_path: bool,
+    /// The most bytes that entries of maps, records, printed messages and clones of the packet
+    /// may take together. A call that adds to them past this limit faults. The default is 1 GiB.
+    pub memory_limit: u64,
+    /// How many CPUs there are, unless [`Environment::cpu`] shows that there are more. The
+    /// default is 64.
+    pub cpus: u32,
 }
 
 impl Default for Settings {
@@ -37,6 +43,8 @@ impl Default for Settings {
             loop_budget: 1 << 23,
             check_alignment: false,
             records_path: false,
+            memory_limit: 1 << 30,
+            cpus: 64,
         }
     }
 }
@@ -61,8 +69,7 @@ pub struct Machine {
     pub(crate) memory: Memory,
     pub(crate) maps: Vec<MapState>,
     pub(crate) programs: Vec<Program>,
-    pub(crate) helpers: BTreeMap<i32, HostFunction>,
-    pub(crate) kernel_functions: BTreeMap<i32, HostFunction>,
+    pub(crate) host_functions: BTreeMap<Callee, HostFunction>,
     pub(crate) result_filter: Option<ResultFilter>,
     pub(crate) variables: BTreeMap<i32, u64>,
     pub(crate) settings: Settings,
@@ -81,8 +88,7 @@ impl Machine {
             memory: Memory::new(endianness),
             maps: Vec::new(),
             programs: Vec::new(),
-            helpers: BTreeMap::new(),
-            kernel_functions: BTreeMap::new(),
+            host_functions: BTreeMap::new(),
             result_filter: None,
             variables: BTreeMap::new(),
             settings: Settings::default(),
@@ -154,29 +160,25 @@ impl Machine {
         self.run.executed
     }
 
+    /// Faults if more is charged than `before`, and more than the limit.
+    pub(crate) fn check_memory(&self, before: u64) -> Result<(), Cause> {
+        match self.settings.memory_limit {
+            limit if self.memory.charged > limit.max(before) => Err(Cause::MemoryLimit(limit)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The bytes that count towards [`Settings::memory_limit`] now.
+    pub fn memory_used(&self) -> u64 {
+        self.memory.charged
+    }
+
     /// Takes the messages that `bpf_trace_printk` has printed.
     pub fn take_trace(&mut self) -> Vec<String> {
+        for message in &self.trace {
+            self.memory.release(message.len());
+        }
         std::mem::take(&mut self.trace)
-    }
-
-    /// Makes `function` the helper with this number, in place of any built-in one.
-    ///
-    /// It is given r1 to r5, and gives r0.
-    pub fn define_helper(
-        &mut self,
-        number: i32,
-        function: impl FnMut(&mut Memory, [u64; 5]) -> Result<u64, Cause> + Send + 'static,
-    ) {
-        self.helpers.insert(number, Box::new(function));
-    }
-
-    /// Makes `function` the kernel function with this BTF id, whichever BTF a call names.
-    pub fn define_kernel_function(
-        &mut self,
-        btf_id: i32,
-        function: impl FnMut(&mut Memory, [u64; 5]) -> Result<u64, Cause> + Send + 'static,
-    ) {
-        self.kernel_functions.insert(btf_id, Box::new(function));
     }
 
     /// Passes the number and result of each helper call through `filter`, which gives r0.

@@ -12,6 +12,8 @@ pub(crate) const MAX_FRAMES: usize = 8;
 pub(crate) const MAX_REGION_BYTES: usize = i32::MAX as usize;
 /// No field of a kernel struct is taken to lie further from its start.
 pub(crate) const MAX_OBJECT_BYTES: u64 = 1 << 16;
+/// About what it costs to keep a key, a value or a record, besides its bytes.
+const ITEM_BYTES: u64 = 128;
 
 // Region 0 is never used: null and every 32-bit number point to nothing.
 pub(crate) const CODE: u64 = 1 << 32;
@@ -88,6 +90,8 @@ pub struct Memory {
     endianness: Endianness,
     regions: Vec<Region>,
     unused: Vec<usize>,
+    /// The bytes that count towards the limit in the settings.
+    pub(crate) charged: u64,
 }
 
 impl Memory {
@@ -98,6 +102,7 @@ impl Memory {
             endianness,
             regions,
             unused: Vec::new(),
+            charged: 0,
         }
     }
 
@@ -263,6 +268,25 @@ impl Memory {
         }
     }
 
+    /// Counts an item of `len` bytes towards the limit.
+    pub(crate) fn charge(&mut self, len: usize) {
+        self.charged += len as u64 + ITEM_BYTES;
+    }
+
+    pub(crate) fn release(&mut self, len: usize) {
+        self.charged -= len as u64 + ITEM_BYTES;
+    }
+
+    pub(crate) fn map_at(&self, address: u64) -> Result<MapId, Cause> {
+        match (self.kind(address), split(address)) {
+            (Kind::Map(id), (_, 0)) => Ok(id),
+            _ => Err(Cause::BadArgument {
+                expected: "a map",
+                found: address,
+            }),
+        }
+    }
+
     pub(crate) fn add(&mut self, kind: Kind, bytes: Vec<u8>, writable: bool) -> u64 {
         let number = self.unused.pop().unwrap_or_else(|| {
             self.regions.push(Region::default());
@@ -326,6 +350,13 @@ pub(crate) fn to_number(bytes: &[u8], endianness: Endianness) -> u64 {
         Endianness::Little => bytes.iter().rfold(0, append),
         Endianness::Big => bytes.iter().fold(0, append),
     }
+}
+
+/// `len` bytes that start with `value`, or with its low bytes if they are fewer than eight.
+pub(crate) fn number_bytes(value: u64, len: usize, endianness: Endianness) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    put_number(&mut bytes[..len.min(8)], value, endianness);
+    bytes
 }
 
 /// Fills up to eight bytes with the low bytes of `value`.

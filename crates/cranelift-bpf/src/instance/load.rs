@@ -1,5 +1,6 @@
 //! Puts a module's data, maps and code into the interpreter.
 
+use cranelift_bpf_btf::{Btf, Type, TypeId};
 use cranelift_bpf_interpreter::{Cause, MapKind, MapSpec, Memory};
 use cranelift_module::{DataId, FuncOrDataId};
 
@@ -62,7 +63,9 @@ impl Instance<'_> {
                 Data::Map(map) => {
                     let map = &map.definition;
                     let kind = MapKind::from_number(map.map_type.number());
-                    let spec = MapSpec::new(kind, map.key_size, map.value_size, map.max_entries);
+                    let mut spec =
+                        MapSpec::new(kind, map.key_size, map.value_size, map.max_entries);
+                    spec.spin_lock = map.value_type.and_then(|ty| spin_lock(&module.types, ty));
                     let created = (self.machine.create_map(spec.with_flags(map.flags)))
                         .map_err(|error| Error::invalid(module.symbols.data_name(id), error))?;
                     self.maps.insert(id, created);
@@ -174,4 +177,18 @@ impl Instance<'_> {
         }
         Ok(())
     }
+}
+
+/// The offset of the lock among the members of a map's value.
+fn spin_lock(types: &Btf, value: TypeId) -> Option<u32> {
+    let (_, Type::Struct(body)) = types.underlying(value).ok()? else {
+        return None;
+    };
+    let is_lock = |ty| {
+        types
+            .underlying(ty)
+            .is_ok_and(|(_, ty)| ty.name() == "bpf_spin_lock")
+    };
+    let lock = body.members.iter().find(|member| is_lock(member.ty))?;
+    Some(lock.bit_offset / 8)
 }

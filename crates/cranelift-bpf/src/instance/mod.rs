@@ -9,7 +9,7 @@ use std::fmt;
 
 use cranelift_bpf_btf::Btf;
 use cranelift_bpf_interpreter::{
-    self as interpreter, Cause, Fault, Machine, MapId, Memory, Packet, ProgramId,
+    self as interpreter, Cause, Fault, Host, Machine, MapId, Memory, Packet, ProgramId,
 };
 use cranelift_module::{DataId, FuncOrDataId};
 use rustc_hash::FxHashMap;
@@ -111,12 +111,23 @@ impl Instance<'_> {
     pub fn define_extern(
         &mut self,
         name: &str,
-        host: impl FnMut(&mut Memory, [u64; 5]) -> Result<u64, Cause> + Send + 'static,
+        mut host: impl FnMut(&mut Memory, [u64; 5]) -> Result<u64, Cause> + Send + 'static,
+    ) -> Result<()> {
+        self.define_extern_with_host(name, move |machine, args| host(machine.memory(), args))
+    }
+
+    /// Like [`define_extern`](Self::define_extern), for a function that needs maps or the
+    /// environment.
+    pub fn define_extern_with_host(
+        &mut self,
+        name: &str,
+        function: impl FnMut(&mut Host, [u64; 5]) -> Result<u64, Cause> + Send + 'static,
     ) -> Result<()> {
         let id = self.module.symbols.declarations.get_name(name);
         let id = id.filter(|&id| matches!(self.module.item(id), Item::Import(_)));
         let number = extern_number(id.ok_or_else(|| Error::undefined(name))?);
-        self.machine.define_kernel_function(number, host);
+        self.machine
+            .define_kernel_function_with_host(number, function);
         // A program can only compare the address with zero.
         self.machine.define_variable(number, number as u64);
         Ok(())
@@ -124,8 +135,13 @@ impl Instance<'_> {
 
     /// The map with this name.
     pub fn map(&mut self, name: &str) -> Result<interpreter::Map<'_>> {
+        Ok(self.machine.map(self.map_id(name)?))
+    }
+
+    /// The interpreter's id for the map with this name, as a [`Host`] and a redirect know it.
+    pub fn map_id(&self, name: &str) -> Result<MapId> {
         let id = self.data_id(name).ok().and_then(|id| self.maps.get(&id));
-        Ok(self.machine.map(*id.ok_or_else(|| Error::undefined(name))?))
+        id.copied().ok_or_else(|| Error::undefined(name))
     }
 
     /// The bytes that a variable holds now.

@@ -3,7 +3,7 @@
 use super::{Args, E2BIG, EINVAL, bad_argument};
 use crate::execute::Stop;
 use crate::maps::{Value, index_key};
-use crate::memory::{CODE, Kind};
+use crate::memory::{CODE, Kind, number_bytes};
 use crate::{Cause, Machine, MapKind, ProgramId};
 
 const MAX_LOOPS: u32 = 1 << 23;
@@ -56,20 +56,33 @@ impl Machine {
         if flags != 0 {
             return Ok(EINVAL);
         }
-        let mut visited = 0;
-        let keys: Vec<_> = self.map(id).keys().collect();
-        for key in keys {
+        let (mut visited, charged) = (0, self.memory.charged);
+        let spec = self.maps[id.0].spec;
+        // An array's keys are made one by one, and a visit alone does not make an entry last.
+        let (indices, stored) = match spec.kind.is_array() {
+            true => (spec.max_entries, Vec::new()),
+            false => (0, self.map(id).stored_keys().collect()),
+        };
+        let endianness = self.memory.endianness();
+        let indices = (0..indices).map(|index| number_bytes(index.into(), 4, endianness));
+        for key in indices.chain(stored) {
+            let is_new = self.map(id).last_use(&key).is_none();
             // An earlier call may have deleted the entry.
             let Some(value) = self.map(id).lookup(&key) else {
                 continue;
             };
+            let last_use = self.map(id).last_use(&key);
             let key = self.memory.add(Kind::MapKey, key, false);
             let result = self.call(program, slot, &[map, key, value, context]);
-            self.memory.remove(key);
+            let key = self.memory.remove(key);
+            if is_new {
+                self.map(id).forget_if_untouched(&key, last_use);
+            }
             visited += 1;
             if result? != 0 {
                 break;
             }
+            self.check_memory(charged)?;
         }
         Ok(visited)
     }

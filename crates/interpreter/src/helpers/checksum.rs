@@ -7,14 +7,19 @@ use crate::context::ContextKind::Skb;
 use crate::memory::{put_number, to_number};
 
 const FIELD_SIZE_MASK: u64 = 0xf;
+const BPF_F_PSEUDO_HDR: u64 = 1 << 4;
 const BPF_F_MARK_MANGLED_0: u64 = 1 << 5;
 const BPF_F_MARK_ENFORCE: u64 = 1 << 6;
+const BPF_F_IPV6: u64 = 1 << 7;
+const L4_FLAGS: u64 =
+    FIELD_SIZE_MASK | BPF_F_PSEUDO_HDR | BPF_F_MARK_MANGLED_0 | BPF_F_MARK_ENFORCE | BPF_F_IPV6;
+const MAX_DIFF_BYTES: u64 = 512;
 
 impl Machine {
     pub(super) fn csum_diff(&mut self, [from, from_len, to, to_len, seed]: Args) -> Returned {
         let from = self.memory.input(from, length(from_len))?;
         let to = self.memory.input(to, length(to_len))?;
-        if !(from_len | to_len).is_multiple_of(4) {
+        if !(from_len | to_len).is_multiple_of(4) || from_len + to_len > MAX_DIFF_BYTES {
             return Ok(EINVAL);
         }
         let word = |bytes| to_number(bytes, self.memory.endianness()) as u32;
@@ -36,7 +41,11 @@ impl Machine {
     pub(super) fn l4_csum_replace(&mut self, [context, offset, from, to, flags]: Args) -> Returned {
         let endianness = self.memory.endianness();
         let field = part(self.packet_data(Skb, context)?, offset, 2);
-        let Some(field) = field.filter(|_| offset.is_multiple_of(2)) else {
+        if flags & !L4_FLAGS != 0 {
+            return Ok(EINVAL);
+        }
+        let Some(field) = field.filter(|_| offset.is_multiple_of(2) && offset as u32 <= 0xffff)
+        else {
             return Ok(EFAULT);
         };
         let old = to_number(field, endianness) as u16;

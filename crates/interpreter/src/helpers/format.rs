@@ -2,78 +2,166 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use crate::Memory;
+use super::{EINVAL, ENOSPC};
 use crate::memory::Space;
+use crate::{Machine, Memory};
 
 /// Linux's buffer for one message.
-const MAX_WIDTH: usize = 1024;
+pub(super) const MAX_MESSAGE: usize = 1024;
+/// Linux's buffer for the arguments of one message, with the strings that they point to.
+const MAX_ARGUMENT_BYTES: usize = 512;
 
-/// The text of `template` with `args`, or `None` if it is malformed or has too few of them.
-pub(super) fn format(mut template: &[u8], args: &[u64], memory: &Memory) -> Option<Vec<u8>> {
-    let mut args = args.iter().copied();
-    let mut text = Vec::new();
-    while let Some(&byte) = template.split_off_first() {
-        if byte != b'%' || take(&mut template, b"%") {
-            text.push(byte);
-            continue;
-        }
-        let flags = take_while(&mut template, |byte| b"0+- ".contains(byte));
-        let width = take_while(&mut template, u8::is_ascii_digit)
-            .iter()
-            .fold(0, |width, digit| {
-                MAX_WIDTH.min(10 * width + usize::from(digit - b'0'))
-            });
-        let (sign, body) = convert(&mut template, flags, args.next()?, memory)?;
-        let padding = |byte| vec![byte; width.saturating_sub(sign.len() + body.len())];
-        text.extend(match () {
-            () if flags.contains(&b'-') => [sign, &body, &padding(b' ')].concat(),
-            () if flags.contains(&b'0') => [sign, &padding(b'0'), &body].concat(),
-            () => [&padding(b' '), sign, &body].concat(),
-        });
-    }
-    Some(text)
+enum Piece {
+    /// The sign, the digits, and the bytes of the argument.
+    Number(&'static [u8], String, usize),
+    Pointer(u64),
+    Character(u8),
+    /// It is cut to the room that is left for arguments.
+    Text(Vec<u8>),
 }
 
-/// Takes one conversion off `template`. Gives the argument's sign and the rest of its text.
-fn convert(
-    template: &mut &[u8],
-    flags: &[u8],
-    arg: u64,
-    memory: &Memory,
-) -> Option<(&'static [u8], Vec<u8>)> {
-    if take(template, b"s") || take(template, b"pks") || take(template, b"pus") {
-        return Some((b"", memory.read_string(arg).unwrap_or_default().to_vec()));
-    } else if take(template, b"c") {
-        return Some((b"", vec![arg as u8]));
-    } else if take(template, b"pI4") {
-        return Some((b"", Ipv4Addr::from(octets(arg, memory)).to_string().into()));
-    } else if take(template, b"pI6") {
-        let groups = Ipv6Addr::from(octets(arg, memory)).segments();
-        return Some((
-            b"",
-            groups.map(|group| format!("{group:04x}")).join(":").into(),
-        ));
-    } else if take(template, b"px") || take(template, b"pK") || take(template, b"p") {
-        return Some((b"", format!("{arg:016x}").into()));
+impl Machine {
+    /// The text of `template` with `args`, or an `errno`.
+    pub(super) fn format(&self, mut template: &[u8], args: &[u64]) -> Result<Vec<u8>, u64> {
+        if template
+            .iter()
+            .any(|byte| byte.is_ascii_control() && !is_space(byte))
+        {
+            return Err(EINVAL);
+        }
+        let mut args = args.iter().copied();
+        let (mut text, mut used) = (Vec::new(), 0usize);
+        while let Some(&byte) = template.split_off_first() {
+            if byte != b'%' || take(&mut template, b"%") {
+                text.push(byte);
+                continue;
+            }
+            let flags = take_while(&mut template, |byte| b"0+- ".contains(byte));
+            let digits = take_while(&mut template, u8::is_ascii_digit).iter();
+            let width = digits.fold(0, |width, digit| {
+                MAX_MESSAGE.min(10 * width + usize::from(digit - b'0'))
+            });
+            let piece = args
+                .next()
+                .and_then(|arg| self.convert(&mut template, flags, arg));
+            let piece = piece.ok_or(EINVAL)?;
+            let pads_with_zeros =
+                flags.contains(&b'0') && matches!(piece, Piece::Number(..) | Piece::Pointer(_));
+            let (sign, body, end): (&[u8], Vec<u8>, _) = match piece {
+                Piece::Number(sign, digits, bytes) => {
+                    (sign, digits.into(), used.next_multiple_of(4) + bytes)
+                }
+                Piece::Pointer(address) => {
+                    let least = if width == 0 { 16 } else { 0 };
+                    (
+                        b"",
+                        format!("{address:0least$x}").into(),
+                        used.next_multiple_of(4) + 8,
+                    )
+                }
+                Piece::Character(byte) => (b"", vec![byte], used + 1),
+                Piece::Text(mut body) => {
+                    body.truncate((MAX_ARGUMENT_BYTES - used).saturating_sub(1));
+                    let end = used + body.len() + 1;
+                    (b"", body, end)
+                }
+            };
+            if end > MAX_ARGUMENT_BYTES {
+                return Err(ENOSPC);
+            }
+            used = end;
+            let padding = |byte| vec![byte; width.saturating_sub(sign.len() + body.len())];
+            text.extend(match () {
+                () if flags.contains(&b'-') => [sign, &body, &padding(b' ')].concat(),
+                () if pads_with_zeros => [sign, &padding(b'0'), &body].concat(),
+                () => [&padding(b' '), sign, &body].concat(),
+            });
+        }
+        Ok(text)
     }
-    let (unsigned, signed) = if take(template, b"ll") || take(template, b"l") {
-        (arg, arg as i64)
-    } else {
-        ((arg as u32).into(), (arg as i32).into())
-    };
-    let sign: &[u8] = match signed {
-        ..0 => b"-",
-        _ if flags.contains(&b'+') => b"+",
-        _ if flags.contains(&b' ') => b" ",
-        _ => b"",
-    };
-    Some(match template.split_off_first()? {
-        b'd' | b'i' => (sign, signed.unsigned_abs().to_string().into()),
-        b'u' => (b"", unsigned.to_string().into()),
-        b'x' => (b"", format!("{unsigned:x}").into()),
-        b'X' => (b"", format!("{unsigned:X}").into()),
-        _ => return None,
-    })
+
+    /// Takes one conversion off `template`.
+    fn convert(&self, template: &mut &[u8], flags: &[u8], arg: u64) -> Option<Piece> {
+        for (name, space) in [
+            ("s", Space::Any),
+            ("pks", Space::Kernel),
+            ("pus", Space::User),
+        ] {
+            if take(template, name.as_bytes()) {
+                let bytes = self.memory.probe(arg, space);
+                let len = bytes.iter().position(|&byte| byte == 0).unwrap_or(0);
+                return ends_word(template).then(|| Piece::Text(bytes[..len].to_vec()));
+            }
+        }
+        if take(template, b"c") {
+            return Some(Piece::Character(arg as u8));
+        } else if take(template, b"p") {
+            return self.convert_pointer(template, arg);
+        }
+        let (unsigned, signed, bytes) = if take(template, b"ll") || take(template, b"l") {
+            (arg, arg as i64, 8)
+        } else {
+            ((arg as u32).into(), (arg as i32).into(), 4)
+        };
+        let sign: &[u8] = match signed {
+            ..0 => b"-",
+            _ if flags.contains(&b'+') => b"+",
+            _ if flags.contains(&b' ') => b" ",
+            _ => b"",
+        };
+        Some(match template.split_off_first()? {
+            b'd' | b'i' => Piece::Number(sign, signed.unsigned_abs().to_string(), bytes),
+            b'u' => Piece::Number(b"", unsigned.to_string(), bytes),
+            b'x' => Piece::Number(b"", format!("{unsigned:x}"), bytes),
+            b'X' => Piece::Number(b"", format!("{unsigned:X}"), bytes),
+            _ => return None,
+        })
+    }
+
+    /// Every letter and digit after `%p` belongs to it.
+    fn convert_pointer(&self, template: &mut &[u8], arg: u64) -> Option<Piece> {
+        let ipv4 = || Ipv4Addr::from(octets(arg, &self.memory));
+        let ipv6 = || {
+            Ipv6Addr::from(octets(arg, &self.memory))
+                .segments()
+                .map(|group| format!("{group:04x}"))
+        };
+        let text = match take_while(template, u8::is_ascii_alphanumeric) {
+            [] => return ends_word(template).then_some(Piece::Pointer(arg)),
+            [b'x' | b'K', ..] => return Some(Piece::Pointer(arg)),
+            [b'I', b'4', ..] => ipv4().to_string(),
+            [b'i', b'4', ..] => ipv4().octets().map(|octet| format!("{octet:03}")).join("."),
+            [b'I', b'6', ..] => ipv6().join(":"),
+            [b'i', b'6', ..] => ipv6().concat(),
+            &[form @ (b's' | b'S' | b'B'), ..] => self.symbol(arg, form),
+            _ => return None,
+        };
+        Some(Piece::Text(text.into()))
+    }
+
+    fn symbol(&self, address: u64, form: u8) -> String {
+        // `%pB` takes a return address, which may lie just past the function that made the call.
+        let inside = address.wrapping_sub((form == b'B').into());
+        let mut symbols = self.environment.symbols.iter();
+        match symbols.find(|(range, _)| range.contains(&inside)) {
+            None => format!("{address:#x}"),
+            Some((_, name)) if form == b's' => name.clone(),
+            Some((range, name)) => format!(
+                "{name}+{:#x}/{:#x}",
+                address - range.start,
+                range.end - range.start
+            ),
+        }
+    }
+}
+
+fn is_space(byte: &u8) -> bool {
+    matches!(byte, b'\t'..=b'\r' | b' ')
+}
+
+fn ends_word(rest: &[u8]) -> bool {
+    rest.first()
+        .is_none_or(|byte| is_space(byte) || byte.is_ascii_punctuation())
 }
 
 /// Linux prints an address that it cannot read as zeros.

@@ -2,7 +2,7 @@
 
 use super::{Args, E2BIG, EEXIST, EINVAL, ENOENT, ENOSPC, Returned, bad_argument};
 use crate::maps::{Update, Value};
-use crate::memory::{Kind, split};
+use crate::memory::Kind;
 use crate::{Cause, Machine, MapError, MapId, MapKind};
 
 const BPF_NOEXIST: u64 = 1;
@@ -11,7 +11,9 @@ const BPF_F_LOCK: u64 = 4;
 
 impl Machine {
     pub(super) fn map_lookup_elem(&mut self, [map, key, ..]: Args) -> Returned {
-        let id = self.map_argument(map, |kind| kind.holds_bytes() || kind.holds_maps())?;
+        let id = self.map_argument(map, |kind| {
+            kind.is_table() || kind.holds_maps() || kind.is_redirect() && kind != MapKind::Cpumap
+        })?;
         let key = self.key_argument(id, key)?;
         let mut map = self.map(id);
         Ok(match map.value(&key) {
@@ -21,8 +23,11 @@ impl Machine {
     }
 
     pub(super) fn map_lookup_percpu_elem(&mut self, [map, key, cpu, ..]: Args) -> Returned {
-        let id = self.map_argument(map, MapKind::is_per_cpu)?;
+        let id = self.map_argument(map, |kind| kind.is_table() && kind.is_per_cpu())?;
         let key = self.key_argument(id, key)?;
+        if cpu as u32 >= self.settings.cpus && cpu as u32 > self.environment.cpu {
+            return Ok(0);
+        }
         Ok(self.map(id).on_cpu(cpu as u32).lookup(&key).unwrap_or(0))
     }
 
@@ -36,14 +41,23 @@ impl Machine {
             _ => return Ok(EINVAL),
         };
         let mut map = self.map(id);
+        let spec = map.spec();
+        let takes_lock =
+            spec.spin_lock.is_some() && matches!(spec.kind, MapKind::Hash | MapKind::Array);
+        // A plain array looks at the index and at `BPF_NOEXIST` first.
+        let fails_earlier =
+            || spec.kind == MapKind::Array && (update == Update::OnlyNew || !map.is_in_range(&key));
+        if flags & BPF_F_LOCK != 0 && !takes_lock && !fails_earlier() {
+            return Ok(EINVAL);
+        }
         match map.update(&key, &value, update) {
-            Err(MapError::Full) if map.spec().kind == MapKind::LpmTrie => Ok(ENOSPC),
+            Err(MapError::Full) if spec.kind == MapKind::LpmTrie => Ok(ENOSPC),
             result => errno(result),
         }
     }
 
     pub(super) fn map_delete_elem(&mut self, [map, key, ..]: Args) -> Returned {
-        self.map_argument(map, MapKind::holds_bytes)?;
+        self.map_argument(map, MapKind::is_table)?;
         let id = self.writable_map_argument(map)?;
         let key = self.key_argument(id, key)?;
         errno(self.map(id).delete(&key))
@@ -53,6 +67,7 @@ impl Machine {
         let id = self.writable_map_argument(map)?;
         let value = self.value_argument(id, value)?;
         match flags {
+            BPF_EXIST if self.maps[id.0].spec.kind == MapKind::BloomFilter => Ok(EINVAL),
             0 | BPF_EXIST => errno(self.map(id).push_or_evict(&value, flags == BPF_EXIST)),
             _ => Ok(EINVAL),
         }
@@ -103,11 +118,9 @@ impl Machine {
     pub(super) fn map_argument(
         &self,
         address: u64,
-        accepts: fn(MapKind) -> bool,
+        accepts: impl Fn(MapKind) -> bool,
     ) -> Result<MapId, Cause> {
-        let (Kind::Map(id), (_, 0)) = (self.memory.kind(address), split(address)) else {
-            return Err(bad_argument("a map", address));
-        };
+        let id = self.memory.map_at(address)?;
         let kind = self.maps[id.0].spec.kind;
         if accepts(kind) {
             Ok(id)
@@ -117,7 +130,7 @@ impl Machine {
     }
 
     fn writable_map_argument(&self, address: u64) -> Result<MapId, Cause> {
-        let id = self.map_argument(address, |kind| !kind.is_redirect())?;
+        let id = self.map_argument(address, |kind| kind.is_table() || kind.is_sequence())?;
         if self.maps[id.0].spec.is_writable() {
             Ok(id)
         } else {
@@ -132,7 +145,7 @@ impl Machine {
             .to_vec())
     }
 
-    fn value_argument(&self, id: MapId, address: u64) -> Result<Vec<u8>, Cause> {
+    pub(super) fn value_argument(&self, id: MapId, address: u64) -> Result<Vec<u8>, Cause> {
         Ok(self
             .memory
             .input(address, self.maps[id.0].spec.value_size as usize)?
@@ -140,7 +153,7 @@ impl Machine {
     }
 }
 
-fn errno(result: Result<(), MapError>) -> Returned {
+pub(super) fn errno(result: Result<(), MapError>) -> Returned {
     match result {
         Ok(()) => Ok(0),
         Err(MapError::NotFound) => Ok(ENOENT),

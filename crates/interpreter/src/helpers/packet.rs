@@ -1,25 +1,20 @@
-//! The helpers that read, change and redirect a packet.
+//! The helpers that read and change a packet.
 
 use cranelift_bpf_asm::{Endianness, Size};
 
 use super::{Args, EACCES, EFAULT, EINVAL, Returned, bad_argument, length};
-use crate::context::Context;
 use crate::context::ContextKind::{self, Skb, Xdp};
-use crate::maps::index_key;
+use crate::context::{Context, ETHERNET_HEADER};
 use crate::memory::{CONTEXT, PACKET, Region, to_number};
-use crate::{Cause, Machine, MapKind, Redirect};
+use crate::{Cause, Machine};
 
-const ETHERNET_HEADER: usize = 14;
 /// Linux keeps its `struct xdp_frame` at the start of the headroom.
 const FIRST_USABLE: usize = 40;
 /// An XDP packet shares a page with a `struct skb_shared_info`.
 const LAST_USABLE: usize = 4096 - 320;
-const MAX_METADATA: usize = 32;
-const MAX_SKB_BYTES: usize = 0xffff;
-
-const XDP_ABORTED: u64 = 0;
-const XDP_REDIRECT: u64 = 4;
-const TC_ACT_REDIRECT: u64 = 7;
+const MAX_METADATA: usize = 255;
+/// `BPF_F_RECOMPUTE_CSUM` and `BPF_F_INVALIDATE_HASH`.
+const STORE_FLAGS: u64 = 3;
 
 /// Offsets of the legacy loads that count from the network header and from the link header.
 const SKF_NET_OFF: i32 = -0x10_0000;
@@ -33,10 +28,11 @@ impl Machine {
         offset: i32,
         size: Size,
     ) -> Result<Option<u64>, Cause> {
+        let network = self.packet(Skb, context)?.0.network;
         let data = self.packet_data(Skb, context)?;
         let start = match offset {
             0.. => offset as usize,
-            SKF_NET_OFF.. => (offset - SKF_NET_OFF) as usize + ETHERNET_HEADER,
+            SKF_NET_OFF.. => (offset - SKF_NET_OFF) as usize + network,
             SKF_LL_OFF.. => (offset - SKF_LL_OFF) as usize,
             _ => return Ok(None),
         };
@@ -66,33 +62,14 @@ impl Machine {
     pub(super) fn store_bytes(
         &mut self,
         kind: ContextKind,
-        [context, offset, from, len, _]: Args,
+        [context, offset, from, len, flags]: Args,
     ) -> Returned {
         let bytes = self.memory.input(from, length(len))?.to_vec();
         match part(self.packet_data(kind, context)?, offset, bytes.len()) {
+            _ if kind == Skb && flags & !STORE_FLAGS != 0 => return Ok(EINVAL),
             Some(to) => to.copy_from_slice(&bytes),
             None => return Ok(out_of_range(kind, offset, bytes.len())),
         }
-        Ok(0)
-    }
-
-    pub(super) fn skb_pull_data(&mut self, [context, len, ..]: Args) -> Returned {
-        const ENOMEM: u64 = -12i64 as u64;
-        let available = self.packet_data(Skb, context)?.len();
-        Ok(if len as u32 as usize <= available {
-            0
-        } else {
-            ENOMEM
-        })
-    }
-
-    pub(super) fn skb_change_tail(&mut self, [context, len, flags, ..]: Args) -> Returned {
-        let (context, packet) = self.packet(Skb, context)?;
-        let len = len as u32 as usize;
-        if flags != 0 || !(ETHERNET_HEADER..=MAX_SKB_BYTES).contains(&len) {
-            return Ok(EINVAL);
-        }
-        packet.bytes.resize(context.data + len, 0);
         Ok(0)
     }
 
@@ -131,29 +108,6 @@ impl Machine {
         Ok(0)
     }
 
-    pub(super) fn redirect(&mut self, [ifindex, flags, ..]: Args) -> Returned {
-        let context = self.run.context.as_mut().ok_or(Cause::NoPacket)?;
-        if context.kind == Xdp && flags != 0 {
-            return Ok(XDP_ABORTED);
-        }
-        context.redirect = Some(Redirect::Interface(ifindex as u32));
-        Ok(if context.kind == Xdp {
-            XDP_REDIRECT
-        } else {
-            TC_ACT_REDIRECT
-        })
-    }
-
-    /// The low two bits of the flags are the verdict for a missing entry.
-    pub(super) fn redirect_map(&mut self, [map, key, flags, ..]: Args) -> Returned {
-        let id = self.map_argument(map, MapKind::is_redirect)?;
-        let stored_key = index_key(key as u32, &self.memory);
-        let is_present = self.map(id).value(&stored_key).is_some();
-        let context = self.run.context.as_mut().ok_or(Cause::NoPacket)?;
-        context.redirect = is_present.then_some(Redirect::Map(id, key as u32));
-        Ok(if is_present { XDP_REDIRECT } else { flags & 3 })
-    }
-
     pub(super) fn packet_data(
         &mut self,
         kind: ContextKind,
@@ -163,7 +117,7 @@ impl Machine {
         Ok(&mut packet.bytes[context.data..])
     }
 
-    fn packet(
+    pub(super) fn packet(
         &mut self,
         kind: ContextKind,
         address: u64,

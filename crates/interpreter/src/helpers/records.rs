@@ -24,11 +24,13 @@ impl Machine {
 
     pub(super) fn ringbuf_reserve(&mut self, [map, len, flags, ..]: Args) -> Returned {
         let id = self.ring_argument(map)?;
+        let charged = self.memory.charged;
         if flags == 0
             && let Some(record) = self.map(id).reserve_record(len)
         {
-            self.garbage.fill(&mut self.memory.region_mut(record).bytes);
             self.run.reserved.push((record, id));
+            self.check_memory(charged)?;
+            self.garbage.fill(&mut self.memory.region_mut(record).bytes);
             return Ok(record);
         }
         Ok(0)
@@ -78,7 +80,7 @@ impl Machine {
         Ok(0)
     }
 
-    fn ring_argument(&self, address: u64) -> Result<MapId, Cause> {
+    pub(super) fn ring_argument(&self, address: u64) -> Result<MapId, Cause> {
         self.map_argument(address, |kind| kind == MapKind::Ringbuf)
     }
 }

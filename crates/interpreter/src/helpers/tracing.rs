@@ -1,6 +1,6 @@
 //! The helpers that read memory which may not be there, and those for strings.
 
-use super::format::format;
+use super::format::MAX_MESSAGE;
 use super::{Args, EFAULT, EINVAL, Returned, length};
 use crate::memory::{Space, to_number};
 use crate::{Cause, Machine};
@@ -64,8 +64,12 @@ impl Machine {
     pub(super) fn snprintf(&mut self, [to, len, template, args, args_len]: Args) -> Returned {
         let template = self.memory.read_string(template)?;
         let args = self.argument_list(args, args_len)?;
-        let Some(text) = args.and_then(|args| format(template, &args, &self.memory)) else {
-            return Ok(EINVAL);
+        let text = match args
+            .ok_or(EINVAL)
+            .and_then(|args| self.format(template, &args))
+        {
+            Ok(text) => text,
+            Err(error) => return Ok(error),
         };
         copy_string(&text, self.memory.slice_mut(to, length(len))?);
         Ok(text.len() as u64 + 1)
@@ -73,12 +77,15 @@ impl Machine {
 
     fn print(&mut self, template: u64, len: u64, args: &[u64]) -> Returned {
         let template = self.memory.input(template, length(len))?;
-        match format(until_zero(template), args, &self.memory) {
-            Some(text) if template.contains(&0) => {
-                self.trace.push(String::from_utf8_lossy(&text).into_owned());
+        match self.format(until_zero(template), args) {
+            _ if !template.contains(&0) => Ok(EINVAL),
+            Ok(text) => {
+                let message = String::from_utf8_lossy(&text[..text.len().min(MAX_MESSAGE - 1)]);
+                self.memory.charge(message.len());
+                self.trace.push(message.into_owned());
                 Ok(text.len() as u64)
             }
-            _ => Ok(EINVAL),
+            Err(error) => Ok(error),
         }
     }
 

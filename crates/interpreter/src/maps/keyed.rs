@@ -44,9 +44,13 @@ impl Map<'_> {
         if kind.is_array() {
             return Err(MapError::Invalid("an array's entries cannot be deleted"));
         }
-        let key = self.stored_key(key)?;
+        self.remove(&self.stored_key(key)?)
+    }
+
+    fn remove(&mut self, key: &[u8]) -> Result<(), MapError> {
         let table = &mut self.state.table;
-        let entry = table.entries.remove(&key).ok_or(MapError::NotFound)?;
+        let entry = table.entries.remove(key).ok_or(MapError::NotFound)?;
+        self.memory.release(key.len());
         table.by_age.remove(&entry.last_use);
         if let Value::Bytes(values) = entry.value {
             table
@@ -68,8 +72,25 @@ impl Map<'_> {
         let address = self
             .address(&self.stored_key(key)?)
             .ok_or(MapError::NotFound)?;
-        self.memory.region_mut(address).bytes.copy_from_slice(value);
+        let bytes = &mut self.memory.region_mut(address).bytes;
+        bytes.copy_from_slice(value);
+        if let Some(lock) = self.state.spec.spin_lock {
+            bytes[lock as usize..][..4].fill(0);
+        }
         Ok(())
+    }
+
+    /// When a stored key was last used, if ever.
+    pub(crate) fn last_use(&self, key: &[u8]) -> Option<u64> {
+        Some(self.state.table.entries.get(key)?.last_use)
+    }
+
+    /// Drops an array's entry that holds only zeros, and was not used again after `last_use`.
+    pub(crate) fn forget_if_untouched(&mut self, key: &[u8], last_use: Option<u64>) {
+        let is_zero = |value: Vec<u8>| value.iter().all(|&byte| byte == 0);
+        if self.last_use(key) == last_use && self.value_bytes(key).is_some_and(is_zero) {
+            self.remove(key).ok();
+        }
     }
 
     /// The address of the bytes that a program's lookup of `key` finds.
@@ -92,7 +113,7 @@ impl Map<'_> {
         Some(self.lookup(&[0; 4])? + u64::from(offset))
     }
 
-    pub(crate) fn keys(&self) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
+    pub(super) fn keys(&self) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
         if self.kind().is_array() {
             Box::new((0..self.spec().max_entries).map(|index| index_key(index, self.memory)))
         } else {
@@ -109,7 +130,8 @@ impl Map<'_> {
         let is_present = |key: &Vec<u8>| self.state.table.entries.contains_key(key);
         match self.kind() {
             kind if kind.is_array() => self.is_in_range(key).then(|| key.to_vec()),
-            MapKind::LpmTrie => (0..=self.leading_number(key).min(longest_prefix(key)))
+            MapKind::LpmTrie if self.leading_number(key) > longest_prefix(key) => None,
+            MapKind::LpmTrie => (0..=self.leading_number(key))
                 .rev()
                 .map(|bits| self.prefix(key, bits))
                 .find(is_present),
@@ -140,7 +162,10 @@ impl Map<'_> {
         match (kind.is_array() || table.entries.contains_key(&key), update) {
             (true, Update::OnlyNew) => return Err(MapError::Exists),
             (false, Update::OnlyExisting) => return Err(MapError::NotFound),
-            (false, _) if table.entries.len() >= self.spec().max_entries as usize => {
+            (false, _)
+                if !kind.is_storage()
+                    && table.entries.len() >= self.spec().max_entries as usize =>
+            {
                 let oldest = table.by_age.values().next().ok_or(MapError::Full)?.clone();
                 self.delete(&oldest)?;
             }
@@ -151,9 +176,12 @@ impl Map<'_> {
         if kind.is_lru() {
             table.by_age.insert(table.clock, key.clone());
         }
-        let entry = table.entries.entry(key).or_insert(Entry {
-            value: Value::Bytes(Vec::new()),
-            last_use: 0,
+        let entry = table.entries.entry(key).or_insert_with_key(|key| {
+            self.memory.charge(key.len());
+            Entry {
+                value: Value::Bytes(Vec::new()),
+                last_use: 0,
+            }
         });
         table
             .by_age
@@ -176,11 +204,12 @@ impl Map<'_> {
                 self.memory.region_mut(address).bytes.fill(0);
                 address
             }
-            None => self.memory.add(
-                Kind::MapValue,
-                vec![0; spec.value_size as usize],
-                spec.is_writable(),
-            ),
+            None => {
+                let len = spec.value_size as usize;
+                self.memory.charge(len);
+                self.memory
+                    .add(Kind::MapValue, vec![0; len], spec.is_writable())
+            }
         };
         values.push((owner, address));
         Some(address)
@@ -194,7 +223,7 @@ impl Map<'_> {
         }
     }
 
-    fn is_in_range(&self, key: &[u8]) -> bool {
+    pub(crate) fn is_in_range(&self, key: &[u8]) -> bool {
         self.leading_number(key) < self.spec().max_entries
     }
 
@@ -204,7 +233,7 @@ impl Map<'_> {
     }
 
     fn stored_key(&self, key: &[u8]) -> Result<Vec<u8>, MapError> {
-        check_size("key", key, self.spec().key_size)?;
+        check_size("key", key, self.spec().stored_key_size())?;
         if self.kind() != MapKind::LpmTrie {
             return Ok(key.to_vec());
         }

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 pub(crate) use keyed::{Update, Value};
 pub use spec::{MapKind, MapSpec};
 
-use crate::memory::Kind;
+use crate::memory::{Kind, number_bytes};
 use crate::{Machine, MapError, Memory, ProgramId};
 
 /// A map of a [`Machine`].
@@ -54,13 +54,13 @@ impl Machine {
     ///
     /// If `id` is from another machine, which has more maps.
     pub fn map(&mut self, id: MapId) -> Map<'_> {
-        Map {
-            maps: self.maps.len(),
-            programs: self.programs.len(),
-            state: &mut self.maps[id.0],
-            memory: &mut self.memory,
-            cpu: self.environment.cpu,
-        }
+        Map::new(
+            id,
+            &mut self.maps,
+            &mut self.memory,
+            self.environment.cpu,
+            self.programs.len(),
+        )
     }
 }
 
@@ -75,7 +75,23 @@ pub struct Map<'a> {
     programs: usize,
 }
 
-impl Map<'_> {
+impl<'a> Map<'a> {
+    pub(crate) fn new(
+        id: MapId,
+        maps: &'a mut [MapState],
+        memory: &'a mut Memory,
+        cpu: u32,
+        programs: usize,
+    ) -> Self {
+        Self {
+            maps: maps.len(),
+            state: &mut maps[id.0],
+            memory,
+            cpu,
+            programs,
+        }
+    }
+
     /// The description that the map was created from.
     pub fn spec(&self) -> MapSpec {
         self.state.spec
@@ -84,8 +100,15 @@ impl Map<'_> {
     /// The value for `key`. In a trie, that of the longest prefix that matches.
     pub fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
         self.require(self.kind().holds_bytes()).ok()?;
-        check_size("key", key, self.spec().key_size).ok()?;
+        check_size("key", key, self.spec().stored_key_size()).ok()?;
         self.value_bytes(&self.find(key)?)
+    }
+
+    /// The address of the value for `key`, as a program's lookup gives it.
+    pub fn value_address(&mut self, key: &[u8]) -> Option<u64> {
+        self.require(self.kind().holds_bytes()).ok()?;
+        check_size("key", key, self.spec().stored_key_size()).ok()?;
+        self.lookup(key)
     }
 
     /// Gives `key` this value.
@@ -162,9 +185,7 @@ impl Map<'_> {
 }
 
 pub(crate) fn index_key(index: u32, memory: &Memory) -> Vec<u8> {
-    let mut key = vec![0; 4];
-    crate::memory::put_number(&mut key, index.into(), memory.endianness());
-    key
+    number_bytes(index.into(), 4, memory.endianness())
 }
 
 fn check_size(what: &'static str, bytes: &[u8], expected: u32) -> Result<(), MapError> {

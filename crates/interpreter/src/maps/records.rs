@@ -16,7 +16,6 @@ pub(super) struct Records {
 enum Record {
     Reserved(u64),
     Submitted(Vec<u8>),
-    Discarded,
 }
 
 impl Map<'_> {
@@ -24,11 +23,18 @@ impl Map<'_> {
     pub fn take_records(&mut self) -> Vec<Vec<u8>> {
         let state = &mut self.state.records;
         state.consumed = state.produced;
-        let submitted = |record| match record {
-            Record::Submitted(bytes) => Some(bytes),
-            Record::Reserved(_) | Record::Discarded => None,
-        };
-        state.records.drain(..).filter_map(submitted).collect()
+        let mut submitted = Vec::new();
+        // A host function may ask while a program still holds a record.
+        for record in state
+            .records
+            .extract_if(.., |record| matches!(record, Record::Submitted(_)))
+        {
+            if let Record::Submitted(bytes) = record {
+                self.memory.release(bytes.len());
+                submitted.push(bytes);
+            }
+        }
+        submitted
     }
 
     /// The address of a new record, if the ring has room.
@@ -40,6 +46,7 @@ impl Map<'_> {
             return None;
         }
         let address = self.memory.add(Kind::Record, vec![0; len as usize], true);
+        self.memory.charge(len as usize);
         state.produced += room;
         state.records.push(Record::Reserved(address));
         Some(address)
@@ -47,17 +54,19 @@ impl Map<'_> {
 
     pub(crate) fn finish_record(&mut self, address: u64, submit: bool) {
         let bytes = self.memory.remove(address);
-        let is_it = |record: &&mut Record| matches!(record, Record::Reserved(at) if *at == address);
-        if let Some(record) = self.state.records.records.iter_mut().rfind(is_it) {
-            *record = if submit {
-                Record::Submitted(bytes)
-            } else {
-                Record::Discarded
-            };
+        let records = &mut self.state.records.records;
+        let is_it = |record: &Record| matches!(record, Record::Reserved(at) if *at == address);
+        match records.iter().rposition(is_it) {
+            Some(position) if submit => records[position] = Record::Submitted(bytes),
+            position => {
+                position.map(|position| records.remove(position));
+                self.memory.release(bytes.len());
+            }
         }
     }
 
     pub(crate) fn add_event(&mut self, bytes: Vec<u8>) {
+        self.memory.charge(bytes.len());
         self.state.records.records.push(Record::Submitted(bytes));
     }
 

@@ -16,6 +16,7 @@ impl Map<'_> {
         if spec.kind == MapKind::BloomFilter {
             // The filter is exact and never full. It is kept sorted.
             if let Err(position) = self.search(value) {
+                self.memory.charge(value.len());
                 self.state.sequence.insert(position, value.to_vec());
             }
             return Ok(());
@@ -26,6 +27,8 @@ impl Map<'_> {
                 return Err(MapError::Full);
             }
             values.pop_front();
+        } else {
+            self.memory.charge(value.len());
         }
         values.push_back(value.to_vec());
         Ok(())
@@ -41,7 +44,11 @@ impl Map<'_> {
             (MapKind::Stack, false) => values.back().cloned(),
             (kind, _) => return Err(MapError::WrongKind(kind)),
         };
-        value.ok_or(MapError::NotFound)
+        let value = value.ok_or(MapError::NotFound)?;
+        if remove {
+            self.memory.release(value.len());
+        }
+        Ok(value)
     }
 
     /// Where a Bloom filter has `value`, or would put it.

@@ -27,11 +27,29 @@ pub enum MapKind {
     DevmapHash,
     Ringbuf,
     BloomFilter,
-    /// Any other kind, by number. Such a map can be created, and using it is a fault.
+    /// Any other kind, by number. Unless a constant of this type names it, using such a map is a
+    /// fault.
     Other(u32),
 }
 
 impl MapKind {
+    /// Call stacks, by the ids that `bpf_get_stackid` gives.
+    pub const STACK_TRACE: Self = Self::Other(7);
+    /// Cgroups. A value is the low 32 bits of a cgroup's id, where Linux takes a descriptor.
+    pub const CGROUP_ARRAY: Self = Self::Other(8);
+    /// A value for each cgroup, for `bpf_get_local_storage`. A key is a cgroup's id, then zeros.
+    pub const CGROUP_STORAGE: Self = Self::Other(19);
+    /// The same for each CPU.
+    pub const PERCPU_CGROUP_STORAGE: Self = Self::Other(21);
+    /// A value for each socket. A key is the 8 bytes of its address.
+    pub const SK_STORAGE: Self = Self::Other(24);
+    /// A value for each inode. A key is the 8 bytes of its address.
+    pub const INODE_STORAGE: Self = Self::Other(28);
+    /// A value for each task. A key is the 8 bytes of its address.
+    pub const TASK_STORAGE: Self = Self::Other(29);
+    /// A value for each cgroup. A key is the 8 bytes of its address.
+    pub const CGRP_STORAGE: Self = Self::Other(32);
+
     /// The kind with this number in Linux.
     pub fn from_number(number: u32) -> Self {
         match number {
@@ -68,7 +86,12 @@ impl MapKind {
         self.is_array()
             || matches!(
                 self,
-                Self::ProgArray | Self::ArrayOfMaps | Self::Devmap | Self::Cpumap | Self::Xskmap
+                Self::ProgArray
+                    | Self::ArrayOfMaps
+                    | Self::Devmap
+                    | Self::Cpumap
+                    | Self::Xskmap
+                    | Self::CGROUP_ARRAY
             )
     }
 
@@ -83,7 +106,10 @@ impl MapKind {
     pub(crate) fn is_per_cpu(self) -> bool {
         matches!(
             self,
-            Self::PercpuHash | Self::PercpuArray | Self::LruPercpuHash
+            Self::PercpuHash
+                | Self::PercpuArray
+                | Self::LruPercpuHash
+                | Self::PERCPU_CGROUP_STORAGE
         )
     }
 
@@ -96,7 +122,31 @@ impl MapKind {
 
     /// Keys lead to bytes, not to programs or maps.
     pub(crate) fn holds_bytes(self) -> bool {
-        self.is_array() || self.is_hash() || self.is_redirect() || self == Self::LpmTrie
+        self.is_table()
+            || self.is_redirect()
+            || self.is_storage()
+            || matches!(self, Self::STACK_TRACE | Self::CGROUP_ARRAY)
+    }
+
+    /// Programs look up, update and delete by key.
+    pub(crate) fn is_table(self) -> bool {
+        self.is_array() || self.is_hash() || self == Self::LpmTrie
+    }
+
+    /// Values belong to objects of the kernel, and there is no most.
+    pub(crate) fn is_storage(self) -> bool {
+        self.is_cgroup_storage() || self.is_object_storage()
+    }
+
+    pub(crate) fn is_cgroup_storage(self) -> bool {
+        matches!(self, Self::CGROUP_STORAGE | Self::PERCPU_CGROUP_STORAGE)
+    }
+
+    fn is_object_storage(self) -> bool {
+        matches!(
+            self,
+            Self::SK_STORAGE | Self::INODE_STORAGE | Self::TASK_STORAGE | Self::CGRP_STORAGE
+        )
     }
 
     pub(crate) fn holds_maps(self) -> bool {
@@ -121,8 +171,11 @@ pub struct MapSpec {
     pub value_size: u32,
     /// The most entries, or the bytes in a ring buffer.
     pub max_entries: u32,
-    /// Linux's `BPF_F_*` flags. Only [`MapSpec::READ_ONLY`] has an effect.
+    /// Linux's `BPF_F_*` flags. Only [`MapSpec::READ_ONLY`] and `BPF_F_STACK_BUILD_ID` have an
+    /// effect.
     pub flags: u32,
+    /// Where a value has its `struct bpf_spin_lock`, which `BPF_F_LOCK` needs.
+    pub spin_lock: Option<u32>,
 }
 
 impl MapSpec {
@@ -137,6 +190,7 @@ impl MapSpec {
             value_size,
             max_entries,
             flags: 0,
+            spin_lock: None,
         }
     }
 
@@ -144,6 +198,24 @@ impl MapSpec {
     #[must_use]
     pub fn with_flags(self, flags: u32) -> Self {
         Self { flags, ..self }
+    }
+
+    /// The same map with a spin lock at `offset` in each value.
+    #[must_use]
+    pub fn with_spin_lock(self, offset: u32) -> Self {
+        Self {
+            spin_lock: Some(offset),
+            ..self
+        }
+    }
+
+    /// Linux's key for an object is a descriptor. Here it is the object's address.
+    pub(crate) fn stored_key_size(&self) -> u32 {
+        match self.kind {
+            kind if kind.is_object_storage() => 8,
+            MapKind::STACK_TRACE | MapKind::CGROUP_ARRAY => 4,
+            _ => self.key_size,
+        }
     }
 
     pub(crate) fn is_writable(&self) -> bool {
@@ -160,6 +232,12 @@ impl MapSpec {
         } = *self;
         let has_values = kind.holds_bytes() || kind.is_sequence();
         Err(MapError::Invalid(match kind {
+            _ if self
+                .spin_lock
+                .is_some_and(|at| at.saturating_add(4) > value_size) =>
+            {
+                "the spin lock must be within the value"
+            }
             // A loader gives a perf event array one entry for each CPU.
             MapKind::Other(_) | MapKind::PerfEventArray => return Ok(()),
             MapKind::Ringbuf if !max_entries.is_power_of_two() => {
