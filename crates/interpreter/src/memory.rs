@@ -211,13 +211,15 @@ impl Memory {
         }
     }
 
-    /// All that a probe of `space` can read from `address` on.
-    pub(crate) fn probe(&self, address: u64, space: Space) -> &[u8] {
-        match (space, self.kind(address)) {
-            (Space::Kernel, Kind::User) => &[],
-            (Space::Any | Space::Kernel, _) | (_, Kind::User | Kind::Buffer) => self.rest(address),
-            (Space::User, _) => &[],
-        }
+    /// All that can be read from `address` on, unless it lies outside `space`.
+    pub(crate) fn probe(&self, address: u64, space: Space) -> Option<&[u8]> {
+        let kind = self.kind(address);
+        let is_inside = match space {
+            Space::Any => true,
+            Space::Kernel => kind != Kind::User && address > u32::MAX.into(),
+            Space::User => matches!(kind, Kind::User | Kind::Buffer | Kind::Opaque),
+        };
+        is_inside.then(|| self.rest(address))
     }
 
     /// All that can be read from `address` on.

@@ -7,6 +7,7 @@ mod functions;
 mod guards;
 mod helpers;
 mod image;
+mod instance;
 mod maps;
 mod optimiser;
 mod support;

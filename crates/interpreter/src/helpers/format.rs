@@ -41,6 +41,8 @@ impl Machine {
             let width = digits.fold(0, |width, digit| {
                 MAX_MESSAGE.min(10 * width + usize::from(digit - b'0'))
             });
+            // Linux formats these in a first pass, and then only copies them.
+            let is_padded = !matches!(template, [b'p', b'i' | b'I' | b'B', ..]);
             let piece = args
                 .next()
                 .and_then(|arg| self.convert(&mut template, flags, arg));
@@ -70,6 +72,7 @@ impl Machine {
                 return Err(ENOSPC);
             }
             used = end;
+            let width = if is_padded { width } else { 0 };
             let padding = |byte| vec![byte; width.saturating_sub(sign.len() + body.len())];
             text.extend(match () {
                 () if flags.contains(&b'-') => [sign, &body, &padding(b' ')].concat(),
@@ -88,7 +91,7 @@ impl Machine {
             ("pus", Space::User),
         ] {
             if take(template, name.as_bytes()) {
-                let bytes = self.memory.probe(arg, space);
+                let bytes = self.memory.probe(arg, space).unwrap_or_default();
                 let len = bytes.iter().position(|&byte| byte == 0).unwrap_or(0);
                 return ends_word(template).then(|| Piece::Text(bytes[..len].to_vec()));
             }
@@ -168,6 +171,7 @@ fn ends_word(rest: &[u8]) -> bool {
 fn octets<const N: usize>(address: u64, memory: &Memory) -> [u8; N] {
     memory
         .probe(address, Space::Kernel)
+        .unwrap_or_default()
         .first_chunk()
         .copied()
         .unwrap_or([0; N])

@@ -44,9 +44,9 @@ impl Machine {
         let spec = map.spec();
         let takes_lock =
             spec.spin_lock.is_some() && matches!(spec.kind, MapKind::Hash | MapKind::Array);
-        // A plain array looks at the index and at `BPF_NOEXIST` first.
+        // An array looks at the index and at `BPF_NOEXIST` first.
         let fails_earlier =
-            || spec.kind == MapKind::Array && (update == Update::OnlyNew || !map.is_in_range(&key));
+            || spec.kind.is_array() && (update == Update::OnlyNew || !map.is_in_range(&key));
         if flags & BPF_F_LOCK != 0 && !takes_lock && !fails_earlier() {
             return Ok(EINVAL);
         }

@@ -8,32 +8,46 @@ use crate::{Cause, Machine};
 impl Machine {
     pub(super) fn probe_read(&mut self, space: Space, [to, len, from, ..]: Args) -> Returned {
         let bytes = self
-            .memory
             .probe(from, space)
-            .get(..length(len))
-            .map(<[u8]>::to_vec);
+            .and_then(|rest| Ok(rest.get(..length(len)).ok_or(EFAULT)?.to_vec()));
         let to = self.memory.slice_mut(to, length(len))?;
-        match bytes {
-            Some(bytes) => to.copy_from_slice(&bytes),
-            None => {
-                to.fill(0);
-                return Ok(EFAULT);
-            }
+        match &bytes {
+            Ok(bytes) => to.copy_from_slice(bytes),
+            Err(_) => to.fill(0),
         }
-        Ok(0)
+        Ok(bytes.err().unwrap_or(0))
     }
 
     pub(super) fn probe_read_str(&mut self, space: Space, [to, len, from, ..]: Args) -> Returned {
         let len = length(len);
-        let readable = self.memory.probe(from, space);
-        let text = until_zero(&readable[..len.min(readable.len())]).to_vec();
-        let ran_off_the_end = text.len() == readable.len() && text.len() < len;
+        let text = self.probe(from, space).and_then(|rest| {
+            let text = until_zero(&rest[..len.min(rest.len())]);
+            let ran_off_the_end = text.len() == rest.len() && text.len() < len;
+            if ran_off_the_end {
+                Err(EFAULT)
+            } else {
+                Ok(text.to_vec())
+            }
+        });
         let to = self.memory.slice_mut(to, len)?;
-        if ran_off_the_end {
-            to.fill(0);
-            return Ok(EFAULT);
+        Ok(match text {
+            _ if len == 0 => 0,
+            Ok(text) => copy_string(&text, to) as u64,
+            Err(error) => {
+                to.fill(0);
+                error
+            }
+        })
+    }
+
+    /// What can be read at `address`, or x86-64's `errno` for an address in the wrong space.
+    fn probe(&self, address: u64, space: Space) -> Result<&[u8], u64> {
+        const ERANGE: u64 = -34i64 as u64;
+        match (self.memory.probe(address, space), space) {
+            (Some(rest), _) => Ok(rest),
+            (None, Space::Kernel) => Err(ERANGE),
+            (None, _) => Err(EFAULT),
         }
-        Ok(copy_string(&text, to) as u64)
     }
 
     pub(super) fn get_current_comm(&mut self, [to, len, ..]: Args) -> Returned {

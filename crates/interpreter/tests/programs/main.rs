@@ -1,9 +1,12 @@
 //! Small programs that show each behaviour of the interpreter.
 
+mod budget;
 mod calls;
 mod maps;
 mod memory;
 mod packets;
+mod routing;
+mod tasks;
 mod tracing;
 
 use cranelift_bpf_asm::Reg::*;
