@@ -28,6 +28,8 @@ pub struct Options {
     pub(crate) numbers_lines: bool,
     /// Whether maps get their initial entries.
     pub(crate) fills_maps: bool,
+    /// Whether each return and trap has code of its own, so that a run can tell which ended it.
+    pub(crate) keeps_lines_apart: bool,
 }
 
 impl From<Config> for Options {
@@ -39,6 +41,7 @@ impl From<Config> for Options {
             source_name: Some("<clif>".into()),
             numbers_lines: false,
             fills_maps: true,
+            keeps_lines_apart: false,
         }
     }
 }
@@ -79,6 +82,10 @@ impl Options {
             header::Division::Trapping => Division::Trapping,
             header::Division::Total => Division::Total,
         });
+        let isa = match self.keeps_lines_apart {
+            true => isa.with_lines_apart(),
+            false => isa,
+        };
         if self.keep_passes {
             isa.with_pass_output()
         } else {

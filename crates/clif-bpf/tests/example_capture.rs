@@ -131,8 +131,16 @@ fn the_filter_drops_and_counts_the_queries() {
     let verdicts = (1..)
         .zip(samples())
         .map(|(number, sample)| format!("packet {number}: {}\n", sample.verdict));
-    let expected =
-        String::from_iter(verdicts) + "14 packets, 4 XDP_DROP, 10 XDP_PASS\nmap dropped:\n  0: 4\n";
+    let (verdicts, file) = (String::from_iter(verdicts), example("drop-dns.clif"));
+    let file = file.display();
+    let expected = format!(
+        "{verdicts}14 packets, 4 XDP_DROP, 10 XDP_PASS
+  4 XDP_DROP from {file}:57: return v33
+  10 XDP_PASS from {file}:60: return v34
+map dropped:
+  0: 4
+"
+    );
     assert_eq!(
         String::from_utf8_lossy(&output.stdout),
         expected,

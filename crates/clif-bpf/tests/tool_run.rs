@@ -50,6 +50,8 @@ trace: saw 9
 packet 2: XDP_PASS
 trace: saw 2
 2 packets, 1 XDP_PASS, 1 verdict 9
+  1 XDP_PASS from a.clif:26: return v2
+  1 verdict 9 from a.clif:26: return v2
 map seen:
   2: [02 00 01]
   9: [09 ab cd]
@@ -137,12 +139,12 @@ fn bad_captures_and_bad_accesses_are_reported() {
     let workshop = Workshop::with(&[("a.clif", FIRST_BYTE)]);
     let good = pcap(DataLink::ETHERNET, &[&FRAMES[0]]);
     workshop.write("cut.pcap", &good[..good.len() - 1]);
-    workshop.write("cooked.pcap", pcap(DataLink::LINUX_SLL, &[]));
+    workshop.write("radio.pcap", pcap(DataLink::IEEE802_11, &[]));
     workshop.write("runt.pcap", pcap(DataLink::ETHERNET, &[&FRAMES[0], &[]]));
     workshop.fails("run a.clif", 2, &["pcap"]);
     workshop.fails("run a.clif a.clif", 1, &["not a pcap"]);
     workshop.fails("run a.clif missing.pcap", 1, &["missing.pcap"]);
     workshop.fails("run a.clif cut.pcap", 1, &["cut short"]);
-    workshop.fails("run a.clif cooked.pcap", 1, &["not Ethernet"]);
+    workshop.fails("run a.clif radio.pcap", 1, &["not Ethernet"]);
     workshop.fails("run a.clif runt.pcap", 1, &["packet 2", "a.clif:16"]);
 }

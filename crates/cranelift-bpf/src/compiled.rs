@@ -4,18 +4,18 @@ use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::OnceLock;
 
-use cranelift_bpf_btf::Btf;
+use cranelift_bpf_btf::{Btf, Type, TypeId};
 use cranelift_bpf_codegen::Postponed;
 use cranelift_codegen::ir::SourceLoc;
-use cranelift_module::FuncId;
+use cranelift_module::{FuncId, FuncOrDataId};
 
 use crate::object::{Item, Layout, Section, SectionKind};
 use crate::postponed::Whole;
 use crate::source::SourceLines;
 use crate::symbols::{Data, FunctionKind, Symbols};
 use crate::{
-    CompiledFunction, Error, Guard, Map, MapDefinition, MapType, Relocation, RelocationTarget,
-    Result, SourceLine, Target, Warning,
+    CompiledFunction, DataKind, Error, Guard, Map, MapDefinition, MapType, Relocation,
+    RelocationTarget, Result, SourceLine, Target, Warning,
 };
 
 type LineRuns = Vec<(u32, SourceLoc)>;
@@ -41,6 +41,20 @@ pub struct CompiledModule {
     pub(crate) line_runs: OnceLock<Vec<OnceLock<LineRuns>>>,
     pub(crate) license: Option<String>,
     pub(crate) warnings: Vec<Warning>,
+}
+
+/// The types of a map or a variable, as [`CompiledModule::declaration`] gives them.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Declaration<'a> {
+    /// What the ids refer to.
+    pub types: &'a Btf,
+    /// The type of a map's keys.
+    pub key: Option<TypeId>,
+    /// The type of a map's values, or of a variable.
+    pub value: Option<TypeId>,
+    /// The kind of a variable that the module defines.
+    pub kind: Option<DataKind>,
 }
 
 impl CompiledModule {
@@ -119,6 +133,30 @@ impl CompiledModule {
         });
         let sections = self.layout.sections.iter();
         (declared.chain(sections.filter_map(|section| self.section_map(section)))).collect()
+    }
+
+    /// What a map or a variable was declared with.
+    pub fn declaration(&self, name: &str) -> Option<Declaration<'_>> {
+        let FuncOrDataId::Data(id) = self.symbols.declarations.get_name(name)? else {
+            return None;
+        };
+        let (key, value, kind) = match &self.symbols.data[id] {
+            Data::Map(map) => (map.definition.key_type, map.definition.value_type, None),
+            Data::Variable(variable) => (None, variable.ty, Some(variable.kind)),
+            Data::Extern { ty, .. } => (None, *ty, None),
+            Data::Core { .. } => return None,
+        };
+        let value = value.map(|id| match self.types.get(id) {
+            Ok(&Type::Var { ty, .. }) => ty,
+            _ => id,
+        });
+        let types = &self.types;
+        Some(Declaration {
+            types,
+            key,
+            value,
+            kind,
+        })
     }
 
     /// The module's BTF, ready for `BPF_BTF_LOAD`. The type ids in [`maps`](Self::maps) refer to it.

@@ -87,7 +87,7 @@ pub use cranelift_module::{DataDescription, DataId, FuncId, FuncOrDataId, Linkag
 
 pub use bpf_module::BpfModule;
 pub use builder::{BpfBuilder, signature};
-pub use compiled::CompiledModule;
+pub use compiled::{CompiledModule, Declaration};
 pub use error::{Error, Result};
 pub use helper::Helper;
 pub use image::{Bindings, Image};

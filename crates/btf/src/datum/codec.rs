@@ -112,7 +112,7 @@ impl<'a> Codec<'a> {
     /// The bytes of a field that is not a bitfield.
     fn span(&self, field: Field) -> Result<Range<usize>> {
         let end = field.byte_offset() + u64::from(self.btf.size_of(field.ty)?);
-        if end > self.size as u64 || field.bit_offset % 8 != 0 {
+        if end > self.size as u64 || !field.bit_offset.is_multiple_of(8) {
             return Err(self.outside(field));
         }
         Ok(field.byte_offset() as usize..end as usize)

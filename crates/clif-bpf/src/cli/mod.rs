@@ -5,7 +5,6 @@ mod compile;
 mod disasm;
 #[cfg_attr(not(target_os = "linux"), path = "kernel/absent.rs")]
 mod kernel;
-mod maps;
 mod output;
 mod run;
 mod test;
@@ -39,7 +38,7 @@ enum Command {
     Compile(compile::Compile),
     /// Run the `; run:` lines and other checks of .clif files
     Test(test::Test),
-    /// Run a function with arguments, or an XDP or tc program over a packet capture
+    /// Run a function with arguments, or a packet program over captures
     Run(run::Run),
     /// Ask the running kernel's verifier about each program of a .clif file
     Verify(Verify),

@@ -81,7 +81,7 @@ impl Test {
                 let path = entry?.into_path();
                 if path
                     .extension()
-                    .is_some_and(|extension| extension == "clif")
+                    .is_some_and(|extension| extension.eq_ignore_ascii_case("clif"))
                     && !path.is_dir()
                 {
                     files.push(path);

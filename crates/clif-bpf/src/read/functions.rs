@@ -9,6 +9,7 @@ use cranelift_codegen::ir::{self, ExternalName, GlobalValueData, InstructionData
 use cranelift_codegen::isa::CallConv;
 use cranelift_reader::{Details, ParseOptions, parse_test};
 
+use super::former;
 use super::lines::Code;
 use crate::error::Fault;
 
@@ -49,8 +50,10 @@ fn parse_text(text: &str, declared: &HashSet<&str>) -> Result<Vec<Function>, Fau
         default_calling_convention: CallConv::SystemV,
         ..Default::default()
     };
-    let file = parse_test(text, options)
-        .map_err(|error| Fault::at(error.location.line_number.max(1), error.message))?;
+    let file = parse_test(text, options).map_err(|error| {
+        let line = error.location.line_number.max(1);
+        Fault::at(line, former::explain(error.message))
+    })?;
     let defined: HashSet<String> = file
         .functions
         .iter()

@@ -87,7 +87,7 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
         if has_stray_bytes && line.contains('\0') {
             return Err(Fault::at(
                 number,
-                "this is not UTF-8 text: it holds a zero byte",
+                "this is not UTF-8 text: it holds a zero byte, as UTF-16 does",
             ));
         }
         if has_stray_bytes && line.contains('\r') {

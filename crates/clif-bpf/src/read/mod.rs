@@ -1,5 +1,6 @@
 //! Reading a `.clif` file.
 
+mod former;
 mod functions;
 pub(crate) mod limits;
 mod lines;
@@ -30,6 +31,18 @@ pub struct ClifFile {
     pub(crate) targets: Vec<String>,
 }
 
+/// Windows PowerShell's `>` writes UTF-16, for which a parser would blame the first character.
+pub(crate) fn refuse_utf16(bytes: &[u8]) -> Result<(), &'static str> {
+    match bytes {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => Err("this is UTF-32: save it as UTF-8"),
+        [0xff, 0xfe, ..]
+        | [0xfe, 0xff, ..]
+        | [1..=127, 0, 1..=127, 0, ..]
+        | [0, 1..=127, 0, 1..=127, ..] => Err("this is UTF-16: save it as UTF-8"),
+        _ => Ok(()),
+    }
+}
+
 impl ClifFile {
     /// Reads the file at `path`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
@@ -41,6 +54,7 @@ impl ClifFile {
                     .read_to_end(&mut bytes)
             })
             .map_err(|error| Error::new(&name, Fault::in_file(error)))?;
+        refuse_utf16(&bytes).map_err(|cause| Error::new(&name, Fault::in_file(cause)))?;
         Self::parse(&name, &String::from_utf8_lossy(&bytes))
     }
 

@@ -10,10 +10,11 @@ use crate::header::StandIn;
 use crate::{ClifFile, WRAPPER};
 
 /// The program types that run on Ethernet frames.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PacketKind {
     Xdp,
     Tc,
+    Socket,
 }
 
 impl PacketKind {
@@ -21,6 +22,7 @@ impl PacketKind {
         match section.split('/').next()? {
             "xdp" | "xdp.frags" => Some(Self::Xdp),
             "tc" | "tcx" | "classifier" => Some(Self::Tc),
+            "socket" => Some(Self::Socket),
             _ => None,
         }
     }
@@ -38,7 +40,16 @@ impl<'a> Interpreter<'a> {
         module: &'a CompiledModule,
         garbage: Garbage,
     ) -> Result<Self, String> {
-        let mut instance = module.interpreter().map_err(|error| error.to_string())?;
+        let instance = module.interpreter().map_err(|error| error.to_string())?;
+        Self::of(file, instance, garbage)
+    }
+
+    /// `instance` is of a module that was compiled from `file`.
+    pub fn of(
+        file: &'a ClifFile,
+        mut instance: Instance<'a>,
+        garbage: Garbage,
+    ) -> Result<Self, String> {
         let widths = result_widths(file);
         for (name, external) in file.header.externs.iter() {
             let (Some(stand_in), Some(&width)) =
@@ -103,7 +114,7 @@ impl<'a> Interpreter<'a> {
         let mut packet = Packet::new(std::mem::take(bytes));
         let verdict = match kind {
             PacketKind::Xdp => self.instance.run_xdp(program, &mut packet),
-            PacketKind::Tc => self.instance.run_skb(program, &mut packet),
+            PacketKind::Tc | PacketKind::Socket => self.instance.run_skb(program, &mut packet),
         };
         *bytes = packet.data;
         verdict.map_err(|error| self.describe(&error))

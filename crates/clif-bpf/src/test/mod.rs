@@ -41,6 +41,8 @@ impl ClifFile {
     pub fn test(&self, config: Config) -> Report {
         let mut report = self.test_at(config);
         report.failed.extend(self.check_code(false));
+        let lookalikes = directive::lookalikes(self).map(|fault| self.error(fault).to_string());
+        report.warnings.extend(lookalikes);
         report
     }
 

@@ -101,3 +101,22 @@ impl From<Output> for Outcome {
         }
     }
 }
+
+/// An Ethernet frame with an IPv4 packet from `network`.0.0.1.
+pub fn frame_from(network: u8) -> [u8; 40] {
+    let mut frame = [0; 40];
+    (frame[12], frame[14], frame[26], frame[29]) = (8, 0x45, network, 1);
+    frame
+}
+
+/// A pcap file whose packets are all whole, and from 1.5 s.
+pub fn pcap_of(link_type: u32, packets: &[&[u8]]) -> Vec<u8> {
+    let header = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, link_type];
+    let mut bytes = header.map(u32::to_le_bytes).concat();
+    for &packet in packets {
+        let length = packet.len() as u32;
+        bytes.extend([1, 500_000, length, length].map(u32::to_le_bytes).concat());
+        bytes.extend(packet);
+    }
+    bytes
+}

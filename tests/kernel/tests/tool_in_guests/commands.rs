@@ -7,7 +7,13 @@ use crate::kernel_calls::IS_NULL;
 use crate::{KERNELS, equipped, repository};
 
 /// Runs the tool on `text`, in a file of this name.
-fn tool(guest: &Guest, command: &str, name: &str, text: &str, arguments: &str) -> Result<Finished> {
+pub fn tool(
+    guest: &Guest,
+    command: &str,
+    name: &str,
+    text: &str,
+    arguments: &str,
+) -> Result<Finished> {
     let path = format!("/tmp/{name}.clif");
     guest.write_file(&path, text.as_bytes())?;
     let mut line = vec!["clif-bpf", command, &path];
@@ -27,8 +33,8 @@ fn assert_refused(finished: &Finished, phrases: &[&str]) {
     }
 }
 
-/// The kernel and the interpreter must print the same, which is returned.
-fn run_both(guest: &Guest, name: &str, text: &str, arguments: &str) -> Result<String> {
+/// The kernel and the interpreter must print the same, but for source lines. It is returned.
+pub fn run_both(guest: &Guest, name: &str, text: &str, arguments: &str) -> Result<String> {
     let in_kernel = tool(
         guest,
         "run",
@@ -37,10 +43,10 @@ fn run_both(guest: &Guest, name: &str, text: &str, arguments: &str) -> Result<St
         &format!("{arguments} --in-kernel"),
     )?
     .success()?;
-    assert_eq!(
-        in_kernel,
-        tool(guest, "run", name, text, arguments)?.success()?
-    );
+    let interpreted = tool(guest, "run", name, text, arguments)?.success()?;
+    let lines = interpreted.split_inclusive('\n');
+    let without_places = String::from_iter(lines.filter(|line| !line.contains(" from /tmp/")));
+    assert_eq!(in_kernel, without_places);
     Ok(in_kernel)
 }
 

@@ -2,6 +2,7 @@
 
 mod bpftool;
 mod commands;
+mod filled;
 mod kernel_calls;
 
 use std::path::{Path, PathBuf};

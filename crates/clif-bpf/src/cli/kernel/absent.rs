@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use cranelift_bpf::CompiledModule;
 
 use super::Verify;
-use super::run::Engine;
+use super::run::{Engine, Fill};
 use crate::{ClifFile, Options};
 
 const NEEDS_LINUX: &str = "loading a program needs Linux";
@@ -17,6 +17,6 @@ pub fn prepare(_: &mut ClifFile, _: &mut Options) -> Result<()> {
     bail!(NEEDS_LINUX)
 }
 
-pub fn load(_: &ClifFile, _: &CompiledModule) -> Result<Box<dyn Engine>> {
+pub fn load(_: &ClifFile, _: &CompiledModule, _: &Fill) -> Result<Box<dyn Engine>> {
     bail!(NEEDS_LINUX)
 }

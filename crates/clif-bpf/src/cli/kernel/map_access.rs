@@ -8,7 +8,7 @@ use aya::Ebpf;
 use aya::maps::{Map as AyaMap, MapData, RingBuf};
 use cranelift_bpf::Map;
 
-use crate::cli::maps::{self, Entry, Shape};
+use crate::cli::run::maps::{self, Entry, Shape};
 
 #[derive(Clone, Copy)]
 enum Command {
@@ -56,6 +56,40 @@ pub fn set_entry(map: BorrowedFd, index: u32, entry: RawFd) -> io::Result<()> {
     .map(drop)
 }
 
+fn values_per_key(map: &Map) -> io::Result<usize> {
+    match maps::shape(map) {
+        Some(Shape::PerCpu) => aya::util::nr_cpus().map_err(|(_, error)| error),
+        _ => Ok(1),
+    }
+}
+
+pub fn set(object: &Ebpf, map: &Map, entry: &Entry) -> Result<()> {
+    let info = data(object, &map.name)?.info()?;
+    let fd = descriptor(object, &map.name)?;
+    let (key_size, value_size) = (info.key_size() as usize, info.value_size() as usize);
+    ensure!(
+        value_size > 0 && (key_size, value_size) == (entry.key.len(), entry.value.len()),
+        "the kernel's map has other sizes"
+    );
+    let (stride, cpus) = (value_size.next_multiple_of(8), values_per_key(map)?);
+    let mut values = vec![0; stride * cpus];
+    if let Some(cpu) = entry.cpu {
+        ensure!(cpu < cpus, "this machine has no CPU {cpu}");
+        element(Command::Lookup, fd, &entry.key, &mut values)?;
+    }
+    for (cpu, value) in values.chunks_mut(stride).enumerate() {
+        if entry.cpu.is_none_or(|wanted| wanted == cpu) {
+            value[..value_size].copy_from_slice(&entry.value);
+        }
+    }
+    match element(Command::Update, fd, &entry.key, &mut values) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::E2BIG | libc::ENOSPC)) => {
+            bail!("the map is full")
+        }
+        result => Ok(result.map(drop)?),
+    }
+}
+
 pub fn entries(object: &mut Ebpf, map: &Map) -> Result<Option<Vec<Entry>>> {
     let Some(shape) = maps::shape(map) else {
         return Ok(None);
@@ -80,11 +114,7 @@ pub fn entries(object: &mut Ebpf, map: &Map) -> Result<Option<Vec<Entry>>> {
     let (key_size, value_size) = (info.key_size() as usize, info.value_size() as usize);
     ensure!(value_size > 0, "its values are empty");
     let stride = value_size.next_multiple_of(8);
-    let cpus = if shape == Shape::PerCpu {
-        aya::util::nr_cpus().map_err(|(_, error)| error)?
-    } else {
-        1
-    };
+    let cpus = values_per_key(map)?;
     let mut values = vec![0; stride * cpus];
     if shape == Shape::Queue {
         while element(Command::Pop, fd, &[], &mut values)? {
@@ -96,11 +126,12 @@ pub fn entries(object: &mut Ebpf, map: &Map) -> Result<Option<Vec<Entry>>> {
     while element(Command::NextKey, fd, &key, &mut next)? {
         key.clone_from(&next);
         if element(Command::Lookup, fd, &key, &mut values)? {
-            entries.extend(values.chunks(stride).enumerate().map(|(cpu, value)| Entry {
+            let found = values.chunks(stride).enumerate().map(|(cpu, value)| Entry {
                 key: key.clone(),
                 cpu: (cpus > 1).then_some(cpu),
                 ..record(&value[..value_size])
-            }));
+            });
+            entries.extend(found.filter(|entry| entry.is_used(map)));
         }
     }
     Ok(Some(entries))

@@ -12,9 +12,9 @@ use aya::programs::{Program, ProgramError, TestRun, TestRunOptions};
 use aya::{Btf, Ebpf, EbpfLoader};
 use cranelift_bpf::{CompiledModule, Endianness, Map};
 
-use super::maps::Entry;
 use super::output::{print, report};
-use super::run::Engine;
+use super::run::maps::Entry;
+use super::run::{Account, Engine, Fill};
 use super::{Verify, WrongCall};
 use crate::error::Fault;
 use crate::test::PacketKind;
@@ -71,7 +71,7 @@ pub fn verify(command: &Verify) -> Result<bool> {
 
     prepare(&mut file, &mut options)?;
     let module = compile(&file, &options)?;
-    let mut object = open(&file, &module)?;
+    let mut object = open(&file, &module, &mut EbpfLoader::new())?;
     let mut all_accepted = true;
     for (name, section) in module.programs() {
         let loaded = load_program(&file, &mut object, name, section).and_then(|()| {
@@ -151,8 +151,24 @@ pub fn prepare(file: &mut ClifFile, options: &mut Options) -> Result<()> {
     Ok(())
 }
 
-pub fn load(file: &ClifFile, module: &CompiledModule) -> Result<Box<dyn Engine>> {
-    let mut object = open(file, module)?;
+pub fn load(file: &ClifFile, module: &CompiledModule, fill: &Fill) -> Result<Box<dyn Engine>> {
+    // aya freezes read-only data as it opens the object.
+    let mut loader = EbpfLoader::new();
+    for (_, variables) in fill.sections().filter(|(map, _)| map.frozen) {
+        for (name, bytes) in variables {
+            loader.override_global(name, bytes, true);
+        }
+    }
+    let mut object = open(file, module, &mut loader)?;
+    for (map, _) in fill.sections().filter(|(map, _)| !map.frozen) {
+        let entry = Entry {
+            key: vec![0; 4],
+            cpu: None,
+            value: map.contents.clone().unwrap_or_default(),
+        };
+        (object.set(map, &entry)).with_context(|| format!("cannot set `{}`", map.name))?;
+    }
+    fill.set_entries(&mut object)?;
     for (name, section) in module.programs() {
         load_program(file, &mut object, name, section)?;
     }
@@ -177,9 +193,9 @@ pub fn load(file: &ClifFile, module: &CompiledModule) -> Result<Box<dyn Engine>>
     Ok(Box::new(object))
 }
 
-fn open(file: &ClifFile, module: &CompiledModule) -> Result<Ebpf> {
+fn open(file: &ClifFile, module: &CompiledModule, loader: &mut EbpfLoader) -> Result<Ebpf> {
     let elf = module.emit().map_err(|error| file.locate(&error))?;
-    EbpfLoader::new()
+    loader
         .allow_unsupported_maps()
         .load(&elf)
         .map_err(|error| explained(&error, file.name()))
@@ -254,26 +270,32 @@ fn load_program(file: &ClifFile, object: &mut Ebpf, name: &str, section: &str) -
 }
 
 impl Engine for Ebpf {
-    fn run_packet(&mut self, program: &str, _: PacketKind, packet: &mut Vec<u8>) -> Result<u32> {
+    fn run_packet(&mut self, program: &str, kind: PacketKind, packet: &mut Vec<u8>) -> Result<u32> {
         ensure!(
             packet.len() >= ETHERNET_HEADER_BYTES,
             "the kernel runs no packet shorter than an Ethernet header"
         );
+        // The test run takes the Ethernet header from a socket filter, and a raw socket does not.
+        let doubled = (kind == PacketKind::Socket)
+            .then(|| [&packet[..ETHERNET_HEADER_BYTES], packet].concat());
         let mut output = vec![0; packet.len() + PAGE_BYTES];
         let options = TestRunOptions {
-            data_in: Some(packet),
+            data_in: Some(doubled.as_ref().unwrap_or(packet)),
             data_out: Some(&mut output),
             ..Default::default()
         };
         let result = match self.program(program) {
             Some(Program::Xdp(program)) => program.test_run(options),
             Some(Program::SchedClassifier(program)) => program.test_run(options),
-            _ => bail!("`%{program}` is not an XDP or tc program"),
+            Some(Program::SocketFilter(program)) => program.test_run(options),
+            _ => bail!("`%{program}` does not run on packets"),
         };
         let result = result
             .with_context(|| format!("the kernel cannot run these {} bytes", packet.len()))?;
-        output.truncate(result.data_size_out as usize);
-        *packet = output;
+        if doubled.is_none() {
+            output.truncate(result.data_size_out as usize);
+            *packet = output;
+        }
         Ok(result.return_value)
     }
 
@@ -282,8 +304,12 @@ impl Engine for Ebpf {
             .with_context(|| format!("cannot read the map `{}`", map.name))
     }
 
-    /// The kernel writes it to its own trace buffer.
-    fn trace(&mut self) -> Vec<String> {
-        Vec::new()
+    fn set(&mut self, map: &Map, entry: &Entry) -> Result<()> {
+        map_access::set(self, map, entry)
+    }
+
+    /// The kernel tells no lines, and prints to its own trace buffer.
+    fn account(&mut self) -> Account {
+        Account::default()
     }
 }
