@@ -16,7 +16,8 @@ const LAYERS: &[&[&str]] = &[
     &["build"],
     &["analysis"],
     &["mir", "job"],
-    &["abi", "clif", "unit", "value"],
+    &["abi", "clif", "value"],
+    &["unit"],
     &["compiled", "isa"],
     &["collections", "error", "facts", "isle", "target", "warning"],
 ];

@@ -6,9 +6,10 @@ use crate::{CompiledModule, Error, Result};
 
 impl CompiledModule {
     /// The fields of the module's struct `name`, from the bytes of a record or of a map's value.
+    /// Text ends at its first zero.
     pub fn decode(&self, name: &str, bytes: &[u8]) -> Result<Datum> {
         (self.types.find_struct(name))
-            .and_then(|ty| self.types.decode(ty, bytes, self.target.endianness()))
+            .and_then(|ty| self.types.decode_lossy(ty, bytes, self.target.endianness()))
             .map_err(|error| Error::invalid(name, error))
     }
 }

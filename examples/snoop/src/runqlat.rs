@@ -16,6 +16,7 @@ pub fn tool(module: &mut BpfModule) -> Result<()> {
 
     let start_waiting = |b: &mut Body, task: Value| {
         let pid = b.read(task, "task_struct", "pid");
+        let pid = b.ins().ireduce(I32, pid);
         b.if_(pid, |b| {
             let now = b.now();
             b.update(since, pid, now);

@@ -14,9 +14,17 @@ const MAX_DECODED_VALUES: usize = 1 << 24;
 impl Btf {
     /// The value of type `ty` at the start of `bytes`. It has every member of a union.
     pub fn decode(&self, ty: TypeId, bytes: &[u8], endianness: Endianness) -> Result<Datum> {
-        let codec = Codec::new(self, ty, bytes.len(), endianness)?;
-        let mut allowance = MAX_DECODED_VALUES.min((1 << 16) + bytes.len().saturating_mul(64));
-        codec.decode(codec.root, bytes, 0, &mut allowance)
+        Codec::new(self, ty, bytes.len(), endianness)?.decode_root(bytes)
+    }
+
+    /// Like [`decode`](Self::decode), but an array of `char` ends at its first zero, as a string
+    /// does in C. Programs leave whatever was there before in the rest.
+    pub fn decode_lossy(&self, ty: TypeId, bytes: &[u8], endianness: Endianness) -> Result<Datum> {
+        let codec = Codec {
+            ends_text_at_zero: true,
+            ..Codec::new(self, ty, bytes.len(), endianness)?
+        };
+        codec.decode_root(bytes)
     }
 
     /// The bytes of a value of type `ty`. What `datum` leaves out is zero.
@@ -50,6 +58,7 @@ struct Codec<'a> {
     root: Field,
     size: usize,
     endianness: Endianness,
+    ends_text_at_zero: bool,
 }
 
 /// The bits that hold a number.
@@ -89,6 +98,7 @@ impl<'a> Codec<'a> {
             root: at(ty, 0),
             size: btf.size_of(ty)? as usize,
             endianness,
+            ends_text_at_zero: false,
         };
         if available < codec.size {
             let cause = format!("it takes {} bytes, and there are {available}", codec.size);
@@ -171,6 +181,11 @@ impl<'a> Codec<'a> {
         }
     }
 
+    fn decode_root(&self, bytes: &[u8]) -> Result<Datum> {
+        let mut allowance = MAX_DECODED_VALUES.min((1 << 16) + bytes.len().saturating_mul(64));
+        self.decode(self.root, bytes, 0, &mut allowance)
+    }
+
     fn decode(&self, field: Field, bytes: &[u8], depth: u32, left: &mut usize) -> Result<Datum> {
         if depth == MAX_DEPTH {
             return Err(self.btf.too_deep(field.ty));
@@ -198,6 +213,10 @@ impl<'a> Codec<'a> {
                     let bytes = &bytes[self.span(field)?];
                     *left = left.checked_sub(bytes.len() / 32).ok_or_else(too_many)?;
                     let is_char = int.name == "char" || int.encoding == IntEncoding::Char;
+                    if is_char && self.ends_text_at_zero {
+                        let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+                        return Ok(String::from_utf8_lossy(text).into_owned().into());
+                    }
                     Ok(match str::from_utf8(bytes) {
                         Ok(text) if is_char => text.trim_end_matches('\0').into(),
                         _ if is_char || int.encoding == IntEncoding::Unsigned => {

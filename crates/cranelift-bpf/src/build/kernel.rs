@@ -15,8 +15,9 @@ use crate::{BpfBuilder, Endianness, Helper};
 struct Name<'p> {
     root: TypeId,
     path: &'p str,
-    /// Its type and sign, if it is a number that is no bitfield, and the given kernel has this name.
-    plain: Option<(Type, bool)>,
+    /// Its type, if it is a number that is no bitfield, and the given kernel has this name.
+    plain: Option<Type>,
+    is_signed: bool,
 }
 
 /// The part of a path between two arrows.
@@ -139,18 +140,23 @@ impl Body<'_, '_> {
             .collect();
         let model = (found.iter().find_map(|it| it.1.clone().ok()))
             .map_or_else(|| found[0].1.clone(), Ok)?;
+        let is_signed = |field: Field| scalar(kernel, field.ty).is_some_and(|it| it.1);
         let mut names = Vec::new();
         for (path, field) in found {
             names.push(match field {
                 Ok(field) => Name {
                     root: self.own_copy(kernel, parent)?,
                     path,
-                    plain: scalar(kernel, field.ty).filter(|_| field.bitfield_size == 0),
+                    plain: scalar(kernel, field.ty)
+                        .map(|it| it.0)
+                        .filter(|_| field.bitfield_size == 0),
+                    is_signed: is_signed(field),
                 },
                 Err(_) => Name {
                     root: self.flavour(kernel, parent, path, model)?,
                     path,
                     plain: None,
+                    is_signed: is_signed(model),
                 },
             });
         }
@@ -199,7 +205,7 @@ impl Body<'_, '_> {
     fn read_end(&mut self, end: &End) -> Value {
         self.by_name(&end.step.names, &|b, name| {
             let address = b.address_in(end.base, name);
-            let Some((ty, is_signed)) = name.plain else {
+            let Some(ty) = name.plain else {
                 return b.read_any_width(address, name);
             };
             let value = match end.is_direct {
@@ -210,7 +216,7 @@ impl Body<'_, '_> {
                     b.ins().load(ty, NO_TRAP, buffer.address(), 0)
                 }),
             };
-            b.resize(value, I64, is_signed)
+            b.resize(value, I64, name.is_signed)
         })
     }
 
@@ -242,18 +248,13 @@ impl Body<'_, '_> {
             b.helper(Helper::ProbeReadKernel, (low_bytes, size, address));
             b.get(buffer, "")
         });
-        let [left, right, is_signed] = [
-            CoreKind::FieldLeftShift,
-            CoreKind::FieldRightShift,
-            CoreKind::FieldSigned,
-        ]
-        .map(|it| self.ask(it, name));
+        let [left, right] =
+            [CoreKind::FieldLeftShift, CoreKind::FieldRightShift].map(|it| self.ask(it, name));
         let top = self.ins().ishl(word, left);
-        self.choose(
-            is_signed,
-            |b| b.ins().sshr(top, right),
-            |b| b.ins().ushr(top, right),
-        )
+        match name.is_signed {
+            true => self.ins().sshr(top, right),
+            false => self.ins().ushr(top, right),
+        }
     }
 
     fn address_in(&mut self, base: Value, name: &Name) -> Value {

@@ -56,21 +56,27 @@ fn arguments(count: usize) -> impl FnOnce(&mut Body) -> Vec<Value> {
     move |b| (0..count).map(|index| b.argument(index)).collect()
 }
 
-#[test]
-fn a_process_is_probed_by_usdt_and_past_its_registers() -> Result<()> {
+fn executable(source: &str, libraries: &[&str]) -> Result<Vec<u8>> {
     let binary = tempfile::NamedTempFile::new()?.into_temp_path();
     output_of(
         Command::new("gcc")
             .args(["-O2", "-static", "-o"])
             .arg(&binary)
-            .arg(in_repository("tests/kernel/tests/tools/probes.c")),
+            .arg(in_repository("tests/kernel/tests/tools").join(source))
+            .args(libraries),
     );
+    Ok(std::fs::read(binary)?)
+}
+
+#[test]
+fn a_process_is_probed_by_usdt_and_past_its_registers() -> Result<()> {
+    let probes = executable("probes.c", &[])?;
     let (usdt, fired) = (
         "usdt//bin/probes:test:fired",
         [-5, 0x34, -2, 1 << 40, 0, 0, 0, 0],
     );
     for guest in [Kernel::V5_10, Kernel::V6_1, Kernel::V6_12].map(Kernel::guest) {
-        guest.write_file("/bin/probes", &std::fs::read(&binary)?)?;
+        guest.write_file("/bin/probes", &probes)?;
         let seen = |section, values: Box<dyn FnOnce(&mut Body) -> _>| {
             seen(guest, &recorder(7, section, "probes", values)?, &["probes"])
         };
@@ -93,37 +99,13 @@ fn a_process_is_probed_by_usdt_and_past_its_registers() -> Result<()> {
         );
     }
 
-    // Debian's bpftool has libbpf 1.1, whose table has the older layout.
+    // Debian's libbpf is 1.1, whose table has the older layout.
     let guest = Kernel::V6_12.guest();
-    guest.install("bpftool")?;
+    let attach = executable("attach.c", &["-lbpf", "-lelf", "-lz"])?;
+    guest.write_file("/bin/attach", &attach)?;
     guest.write_file("/tmp/usdt.o", &recorder(1, usdt, "probes", arguments(5))?)?;
-    guest
-        .run(&[
-            "bpftool",
-            "prog",
-            "loadall",
-            "/tmp/usdt.o",
-            "/sys/fs/bpf/usdt",
-            "pinmaps",
-            "/sys/fs/bpf/usdt_maps",
-            "autoattach",
-        ])?
-        .success()?;
-    guest.run(&["probes"])?.success()?;
-    let dump = guest
-        .run(&[
-            "bpftool",
-            "map",
-            "dump",
-            "pinned",
-            "/sys/fs/bpf/usdt_maps/seen",
-        ])?
-        .success()?;
-    assert!(
-        dump.replace([' ', '\n'], "")
-            .contains("[-5,52,-2,1099511627776,0,"),
-        "{dump}"
-    );
+    let output = guest.run(&["attach", "/tmp/usdt.o", "/bin/probes"])?;
+    assert_eq!(output.success()?, "v1.1 -5 52 -2 1099511627776 0 0 0 0");
     Ok(())
 }
 

@@ -34,4 +34,4 @@ int enter_execve(struct syscall_trace_enter *context)
 	return 0;
 }
 
-char license[] SEC("license") = "GPL";
+char LICENSE[] SEC("license") = "GPL";

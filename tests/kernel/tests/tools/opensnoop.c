@@ -46,4 +46,4 @@ int exit_open(struct syscall_trace_exit *context) { return leave(context); }
 SEC("tracepoint/syscalls/sys_exit_openat")
 int exit_openat(struct syscall_trace_exit *context) { return leave(context); }
 
-char license[] SEC("license") = "GPL";
+char LICENSE[] SEC("license") = "GPL";

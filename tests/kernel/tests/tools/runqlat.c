@@ -48,4 +48,4 @@ int BPF_PROG(sched_switch, bool preempt, struct task_struct *previous, struct ta
 	return 0;
 }
 
-char license[] SEC("license") = "GPL";
+char LICENSE[] SEC("license") = "GPL";
