@@ -106,7 +106,7 @@ impl<'r, 'a> Linker<'r, 'a> {
             _ => 0,
         };
         let global = item.global();
-        if global.is_local() || global.linkage == Linkage::Appending {
+        if global.is_local() || global.is_core_value() || global.linkage == Linkage::Appending {
             return Ok(());
         }
         match self

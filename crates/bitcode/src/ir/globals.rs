@@ -69,6 +69,13 @@ impl<'a> Global<'a> {
         matches!(self.linkage, Linkage::Internal | Linkage::Private)
     }
 
+    /// Whether it stands for a CO-RE relocation. Its name means something else in another file.
+    pub(crate) fn is_core_value(&self) -> bool {
+        matches!(self.kind, GlobalKind::Variable { value: None, .. })
+            && self.name.starts_with("llvm.")
+            && self.name.contains('$')
+    }
+
     pub(super) fn read(
         record: &Record,
         types: &Types,
