@@ -118,7 +118,10 @@ impl<'r, 'a> Linker<'r, 'a> {
                 Err(item.error(Cause::Duplicate(other.into())))
             }
             Some((old, _)) if old >= strength(global) => Ok(()),
-            _ => Ok(drop(self.names.insert(&global.name, item))),
+            _ => {
+                self.names.insert(&global.name, item);
+                Ok(())
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use cranelift_bpf::{self as bpf, BpfIsa, BpfModule, CompiledModule, Division};
 use cranelift_codegen::settings::{self, Configurable};
 
-use crate::error::Fault;
+use crate::error::{AtLine, Fault};
 use crate::header::{self, Declarations};
 use crate::read::Function;
 use crate::wrapper;
@@ -55,7 +55,7 @@ impl Options {
         }
     }
 
-    fn isa(&self, division: header::Division) -> BpfIsa {
+    pub(crate) fn isa(&self, division: header::Division) -> BpfIsa {
         let mut flags = settings::builder();
         for (name, value) in [
             (
@@ -235,7 +235,8 @@ impl ClifFile {
                 .map_err(|error| self.fault(&error))?;
         }
         if let Some(function) = wrapped {
-            wrapper::define(&mut module, function)?;
+            wrapper::define(&mut module, &function.name, &function.body.signature)
+                .at(function.line)?;
         }
         Ok(module)
     }

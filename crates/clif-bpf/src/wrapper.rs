@@ -5,9 +5,6 @@
 use cranelift_bpf::BpfModule;
 use cranelift_codegen::ir::{Signature, types};
 
-use crate::error::{AtLine, Fault};
-use crate::read::Function;
-
 /// The name of the program that [`ClifFile::compile_wrapper`](crate::ClifFile::compile_wrapper) adds.
 pub const WRAPPER: &str = "clif_wrapper";
 
@@ -20,22 +17,22 @@ pub(crate) fn packet_bytes(signature: &Signature) -> usize {
     CELL_BYTES * signature.params.len().max(signature.returns.len()).max(1)
 }
 
-pub(crate) fn define(module: &mut BpfModule, function: &Function) -> Result<(), Fault> {
-    let line = function.line;
-    let text = text(&function.name, &function.body.signature);
-    let mut body = cranelift_reader::parse_functions(&text).at(line)?.remove(0);
+pub(crate) fn define(
+    module: &mut BpfModule,
+    name: &str,
+    signature: &Signature,
+) -> anyhow::Result<()> {
+    let mut body = cranelift_reader::parse_functions(&text(signature))?.remove(0);
     // The parser would take a name such as `%Memcpy` for a libcall.
     for callee in body.dfg.ext_funcs.values_mut() {
-        callee.name = cranelift_codegen::ir::ExternalName::testcase(&function.name);
+        callee.name = cranelift_codegen::ir::ExternalName::testcase(name);
     }
-    let id = module
-        .declare_program(WRAPPER, "xdp", &body.signature)
-        .at(line)?;
-    module.set_trap_value(id, TRAPPED.into()).at(line)?;
-    module.define(id, body).at(line)
+    let id = module.declare_program(WRAPPER, "xdp", &body.signature)?;
+    module.set_trap_value(id, TRAPPED.into())?;
+    Ok(module.define(id, body)?)
 }
 
-fn text(name: &str, signature: &Signature) -> String {
+fn text(signature: &Signature) -> String {
     let mut code = Code {
         text: String::new(),
         values: 10,
@@ -78,7 +75,7 @@ fn text(name: &str, signature: &Signature) -> String {
     let (length, body) = (packet_bytes(signature), code.text);
     format!(
         "function %{WRAPPER}(i64) -> i32 system_v {{
-            fn0 = %{name}{signature}
+            fn0 = %callee{signature}
         block0(v0: i64):
             v1 = uload32 notrap v0
             v2 = uload32 notrap v0+4

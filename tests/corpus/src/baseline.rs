@@ -50,9 +50,9 @@ pub fn names(form: Form) -> Result<Vec<String>> {
 }
 
 fn figures(case: &Case) -> Result<Figures> {
-    let (ir, mut figures) = (case.ir()?, Vec::new());
+    let (bitcode, mut figures) = (case.input()?, Vec::new());
     for cpu in LEVELS {
-        let sizes = size::measure(case, &ir, Options::new(cpu))?;
+        let sizes = size::measure(case, &bitcode, Options::new(cpu))?;
         let sizes = sizes.with_context(|| format!("{} is not imported", case.name))??;
         figures.extend([sizes.slots.0, sizes.stack.0]);
     }

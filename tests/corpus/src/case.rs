@@ -8,11 +8,11 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, ensure};
 use cranelift_bpf::codegen::settings::{self, Configurable};
 use cranelift_bpf::{BpfIsa, BpfModule, CompiledModule, Cpu, Division, Feature, Target};
-use llvm_import::llvm;
+use cranelift_bpf_bitcode::Reader;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{cache_directory, run};
+use crate::{cache_directory, llvm, run};
 
 /// How the backend is asked to compile.
 #[derive(Clone, Copy, Debug)]
@@ -59,9 +59,9 @@ pub enum Form {
     Plain,
 }
 
-/// A `.ll` file.
+/// A file of bitcode, or of textual IR.
 pub struct Case {
-    /// The file's name, less `.ll`.
+    /// The file's name, less its extension.
     pub name: String,
     /// The file.
     pub source: PathBuf,
@@ -70,7 +70,7 @@ pub struct Case {
     cache: PathBuf,
 }
 
-/// The `.ll` files in `folder`, in order of name. If `names` has any, only those.
+/// The `.bc` and `.ll` files in `folder`, in order of name. If `names` has any, only those.
 pub fn cases(folder: &Path, form: Form, names: &[String]) -> Result<Vec<Case>> {
     let folder = folder
         .canonicalize()
@@ -83,7 +83,7 @@ pub fn cases(folder: &Path, form: Form, names: &[String]) -> Result<Vec<Case>> {
         let name = source.file_stem().unwrap_or_default().display().to_string();
         if source
             .extension()
-            .is_some_and(|extension| extension == "ll")
+            .is_some_and(|extension| extension == "bc" || extension == "ll")
             && (names.is_empty() || names.contains(&name))
         {
             let cache = cache.join(&name);
@@ -97,9 +97,9 @@ pub fn cases(folder: &Path, form: Form, names: &[String]) -> Result<Vec<Case>> {
     }
     for name in names {
         let is_found = cases.iter().any(|case| case.name == *name);
-        ensure!(is_found, "{} has no {name}.ll", folder.display());
+        ensure!(is_found, "{} has no {name}.bc", folder.display());
     }
-    ensure!(!cases.is_empty(), "{} has no .ll files", folder.display());
+    ensure!(!cases.is_empty(), "{} has no .bc files", folder.display());
     cases.sort_by(|first, second| first.name.cmp(&second.name));
     Ok(cases)
 }
@@ -128,10 +128,34 @@ impl Case {
         Ok(value)
     }
 
+    fn is_text(&self) -> bool {
+        self.source
+            .extension()
+            .is_some_and(|extension| extension == "ll")
+    }
+
+    /// The IR as text.
+    pub fn text(&self) -> Result<String> {
+        Ok(String::from_utf8(match self.is_text() {
+            true => fs::read(&self.source)?,
+            false => run(Command::new("llvm-dis-22")
+                .arg(&self.source)
+                .args(["-o", "-"]))?,
+        })?)
+    }
+
+    /// The bitcode as the reader gets it, which is as clang wrote it.
+    pub fn input(&self) -> Result<Vec<u8>> {
+        Ok(match self.is_text() {
+            true => fs::read(self.cached_bitcode("input", str::to_owned)?)?,
+            false => fs::read(&self.source)?,
+        })
+    }
+
     fn cached_bitcode(&self, name: &str, edit: fn(&str) -> String) -> Result<PathBuf> {
         let path = self.cache.join(format!("{name}.bc"));
         self.cached(&format!("{name}.made"), (), || {
-            let text = edit(&fs::read_to_string(&self.source)?);
+            let text = edit(&self.text()?);
             llvm::Module::parse(text.as_bytes())?.write_bitcode(&path)
         })
         .with_context(|| self.source.display().to_string())?;
@@ -159,8 +183,8 @@ impl Case {
         llvm::Module::parse(&fs::read(self.bitcode()?)?)
     }
 
-    /// The same code for the importer. It takes its types from BTF, so their members are left out.
-    pub fn ir(&self) -> Result<llvm::Module> {
+    /// The same, but that structs have no members.
+    pub fn ir_without_types(&self) -> Result<llvm::Module> {
         let path = self.cached_bitcode("code", |text| without_members(&without_dwarf(text)))?;
         llvm::Module::parse(&fs::read(path)?)
     }
@@ -213,7 +237,7 @@ fn without_dwarf(text: &str) -> String {
     kept.replace(r#"!"Dwarf Version""#, r#"!"CodeView""#)
 }
 
-/// One pointer to a kernel struct brings in 30,000 nodes, which take far longer to read than the code.
+/// One pointer to a kernel struct brings in 30,000 nodes, from which LLVM derives BTF.
 fn without_members(text: &str) -> String {
     let mut kept = String::new();
     for line in text.split_inclusive('\n') {
@@ -230,9 +254,13 @@ fn without_members(text: &str) -> String {
     kept
 }
 
-/// Translates `ir` for the backend, with the types in llc's object.
-pub fn import(ir: &llvm::Module, llc_object: &[u8], options: Options) -> Result<BpfModule> {
-    Ok(llvm_import::import(ir, llc_object, options.isa()?, false)?.module)
+/// Reads bitcode for the backend.
+pub fn import(bitcode: &[u8], options: Options) -> Result<BpfModule> {
+    let mut reader = Reader::new();
+    reader.add("input.bc", bitcode)?;
+    reader
+        .read(options.isa()?)
+        .map_err(|error| anyhow!("{}", error.cause).context(error.symbol.unwrap_or_default()))
 }
 
 /// Compiles a module to an object. A panic is an error too, so that one fault does not hide the rest.

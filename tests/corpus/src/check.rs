@@ -24,7 +24,7 @@ pub const KERNELS: [Kernel; 2] = [Kernel::V6_12, Kernel::V6_1];
 pub enum Verdict {
     /// llc does not compile it, or its object does not load.
     NotFromLlc(String),
-    /// The importer does not take it.
+    /// The reader does not take it.
     LeftOut(String),
     /// The backend is at fault.
     Failed(String),
@@ -65,7 +65,7 @@ pub struct Row {
     pub name: String,
     /// Whether it has any program, and not only types or subprograms.
     pub has_programs: bool,
-    /// Whether the importer takes it.
+    /// Whether the reader takes it.
     pub is_imported: bool,
     /// The backend's warnings.
     pub warnings: Vec<Warning>,
@@ -187,7 +187,7 @@ impl Objects {
             false => interpret::rounds(object),
         };
         let mut warnings = Vec::new();
-        let ours = case::import(&case.ir()?, object, options).map(|module| {
+        let ours = case::import(&case.input()?, options).map(|module| {
             let (compiled, object) = case::finish(module)?;
             warnings = compiled.warnings().to_vec();
             Ok(object)

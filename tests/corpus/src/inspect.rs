@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Error, Result};
+use cranelift_bpf_bitcode::Reader;
 use guest::{Kernel, LoadOptions, Log, Refusal};
 
 use crate::case::{self, Case, Options};
@@ -32,7 +33,7 @@ pub fn write(
         Ok(fs::write(path.with_extension("s"), assembly)?)
     };
 
-    let text = fs::read_to_string(&case.source)?;
+    let text = case.text()?;
     let code = text
         .split_inclusive('\n')
         .filter(|line| !line.trim_start().starts_with(['!', '#']));
@@ -40,9 +41,11 @@ pub fn write(
     let llc = case.llc(options.cpu)?.map_err(Error::msg)?;
     write_object("llc", &llc)?;
 
-    let imported = llvm_import::import(&case.ir()?, &llc, options.isa()?.with_pass_output(), true)?;
-    fs::write(folder.join("imported.clif"), imported.clif)?;
-    let (compiled, ours) = case::finish(imported.module)?;
+    let (bitcode, mut reader) = (case.input()?, Reader::new());
+    reader.add(&case.name, &bitcode)?;
+    let (module, clif) = reader.read_with_listing(options.isa()?.with_pass_output())?;
+    fs::write(folder.join("imported.clif"), clif)?;
+    let (compiled, ours) = case::finish(module)?;
     write_object("ours", &ours)?;
     let passes = compiled.functions().iter().flat_map(|function| {
         let heading = |pass| format!("==== {} after {pass}\n", function.name);

@@ -9,6 +9,7 @@ pub mod elf;
 pub mod inputs;
 pub mod inspect;
 pub mod interpret;
+pub mod llvm;
 pub mod observe;
 pub mod ratios;
 pub mod selftests;

@@ -1,4 +1,4 @@
-//! The kernel's BPF selftests, as a folder of LLVM IR.
+//! The kernel's BPF selftests, as a folder of bitcode.
 
 use std::fs;
 use std::path::PathBuf;
@@ -29,7 +29,11 @@ pub const LEAST_IMPORTED: usize = 380;
 /// Builds the named selftests, or all if none is named, and gives their folder.
 pub fn build(form: Form, names: &[String]) -> Result<PathBuf> {
     let directory = cache_directory();
-    let folder = if form == Form::Plain { "plain" } else { "ll" };
+    let folder = if form == Form::Plain {
+        "plain"
+    } else {
+        "optimised"
+    };
     let btf = directory.join("vmlinux.btf");
     let finished = directory.join(folder).join("finished");
     if !finished.exists() {

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use cranelift_bpf::Cpu;
-use llvm_import::llvm;
 
 use crate::case::{self, Case, Options};
 use crate::elf::Elf;
@@ -26,18 +25,15 @@ pub struct Sizes {
     pub stack: (u64, u64),
 }
 
-/// A module's sizes. It is `None` if it has no program, or llc or the importer does not take it.
+/// A module's sizes. It is `None` if it has no program, or llc or the reader does not take it.
 ///
 /// The inner error is the backend's.
-pub fn measure(case: &Case, ir: &llvm::Module, options: Options) -> Result<Option<Result<Sizes>>> {
+pub fn measure(case: &Case, bitcode: &[u8], options: Options) -> Result<Option<Result<Sizes>>> {
     let Ok(object) = case.llc(options.cpu)? else {
         return Ok(None);
     };
     let llc = Elf::parse(&object)?;
-    let (false, Ok(module)) = (
-        llc.programs().is_empty(),
-        case::import(ir, &object, options),
-    ) else {
+    let (false, Ok(module)) = (llc.programs().is_empty(), case::import(bitcode, options)) else {
         return Ok(None);
     };
     let rounded = |frame: u64| frame.next_multiple_of(8);
@@ -82,9 +78,9 @@ pub fn report(cases: &[Case], levels: &[Cpu]) -> Result<()> {
     let mut summaries: Vec<_> = levels.iter().map(|_| Summary::default()).collect();
     let mut refused = 0;
     for case in cases {
-        let (ir, mut row) = (case.ir()?, String::new());
+        let (bitcode, mut row) = (case.input()?, String::new());
         for (&cpu, summary) in levels.iter().zip(&mut summaries) {
-            match measure(case, &ir, Options::new(cpu))? {
+            match measure(case, &bitcode, Options::new(cpu))? {
                 None => {}
                 Some(Err(error)) => {
                     row += &format!(

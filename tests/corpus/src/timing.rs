@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use cpu_time::ThreadTime;
 use cranelift_bpf::BpfModule;
-use llvm_import::llvm;
 
 use crate::case::{self, Options};
 
@@ -27,24 +26,28 @@ pub fn best_of<T>(
 
 /// From CLIF in a module to an object's bytes, on this thread.
 ///
-/// It is never inlined, so that a profiler can tell it from the importer.
+/// It is never inlined, so that a profiler can tell it from the reader.
 #[inline(never)]
 pub fn compile(mut module: BpfModule) -> Result<Vec<u8>> {
     module.set_threads(1);
     Ok(module.finish()?.emit()?)
 }
 
-/// The backend's best time for a module of IR.
-pub fn ours(
-    runs: usize,
-    ir: &llvm::Module,
-    llc_object: &[u8],
-    options: Options,
-) -> Result<Duration> {
+/// The backend's best time for a module, once it has been read.
+pub fn ours(runs: usize, bitcode: &[u8], options: Options) -> Result<Duration> {
     best_of(
         runs,
-        || case::import(ir, llc_object, options).map(Some),
+        || case::import(bitcode, options).map(Some),
         |module| module.take().map(compile).transpose().map(drop),
+    )
+}
+
+/// The reader's best time for a module, from bitcode to CLIF and BTF.
+pub fn reading(runs: usize, bitcode: &[u8], options: Options) -> Result<Duration> {
+    best_of(
+        runs,
+        || Ok(()),
+        |()| case::import(bitcode, options).map(drop),
     )
 }
 

@@ -1,4 +1,4 @@
-//! The importer, and the harness's power to tell two objects apart.
+//! The harness's power to tell two objects apart.
 
 use std::path::Path;
 
@@ -9,20 +9,18 @@ use corpus::interpret::executed;
 use corpus::observe::observe;
 use cranelift_bpf::Cpu;
 use guest::Kernel;
-use llvm_import::llvm;
 
 fn forms() -> Result<Case> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
     Ok(case::cases(&folder, Form::Optimised, &["forms".into()])?.remove(0))
 }
 
-fn compile(text: &str, llc: &[u8]) -> Result<Vec<u8>> {
+fn compile(text: &str) -> Result<Vec<u8>> {
     let options = Options {
         verify: true,
         ..Options::new(Cpu::V3)
     };
-    let ir = llvm::Module::parse(text.as_bytes())?;
-    Ok(case::finish(case::import(&ir, llc, options)?)?.1)
+    Ok(case::finish(case::import(&bitcode_tests::assemble(text)?, options)?)?.1)
 }
 
 #[test]
@@ -31,8 +29,8 @@ fn the_import_agrees_with_llc_and_a_changed_one_does_not() -> Result<()> {
     let llc = case.llc(Cpu::V3)?.map_err(Error::msg)?;
     let text = std::fs::read_to_string(&case.source)?;
     let (ours, changed) = (
-        compile(&text, &llc)?,
-        compile(&text.replace("i16 8]", "i16 -8]"), &llc)?,
+        compile(&text)?,
+        compile(&text.replace("i16 8]", "i16 -8]"))?,
     );
     let rounds = [Round::default()];
 
@@ -46,21 +44,5 @@ fn the_import_agrees_with_llc_and_a_changed_one_does_not() -> Result<()> {
     };
     assert_eq!(seen(&ours)?, seen(&llc)?);
     assert_ne!(seen(&changed)?, seen(&llc)?);
-    Ok(())
-}
-
-#[test]
-fn what_is_not_imported_is_named() -> Result<()> {
-    let llc = forms()?.llc(Cpu::V3)?.map_err(Error::msg)?;
-    for (body, reason) in [
-        (r#"call void asm "r0 = 1", ""()"#, "inline assembly"),
-        ("%y = add i24 1, 2", "the type `i24`"),
-        ("call void %x()", "an indirect call"),
-    ] {
-        let text =
-            format!("target triple = \"bpfel\"\ndefine void @f(ptr %x) {{\n{body}\nret void\n}}");
-        let error = compile(&text, &llc).unwrap_err();
-        assert_eq!(format!("{error:#}"), format!("in `f`: {reason}"));
-    }
     Ok(())
 }

@@ -68,6 +68,12 @@ impl<'r> Importer<'r, '_> {
         let mut members = Vec::new();
         for (index, word) in words.enumerate().filter(|&(_, word)| word != 0) {
             let name = WORDS.get(index).copied().flatten();
+            // iproute2 has a 2 for the maps that it shares by name between objects.
+            let word = if name == Some("pinning") && word == 2 {
+                1
+            } else {
+                word
+            };
             let name = name.filter(|&name| name != "pinning" || word == 1);
             let name = name.ok_or_else(|| {
                 unsupported(format_args!("{word} as word {index} of a map's definition"))

@@ -10,12 +10,11 @@ use clap::{Args, ValueEnum};
 use cranelift_bpf::asm::{self, CallTarget, Inst, WideImm};
 use cranelift_bpf::{CompiledModule, Endianness, RelocationKind, RelocationTarget};
 
-use super::{TargetArgs, Warnings, WrongCall, output};
-use crate::Options;
+use super::{Input, TargetArgs, Warnings, WrongCall, output};
 
 #[derive(Args)]
 pub struct Compile {
-    /// The .clif file
+    /// The .clif file, or LLVM bitcode
     file: PathBuf,
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "OUT")]
@@ -29,9 +28,9 @@ pub struct Compile {
     /// Print the output of each pass to standard error
     #[arg(long)]
     show_passes: bool,
-    /// The file name in the object's line information
-    #[arg(long, value_name = "NAME", default_value = "<clif>")]
-    source_name: String,
+    /// The file name in the object's line information [default: <clif>]
+    #[arg(long, value_name = "NAME")]
+    source_name: Option<String>,
     /// Leave line information out of the object
     #[arg(long, conflicts_with = "source_name")]
     no_line_info: bool,
@@ -72,23 +71,27 @@ impl Compile {
             _ => {}
         }
 
+        let (file, mut options) = Input::read(&self.file, &self.target, &self.warnings)?;
+        let is_for_clif =
+            self.function.is_some() || self.no_line_info || self.source_name.is_some();
+        if is_for_clif && file.as_clif().is_none() {
+            bail!(WrongCall(
+                "--function, --source-name and --no-line-info are for CLIF, not for bitcode".into()
+            ));
+        }
         // The process is about to end, so these are not freed piece by piece.
-        let file = ManuallyDrop::new(self.target.read(&self.file, &self.warnings)?);
-        let mut options = Options::from(self.target.config());
+        let file = ManuallyDrop::new(file);
         options.keep_passes = self.show_passes;
-        options.source_name = Some(self.source_name).filter(|_| !self.no_line_info);
+        options.source_name =
+            (self.source_name.or(options.source_name)).filter(|_| !self.no_line_info);
         let function = self
             .function
             .as_deref()
             .map(|name| name.trim_start_matches('%'));
-        let compile = |options: &Options| match function {
-            Some(name) => file.compile_function(name, options),
-            None => file.compile(options),
-        };
-        let module = ManuallyDrop::new(compile(&options)?);
+        let module = ManuallyDrop::new(file.compile(function, &options)?);
         if self.no_line_info && !module.warnings().is_empty() {
             // Only source locations can tell the lines.
-            let located = compile(&options.config.into())?;
+            let located = file.compile(function, &options.config.into())?;
             self.warnings.report_module(&file, &located);
         } else {
             self.warnings.report_module(&file, &module);
@@ -104,10 +107,10 @@ impl Compile {
         }
 
         let bytes = match self.emit {
-            Emit::Obj => module.emit().map_err(|error| file.locate(&error))?,
+            Emit::Obj => file.emit(&module)?,
             Emit::Asm => assembly(&module).into_bytes(),
             Emit::Raw => {
-                let entry = function.or(file.programs().next().map(|(name, _)| name));
+                let entry = function.or(file.programs().first().map(|&(name, _)| name));
                 raw(&module, entry, options.config.endianness, &self.warnings)
             }
         };

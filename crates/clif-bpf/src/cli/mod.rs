@@ -3,6 +3,7 @@
 mod capture;
 mod compile;
 mod disasm;
+mod input;
 #[cfg_attr(not(target_os = "linux"), path = "kernel/absent.rs")]
 mod kernel;
 mod output;
@@ -14,14 +15,14 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use cranelift_bpf::{Arch, Cpu, Endianness, KernelVersion};
 
-use crate::{ClifFile, Config};
+use crate::Config;
+use input::Input;
 use warnings::Warnings;
 
-/// Compile, test and run Cranelift IR as BPF.
+/// Compile, test and run Cranelift IR and LLVM bitcode as BPF.
 #[derive(Parser)]
 #[command(name = "clif-bpf", version)]
 #[command(
@@ -34,13 +35,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Compile a .clif file
+    /// Compile a .clif or .bc file
     Compile(compile::Compile),
     /// Run the `; run:` lines and other checks of .clif files
     Test(test::Test),
     /// Run a function with arguments, or a packet program over captures
     Run(run::Run),
-    /// Ask the running kernel's verifier about each program of a .clif file
+    /// Ask the running kernel's verifier about each program of a .clif or .bc file
     Verify(Verify),
     /// Print the instructions of a BPF object
     Disasm(disasm::Disasm),
@@ -48,7 +49,7 @@ enum Command {
 
 #[derive(Args)]
 struct Verify {
-    /// The .clif file
+    /// The .clif file, or LLVM bitcode
     file: PathBuf,
     /// Print the verifier's whole log after a refusal
     #[arg(long)]
@@ -65,7 +66,7 @@ struct Verify {
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
 struct TargetArgs {
-    /// The byte order [default: bpfel, or bpfeb for s390x]
+    /// The byte order [default: the bitcode's own, or bpfel, or bpfeb for s390x]
     #[arg(long, value_enum)]
     target: Option<Triple>,
     /// The level of the instruction set [default: v3, or all that --kernel has]
@@ -112,23 +113,6 @@ impl TargetArgs {
             optimise: self.opt_level == OptLevel::Speed,
             guards: self.guards,
         }
-    }
-
-    /// Reads a file that is to be compiled for this target.
-    fn read(&self, path: &std::path::Path, warnings: &Warnings) -> Result<ClifFile> {
-        let file = ClifFile::read(path)?;
-        let (chosen, other) = match self.config().endianness {
-            Endianness::Little => ("bpfel", "bpfeb"),
-            Endianness::Big => ("bpfeb", "bpfel"),
-        };
-        let names = |wanted| file.targets.iter().any(|triple| triple.starts_with(wanted));
-        if names(other) && !names(chosen) {
-            let name = &file.name;
-            warnings.report(format_args!(
-                "{name}: compiling for {chosen}, since `target` lines choose nothing; use --target {other}"
-            ));
-        }
-        Ok(file)
     }
 }
 

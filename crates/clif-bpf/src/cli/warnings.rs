@@ -7,8 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use cranelift_bpf::CompiledModule;
 
-use super::output;
-use crate::ClifFile;
+use super::{Input, output};
 
 #[derive(Args)]
 #[command(next_help_heading = "Warnings")]
@@ -30,8 +29,10 @@ impl Warnings {
         output::report(format_args!("warning: {warning}"));
     }
 
-    pub fn report_module(&self, file: &ClifFile, module: &CompiledModule) {
-        file.warnings(module).for_each(|text| self.report(text));
+    pub fn report_module(&self, file: &Input, module: &CompiledModule) {
+        file.warnings(module)
+            .iter()
+            .for_each(|text| self.report(text));
     }
 
     /// Fails if warnings are denied, and one was reported.

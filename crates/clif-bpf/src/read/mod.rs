@@ -47,15 +47,19 @@ impl ClifFile {
     /// Reads the file at `path`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let name = path.as_ref().display().to_string();
+        let file =
+            std::fs::File::open(path).map_err(|error| Error::new(&name, Fault::in_file(error)))?;
+        Self::read_from(&name, file)
+    }
+
+    pub(crate) fn read_from(name: &str, source: impl Read) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| {
-                file.take(limits::FILE_BYTES as u64 + 1)
-                    .read_to_end(&mut bytes)
-            })
-            .map_err(|error| Error::new(&name, Fault::in_file(error)))?;
-        refuse_utf16(&bytes).map_err(|cause| Error::new(&name, Fault::in_file(cause)))?;
-        Self::parse(&name, &String::from_utf8_lossy(&bytes))
+        (source
+            .take(limits::FILE_BYTES as u64 + 1)
+            .read_to_end(&mut bytes))
+        .map_err(|error| Error::new(name, Fault::in_file(error)))?;
+        refuse_utf16(&bytes).map_err(|cause| Error::new(name, Fault::in_file(cause)))?;
+        Self::parse(name, &String::from_utf8_lossy(&bytes))
     }
 
     /// Parses the contents of a file. `name` is what errors call it.

@@ -44,6 +44,30 @@ pub struct Call {
 }
 
 impl Call {
+    /// Each argument is written as in a run line.
+    pub(crate) fn parse(
+        name: &str,
+        signature: &Signature,
+        is_program: bool,
+        arguments: &[impl AsRef<str>],
+    ) -> Result<Self, String> {
+        let (wanted, given) = (signature.params.len(), arguments.len());
+        if given != wanted {
+            return Err(format!("`%{name}` takes {wanted} arguments, not {given}"));
+        }
+        let parse = |(text, param): (&_, _)| parse_value(AsRef::<str>::as_ref(text), param);
+        Ok(Self {
+            function: name.into(),
+            signature: signature.clone(),
+            arguments: arguments
+                .iter()
+                .zip(&signature.params)
+                .map(parse)
+                .collect::<Result<_, _>>()?,
+            is_program,
+        })
+    }
+
     /// The function's name.
     pub fn function(&self) -> &str {
         &self.function
@@ -240,21 +264,13 @@ impl ClifFile {
     /// A call to `function`. Each argument is written as in a run line.
     pub fn call(&self, function: &str, arguments: &[impl AsRef<str>]) -> Result<Call, String> {
         let function = self.require(function).map_err(|error| error.to_string())?;
-        let (name, params) = (&function.name, &function.body.signature.params);
-        if arguments.len() != params.len() {
-            return Err(format!(
-                "`%{name}` takes {} arguments, not {}",
-                params.len(),
-                arguments.len()
-            ));
-        }
-        let parse = |(text, param): (&_, _)| parse_value(AsRef::<str>::as_ref(text), param);
-        let arguments = arguments
-            .iter()
-            .zip(params)
-            .map(parse)
-            .collect::<Result<_, _>>()?;
-        Ok(self.call_of(function, arguments))
+        let is_program = self.programs().any(|(name, _)| name == function.name);
+        Call::parse(
+            &function.name,
+            &function.body.signature,
+            is_program,
+            arguments,
+        )
     }
 
     fn call_of(&self, function: &Function, arguments: Vec<DataValue>) -> Call {

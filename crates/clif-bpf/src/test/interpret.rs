@@ -30,7 +30,8 @@ impl PacketKind {
 
 pub struct Interpreter<'a> {
     pub instance: Instance<'a>,
-    file: &'a ClifFile,
+    /// `None` for bitcode, whose source lines name their own files.
+    file: Option<&'a ClifFile>,
     garbage: Garbage,
 }
 
@@ -41,17 +42,17 @@ impl<'a> Interpreter<'a> {
         garbage: Garbage,
     ) -> Result<Self, String> {
         let instance = module.interpreter().map_err(|error| error.to_string())?;
-        Self::of(file, instance, garbage)
+        Self::of(Some(file), instance, garbage)
     }
 
     /// `instance` is of a module that was compiled from `file`.
     pub fn of(
-        file: &'a ClifFile,
+        file: Option<&'a ClifFile>,
         mut instance: Instance<'a>,
         garbage: Garbage,
     ) -> Result<Self, String> {
-        let widths = result_widths(file);
-        for (name, external) in file.header.externs.iter() {
+        let widths = file.map(result_widths).unwrap_or_default();
+        for (name, external) in file.iter().flat_map(|file| file.header.externs.iter()) {
             let (Some(stand_in), Some(&width)) =
                 (external.stand_in, widths.get(name.get_ref().as_str()))
             else {
@@ -121,13 +122,16 @@ impl<'a> Interpreter<'a> {
     }
 
     fn describe(&self, error: &bpf::Error) -> String {
-        let bpf::Error::Fault {
-            function,
-            slot,
-            source_line,
-            cause,
-            ..
-        } = error
+        let (
+            Some(file),
+            bpf::Error::Fault {
+                function,
+                slot,
+                source_line,
+                cause,
+                ..
+            },
+        ) = (self.file, error)
         else {
             return error.to_string();
         };
@@ -136,7 +140,7 @@ impl<'a> Interpreter<'a> {
             .map_or(String::new(), |source| format!(":{}", source.line));
         format!(
             "{}{line}: in `%{function}`, slot {slot}: {cause}",
-            self.file.name
+            file.name
         )
     }
 }

@@ -25,6 +25,26 @@ impl BpfModule {
         self.declare_as(name, Linkage::Export, signature, kind)
     }
 
+    /// The section of a program. Other functions have none.
+    pub fn section_of(&self, id: FuncId) -> Option<&str> {
+        match &self.symbols.functions.get(id)?.kind {
+            FunctionKind::Program { section } => Some(section),
+            _ => None,
+        }
+    }
+
+    /// Moves a program to another section, as for a loader that knows its type by another name.
+    pub fn set_section(&mut self, id: FuncId, new: &str) -> Result<()> {
+        self.symbols.function_mut(id)?;
+        let name = self.symbols.function_name(id).into_owned();
+        limits::check_section(&name, new)?;
+        match &mut self.symbols.functions[id].kind {
+            FunctionKind::Program { section } => new.clone_into(section),
+            _ => return Err(Error::invalid(name, "it is not a program")),
+        }
+        Ok(())
+    }
+
     /// Gives a function its body.
     pub fn define(&mut self, id: FuncId, body: ir::Function) -> Result<()> {
         let is_extern = matches!(self.symbols.function_mut(id)?.kind, FunctionKind::Extern(_));

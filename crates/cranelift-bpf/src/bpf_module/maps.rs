@@ -70,6 +70,29 @@ impl BpfModule {
         Ok(())
     }
 
+    /// Makes every map unpinned and empty, for a trial load that leaves nothing behind. Gives the
+    /// initial entries that it removed: the map's name, the index, and the entry's name.
+    pub fn reset_maps(&mut self) -> Vec<(String, u32, String)> {
+        let mut removed = Vec::new();
+        for (id, data) in self.symbols.data.iter_mut() {
+            if let Data::Map(map) = data
+                && (map.definition.pinned || map::entries_offset(&self.types, map.ty).is_some())
+            {
+                map.definition.pinned = false;
+                map.ty = map::describe(&map.definition, false, &mut self.types);
+                removed.extend(
+                    std::mem::take(&mut map.entries)
+                        .into_iter()
+                        .map(|it| (id, it)),
+                );
+            }
+        }
+        let name = |id| self.symbols.name(id).into_owned();
+        (removed.into_iter())
+            .map(|(map, (index, entry))| (name(FuncOrDataId::Data(map)), index, name(entry)))
+            .collect()
+    }
+
     fn check_entry(&self, map: DataId, index: u32, entry: FuncOrDataId) -> Result<(), String> {
         let Data::Map(MapSymbol { definition, .. }) = &self.symbols.data[map] else {
             return Err("it is not a map".into());

@@ -6,7 +6,7 @@ use cranelift_module::{DataId, FuncId};
 
 use super::BpfModule;
 use crate::object::variable_type;
-use crate::symbols::{Data, FunctionKind};
+use crate::symbols::Data;
 use crate::{Error, MapDefinition, Result, SourceLine};
 
 impl BpfModule {
@@ -19,13 +19,6 @@ impl BpfModule {
             self.symbols.function_name(id).into(),
             self.lines.get(location).map(Into::into),
         )
-    }
-
-    pub(crate) fn section_of(&self, id: FuncId) -> Option<&str> {
-        match &self.symbols.functions.get(id)?.kind {
-            FunctionKind::Program { section } => Some(section),
-            _ => None,
-        }
     }
 
     pub(crate) fn note_call(&mut self, callee: FuncId, is_locked: bool) -> Result<()> {

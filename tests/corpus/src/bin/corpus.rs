@@ -16,7 +16,7 @@ use guest::{Kernel, Log};
 /// Imports, compiles, loads and runs real programs beside llc's objects.
 #[derive(Parser)]
 struct Arguments {
-    /// A folder of .ll files [default: the kernel's selftests]
+    /// A folder of .bc or .ll files [default: the kernel's selftests]
     folder: Option<PathBuf>,
     /// Take IR that is not optimised, and compare with `opt -O2` and llc
     #[arg(long, global = true)]
@@ -64,7 +64,7 @@ enum Command {
     },
     /// Print slots and stack against llc, with no guest
     Size,
-    /// Time only the backend, for a profiler
+    /// Time the reader and the backend, for a profiler
     Time {
         /// How often to compile each module
         #[arg(long, default_value_t = 5)]
@@ -192,14 +192,13 @@ fn check(cases: &[Case], options: Options, arguments: &Arguments) -> Result<Exit
 fn time(cases: &[Case], options: Options, runs: usize) -> Result<()> {
     let (mut times, mut total) = (Ratios::default(), 0.0);
     for case in cases {
-        let ir = case.ir()?;
-        if let (Some(Ok(sizes)), Ok(object)) =
-            (size::measure(case, &ir, options)?, case.llc(options.cpu)?)
-        {
-            let time = timing::microseconds(timing::ours(runs, &ir, &object, options)?);
+        let bitcode = case.input()?;
+        if let Some(Ok(sizes)) = size::measure(case, &bitcode, options)? {
+            let time = timing::microseconds(timing::ours(runs, &bitcode, options)?);
+            let reading = timing::microseconds(timing::reading(runs, &bitcode, options)?);
+            let (name, slots) = (&case.name, sizes.slots.0);
             println!(
-                "{:<40} {:>6} slots {time:>10.1} µs",
-                case.name, sizes.slots.0
+                "{name:<40} {slots:>6} slots {time:>10.1} µs, after {reading:>10.1} µs of reading"
             );
             times.add(&case.name, time, 1.0);
             total += time;

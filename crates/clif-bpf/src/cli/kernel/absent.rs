@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use cranelift_bpf::CompiledModule;
 
-use super::Verify;
 use super::run::{Engine, Fill};
-use crate::{ClifFile, Options};
+use super::{Input, Verify};
+use crate::Options;
 
 const NEEDS_LINUX: &str = "loading a program needs Linux";
 
@@ -13,10 +13,10 @@ pub fn verify(_: &Verify) -> Result<bool> {
     bail!(NEEDS_LINUX)
 }
 
-pub fn prepare(_: &mut ClifFile, _: &mut Options) -> Result<()> {
+pub fn prepare(_: &mut Input, _: &mut Options) -> Result<()> {
     bail!(NEEDS_LINUX)
 }
 
-pub fn load(_: &ClifFile, _: &CompiledModule, _: &Fill) -> Result<Box<dyn Engine>> {
+pub fn load(_: &Input, _: &CompiledModule, _: &Fill) -> Result<Box<dyn Engine>> {
     bail!(NEEDS_LINUX)
 }

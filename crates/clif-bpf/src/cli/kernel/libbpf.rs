@@ -4,18 +4,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Mutex;
 
 use anyhow::{Result, anyhow};
+use cranelift_bpf::CompiledModule;
 use libbpf_rs::{ObjectBuilder, PrintLevel};
 
 use super::log::Refusal;
-use crate::ClifFile;
+use crate::cli::Input;
 
 /// libbpf tells what went wrong only through its one printing function.
 static WARNINGS: Mutex<String> = Mutex::new(String::new());
 
 /// Loads the programs in order, until one is refused. Gives what `describe` says of each.
 pub fn load(
-    file: &ClifFile,
-    elf: &[u8],
+    file: &Input,
+    module: &CompiledModule,
     describe: impl Fn(&str, BorrowedFd) -> String,
 ) -> Result<Vec<String>> {
     libbpf_rs::set_print(Some((PrintLevel::Warn, |_, warning| {
@@ -23,7 +24,7 @@ pub fn load(
             warnings.push_str(&warning);
         }
     })));
-    let opened = ObjectBuilder::default().open_memory(elf);
+    let opened = ObjectBuilder::default().open_memory(&file.emit(module)?);
     let error = match opened.and_then(|object| object.load()) {
         Ok(object) => {
             let loaded = object.progs().filter(|program| program.autoload());
@@ -38,7 +39,7 @@ pub fn load(
         .map(|warnings| warnings.clone())
         .unwrap_or_default();
     Err(match refused_program(&warnings) {
-        Some((program, log)) => Refusal::new(file, program, log.into(), &error).into(),
+        Some((program, log)) => Refusal::new(file, module, program, log.into(), &error).into(),
         None => anyhow!(
             "{}: libbpf cannot load this: {error}\n{}",
             file.name(),

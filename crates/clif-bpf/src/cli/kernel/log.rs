@@ -1,10 +1,10 @@
-//! Finds the verifier's reason, and the line of CLIF that it was looking at.
+//! Finds the verifier's reason, and the source line that it was looking at.
 
 use std::fmt;
 
-use cranelift_bpf::VerifierLog;
+use cranelift_bpf::CompiledModule;
 
-use crate::ClifFile;
+use crate::cli::Input;
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -13,22 +13,38 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn new(file: &ClifFile, program: &str, log: String, error: &dyn fmt::Display) -> Self {
-        let (line, read) = (last_line(&log), VerifierLog::parse(&log));
+    pub fn new(
+        file: &Input,
+        module: &CompiledModule,
+        program: &str,
+        log: String,
+        error: &dyn fmt::Display,
+    ) -> Self {
+        let read = module.read_log(program, &log);
         let reason = if read.reason.is_empty() {
             error.to_string()
         } else {
             read.reason.replace('\n', "\n    ")
         };
-        let place = line
-            .or_else(|| file.line_of(program))
-            .map_or(String::new(), |line| format!(":{line}"));
-        let mut message = format!(
-            "{}{place}: the verifier refused `%{program}`: {reason}",
-            file.name
-        );
-        if let Some(line) = line {
-            message += &format!("\n{line:5} | {}", file.code_at(line));
+        let (place, shown) = match (file.as_clif(), &read.source_line) {
+            (Some(file), _) => {
+                let shown = last_line(&log);
+                let line = shown.or_else(|| file.line_of(program));
+                let line = line.map_or(String::new(), |line| format!(":{line}"));
+                (
+                    format!("{}{line}", file.name),
+                    shown.map(|line| (line, file.code_at(line))),
+                )
+            }
+            (None, Some(it)) => (
+                format!("{}:{}", it.file, it.line),
+                Some((it.line as usize, &*it.text)),
+            ),
+            (None, None) => (file.name().into(), None),
+        };
+        let mut message = format!("{place}: the verifier refused `%{program}`: {reason}");
+        if let Some((line, text)) = shown {
+            message += &format!("\n{line:5} | {text}");
         }
         if let Some(hint) = read.hint() {
             message += &format!("\nhint: {hint}");

@@ -4,22 +4,24 @@
 mod libbpf;
 mod log;
 mod map_access;
+mod trial;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::programs::{Program, ProgramError, TestRun, TestRunOptions};
 use aya::{Btf, Ebpf, EbpfLoader};
-use cranelift_bpf::{CompiledModule, Endianness, Map};
+use cranelift_bpf::{CompiledModule, Map};
 
 use super::output::{print, report};
 use super::run::maps::Entry;
 use super::run::{Account, Engine, Fill};
-use super::{Verify, WrongCall};
-use crate::error::Fault;
+use super::{Input, Verify, WrongCall};
+use crate::Options;
 use crate::test::PacketKind;
-use crate::{ClifFile, Options};
 use log::Refusal;
+use trial::map_entries;
+pub use trial::prepare;
 
 /// The kernel's test run may grow a packet to a page.
 const PAGE_BYTES: usize = 4096;
@@ -29,15 +31,14 @@ const ETHERNET_HEADER_BYTES: usize = 14;
 
 /// Whether every program was accepted.
 pub fn verify(command: &Verify) -> Result<bool> {
-    let mut file = command.target.read(&command.file, &command.warnings)?;
-    let mut options = Options::from(command.target.config());
-    ensure!(
-        file.programs().next().is_some(),
-        "{}: the header has no `programs`",
-        file.name
+    let (mut file, mut options) = Input::read(&command.file, &command.target, &command.warnings)?;
+    let lack = file.as_clif().map_or(
+        "no function has a section",
+        |_| "the header has no `programs`",
     );
-    let compile = |file: &ClifFile, options: &Options| {
-        let module = file.compile(options)?;
+    ensure!(!file.programs().is_empty(), "{}: {lack}", file.name());
+    let compile = |file: &Input, options: &Options| {
+        let module = file.compile(None, options)?;
         command.warnings.report_module(file, &module);
         command.warnings.check().map(|()| module)
     };
@@ -54,13 +55,12 @@ pub fn verify(command: &Verify) -> Result<bool> {
 
     #[cfg(feature = "libbpf")]
     if command.libbpf {
-        prepare_for_any_loader(&mut file, &mut options)?;
+        trial::prepare_for_any_loader(&mut file, &mut options)?;
         let module = compile(&file, &options)?;
-        let elf = module.emit().map_err(|error| file.locate(&error))?;
-        let names = Vec::from_iter(file.programs().map(|(name, _)| name));
+        let names = Vec::from_iter(file.programs().into_iter().map(|(name, _)| name));
         return tell(
             &names.join(", "),
-            libbpf::load(&file, &elf, |name, program| cost(&module, name, program)),
+            libbpf::load(&file, &module, |name, program| cost(&module, name, program)),
         );
     }
     if command.libbpf {
@@ -74,7 +74,7 @@ pub fn verify(command: &Verify) -> Result<bool> {
     let mut object = open(&file, &module, &mut EbpfLoader::new())?;
     let mut all_accepted = true;
     for (name, section) in module.programs() {
-        let loaded = load_program(&file, &mut object, name, section).and_then(|()| {
+        let loaded = load_program(&file, &module, &mut object, name, section).and_then(|()| {
             let program = object.program(name).context("aya has lost the program")?;
             Ok(vec![cost(&module, name, program.fd()?.as_fd())])
         });
@@ -99,59 +99,7 @@ fn cost(module: &CompiledModule, name: &str, program: BorrowedFd) -> String {
     format!("  {name}: {processed}; stack {stack} of {MOST_STACK} bytes")
 }
 
-/// Fits a file to a load that leaves nothing behind, and whose log has line numbers.
-fn prepare_for_any_loader(file: &mut ClifFile, options: &mut Options) -> Result<()> {
-    let is_little = options.config.endianness == Endianness::Little;
-    ensure!(
-        is_little == cfg!(target_endian = "little"),
-        "this kernel has the other byte order: change --target"
-    );
-    options.numbers_lines = true;
-    for map in file.header.maps.values_mut() {
-        map.pinned = false;
-    }
-    Ok(())
-}
-
-/// Fits a file to aya.
-pub fn prepare(file: &mut ClifFile, options: &mut Options) -> Result<()> {
-    prepare_for_any_loader(file, options)?;
-    let header = &file.header;
-    let kfuncs = header
-        .externs
-        .iter()
-        .filter(|(_, external)| external.kernel)
-        .map(|(name, _)| name);
-    if let Some(name) = kfuncs
-        .chain(header.ksyms.keys())
-        .chain(header.kconfig.keys())
-        .next()
-    {
-        let cause = format!(
-            "`{name}` comes from the kernel, and aya resolves no kernel functions, ksyms or \
-             kconfig: use `verify --libbpf`, or load the object with `bpftool prog loadall`"
-        );
-        bail!(file.error(Fault::at(header.line(name), cause)));
-    }
-    // aya cannot read initial entries from an object, so `load` sets them. Compiling checks them.
-    if file
-        .header
-        .maps
-        .iter()
-        .any(|(_, map)| !map.entries.is_empty())
-    {
-        file.compile(options)?;
-        options.fills_maps = false;
-    }
-    for program in file.header.programs.values_mut() {
-        if PacketKind::of_section(&program.section) == Some(PacketKind::Tc) {
-            program.section = "classifier".into();
-        }
-    }
-    Ok(())
-}
-
-pub fn load(file: &ClifFile, module: &CompiledModule, fill: &Fill) -> Result<Box<dyn Engine>> {
+pub fn load(file: &Input, module: &CompiledModule, fill: &Fill) -> Result<Box<dyn Engine>> {
     // aya freezes read-only data as it opens the object.
     let mut loader = EbpfLoader::new();
     for (_, variables) in fill.sections().filter(|(map, _)| map.frozen) {
@@ -170,31 +118,25 @@ pub fn load(file: &ClifFile, module: &CompiledModule, fill: &Fill) -> Result<Box
     }
     fill.set_entries(&mut object)?;
     for (name, section) in module.programs() {
-        load_program(file, &mut object, name, section)?;
+        load_program(file, module, &mut object, name, section)?;
     }
-    for (map, definition) in file.header.maps.iter() {
-        for (index, name, _) in file
-            .header
-            .numbered(&definition.entries)
-            .map_err(|fault| file.error(fault))?
-        {
-            let entry = match object.program(name) {
-                Some(program) => program.fd()?.as_fd(),
-                None => map_access::descriptor(&object, name)?,
-            };
-            map_access::set_entry(
-                map_access::descriptor(&object, map.get_ref())?,
-                index,
-                entry.as_raw_fd(),
-            )
-            .with_context(|| format!("cannot put `{name}` in the map `{map}`"))?;
-        }
+    for (map, index, name) in map_entries(file)? {
+        let entry = match object.program(&name) {
+            Some(program) => program.fd()?.as_fd(),
+            None => map_access::descriptor(&object, &name)?,
+        };
+        map_access::set_entry(
+            map_access::descriptor(&object, &map)?,
+            index,
+            entry.as_raw_fd(),
+        )
+        .with_context(|| format!("cannot put `{name}` in the map `{map}`"))?;
     }
     Ok(Box::new(object))
 }
 
-fn open(file: &ClifFile, module: &CompiledModule, loader: &mut EbpfLoader) -> Result<Ebpf> {
-    let elf = module.emit().map_err(|error| file.locate(&error))?;
+fn open(file: &Input, module: &CompiledModule, loader: &mut EbpfLoader) -> Result<Ebpf> {
+    let elf = file.emit(module)?;
     loader
         .allow_unsupported_maps()
         .load(&elf)
@@ -218,7 +160,13 @@ fn explained(error: &(dyn std::error::Error + 'static), subject: &str) -> anyhow
     anyhow!(message)
 }
 
-fn load_program(file: &ClifFile, object: &mut Ebpf, name: &str, section: &str) -> Result<()> {
+fn load_program(
+    file: &Input,
+    module: &CompiledModule,
+    object: &mut Ebpf,
+    name: &str,
+    section: &str,
+) -> Result<()> {
     let hook = section.split_once('/').map_or("", |(_, hook)| hook);
     let types = || Btf::from_sys_fs().context("cannot read the kernel's BTF");
     let result = match object.program_mut(name) {
@@ -253,7 +201,7 @@ fn load_program(file: &ClifFile, object: &mut Ebpf, name: &str, section: &str) -
         Some(Program::Extension(_)) | None => {
             bail!(
                 "{}: `%{name}`, in the section {section}, cannot be loaded on its own",
-                file.name
+                file.name()
             )
         }
     };
@@ -262,10 +210,10 @@ fn load_program(file: &ClifFile, object: &mut Ebpf, name: &str, section: &str) -
             io_error,
             verifier_log,
         } => match verifier_log.to_string() {
-            log if log.is_empty() => explained(&io_error, &format!("{}: `%{name}`", file.name)),
-            log => Refusal::new(file, name, log, &io_error).into(),
+            log if log.is_empty() => explained(&io_error, &format!("{}: `%{name}`", file.name())),
+            log => Refusal::new(file, module, name, log, &io_error).into(),
         },
-        error => explained(&error, &format!("{}: `%{name}`", file.name)),
+        error => explained(&error, &format!("{}: `%{name}`", file.name())),
     })
 }
 

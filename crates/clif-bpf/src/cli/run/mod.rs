@@ -17,9 +17,9 @@ use cranelift_bpf::{CompiledModule, Endianness};
 use object::{Object, ObjectSection};
 
 use super::output::{self, STDOUT_FAILED};
-use super::{TargetArgs, Warnings, WrongCall, capture, kernel};
+use super::{Input, TargetArgs, Warnings, WrongCall, capture, kernel};
 use crate::test::{Interpreter, PacketKind};
-use crate::{Call, ClifFile, Garbage, Options, WRAPPER};
+use crate::{Call, Garbage, WRAPPER};
 #[cfg(target_os = "linux")]
 pub use engine::Account;
 pub use engine::Engine;
@@ -31,7 +31,7 @@ use verdict::Verdict;
 
 #[derive(Args)]
 pub struct Run {
-    /// The .clif file
+    /// The .clif file, or LLVM bitcode
     file: PathBuf,
     /// The function's arguments, or captures for an XDP program, a tc program or a socket filter.
     /// A capture is pcap or pcapng, perhaps gzipped, and - is standard input
@@ -77,12 +77,11 @@ enum Task {
 
 impl Run {
     pub fn run(self) -> Result<()> {
-        let mut file = self.target.read(&self.file, &self.warnings)?;
-        let mut options = Options::from(self.target.config());
+        let (mut file, mut options) = Input::read(&self.file, &self.target, &self.warnings)?;
         if self.in_kernel {
             kernel::prepare(&mut file, &mut options)?;
         } else {
-            options.source_name = Some(file.name.clone());
+            options.source_name = Some(file.name().into());
             options.keeps_lines_apart = true;
         }
         let name = self.chosen(&file).map_err(WrongCall)?;
@@ -90,7 +89,7 @@ impl Run {
         self.check_destination(&task).map_err(WrongCall)?;
         let module = match task {
             Task::Function(_) => file.compile_wrapper(name, &options)?,
-            _ => file.compile_function(name, &options)?,
+            _ => file.compile(Some(name), &options)?,
         };
         self.warnings.report_module(&file, &module);
         let kernel_types = self.kernel_types(&module)?;
@@ -103,7 +102,8 @@ impl Run {
                 Some(types) => module.interpreter_for(types)?,
                 None => module.interpreter()?,
             };
-            let mut interpreter = Interpreter::of(&file, instance, GARBAGE).map_err(Error::msg)?;
+            let mut interpreter =
+                Interpreter::of(file.as_clif(), instance, GARBAGE).map_err(Error::msg)?;
             interpreter.instance.machine().settings_mut().records_path = self.style.trace;
             fill.set_variables(&mut interpreter.instance)?;
             fill.set_entries(&mut interpreter)?;
@@ -142,12 +142,12 @@ impl Run {
         report.finish(&contents).context(STDOUT_FAILED)
     }
 
-    fn task(&self, file: &ClifFile, name: &str) -> Result<Task> {
+    fn task(&self, file: &Input, name: &str) -> Result<Task> {
         let call = file.call(name, &self.arguments).map_err(WrongCall);
-        let Some(program) = file.header.programs.get(name) else {
+        let Some((_, section)) = file.programs().into_iter().find(|it| it.0 == name) else {
             return Ok(Task::Function(call?));
         };
-        match PacketKind::of_section(&program.section) {
+        match PacketKind::of_section(section) {
             // A socket filter also takes a number for its context, as other programs do.
             Some(PacketKind::Socket) if call.is_ok() && !self.in_kernel => Ok(Task::Program(call?)),
             Some(_) if self.arguments.is_empty() => bail!(WrongCall(format!(
@@ -274,9 +274,9 @@ impl Run {
         writer.map_or(Ok(()), capture::Writer::finish)
     }
 
-    fn chosen<'a>(&'a self, file: &'a ClifFile) -> Result<&'a str, String> {
-        let programs: Vec<_> = file.programs().map(|(name, _)| name).collect();
-        let functions: Vec<_> = file.function_names().collect();
+    fn chosen<'a>(&'a self, file: &'a Input) -> Result<&'a str, String> {
+        let programs: Vec<_> = file.programs().into_iter().map(|(name, _)| name).collect();
+        let functions = file.function_names();
         let named = self
             .function
             .as_deref()

@@ -22,7 +22,7 @@ use corpus::{cache_directory, selftests, workspace};
 /// Measures the backend against LLVM.
 #[derive(Parser)]
 struct Arguments {
-    /// A folder of .ll files [default: the kernel's selftests]
+    /// A folder of .bc or .ll files [default: the kernel's selftests]
     folder: Option<PathBuf>,
     /// The folder's IR is not optimised. With no folder, only that form of the selftests
     #[arg(long)]

@@ -1,14 +1,14 @@
 //! Every measure of each module of the corpus.
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use corpus::case::{Case, Form, Options};
 use corpus::check::{self, Row, Verdict};
 use corpus::elf::Elf;
+use corpus::llvm::{self, CodeGenerator, Level};
 use corpus::size::{self, Sizes};
 use corpus::timing::{self, best_of, microseconds};
 use cranelift_bpf::Cpu;
 use guest::Kernel;
-use llvm_import::llvm::{self, CodeGenerator, Level};
 
 const RUNS: usize = 3;
 
@@ -63,11 +63,11 @@ fn measure_one(
     row: &Row,
     [optimising, fastest]: &[CodeGenerator; 2],
 ) -> Result<Option<Module>> {
-    let (ir, options) = (case.ir()?, Options::new(Cpu::V3));
-    let Some(Ok(v3)) = size::measure(case, &ir, options)? else {
+    let (bitcode, options) = (case.input()?, Options::new(Cpu::V3));
+    let Some(Ok(v3)) = size::measure(case, &bitcode, options)? else {
         return Ok(None);
     };
-    let object = case.llc(Cpu::V3)?.map_err(Error::msg)?;
+
     let at_o2 = |ir: &mut llvm::Module| {
         if case.form == Form::Plain {
             optimising.optimise(ir)?;
@@ -83,7 +83,7 @@ fn measure_one(
     let llvm_time = |compile: &dyn Fn(&mut llvm::Module) -> Result<Vec<u8>>| {
         best_of(RUNS, || case.ir_for_llvm(), |ir| compile(ir).map(drop)).map(microseconds)
     };
-    let our_time = |options| timing::ours(RUNS, &ir, &object, options).map(microseconds);
+    let our_time = |options| timing::ours(RUNS, &bitcode, options).map(microseconds);
     let loaded = match row.verdicts.first() {
         Some((_, Verdict::Agrees { ours, llc, .. })) => Some((ours, llc)),
         _ => None,
@@ -91,7 +91,7 @@ fn measure_one(
     Ok(Some(Module {
         name: case.name.clone(),
         v3,
-        v4: size::measure(case, &ir, Options::new(Cpu::V4))?.and_then(Result::ok),
+        v4: size::measure(case, &bitcode, Options::new(Cpu::V4))?.and_then(Result::ok),
         time: our_time(options)?,
         unoptimised_time: our_time(Options {
             optimise: false,
@@ -101,7 +101,7 @@ fn measure_one(
         llvm_time: llvm_time(&at_o2)?,
         llvm_time_without_types: microseconds(best_of(
             RUNS,
-            || case.ir(),
+            || case.ir_without_types(),
             |ir| at_o2(ir).map(drop),
         )?),
         llvm_fastest_time: (case.form == Form::Optimised && case.compiles_unoptimised()?)

@@ -1,13 +1,8 @@
-//! The part of LLVM's C API that the importer and the benchmark use.
-//!
-//! Every handle borrows the [`Module`] that owns it. LLVM does not check that a handle is of the
-//! class that a call expects, so the methods that need a class check it first.
+//! The part of LLVM's C API with which the benchmark runs its peer in this process.
 
 #![allow(unsafe_code)]
 
 mod codegen;
-mod types;
-mod value;
 
 use std::ffi::{CStr, CString, c_char};
 use std::path::Path;
@@ -20,8 +15,6 @@ use llvm_sys::ir_reader::LLVMParseIRInContext2;
 use llvm_sys::prelude::*;
 
 pub use self::codegen::{CodeGenerator, Level};
-pub(crate) use self::types::{DebugType, Shape, Type};
-pub(crate) use self::value::{Block, Value};
 
 /// A module of LLVM IR, with a context of its own.
 pub struct Module {
@@ -57,28 +50,6 @@ impl Module {
         ensure!(status == 0, "cannot write {}", path.display());
         Ok(())
     }
-
-    pub(crate) fn functions(&self) -> impl Iterator<Item = Value<'_>> {
-        unsafe { list(LLVMGetFirstFunction(self.raw), LLVMGetNextFunction).map(Value::new) }
-    }
-
-    pub(crate) fn globals(&self) -> impl Iterator<Item = Value<'_>> {
-        unsafe { list(LLVMGetFirstGlobal(self.raw), LLVMGetNextGlobal).map(Value::new) }
-    }
-
-    pub(crate) fn triple(&self) -> String {
-        unsafe {
-            CStr::from_ptr(LLVMGetTarget(self.raw))
-                .to_string_lossy()
-                .into()
-        }
-    }
-
-    pub(crate) fn has_assembly(&self) -> bool {
-        let mut len = 0;
-        unsafe { LLVMGetModuleInlineAsm(self.raw, &mut len) };
-        len != 0
-    }
 }
 
 impl Drop for Module {
@@ -86,15 +57,6 @@ impl Drop for Module {
         // The context owns the module.
         unsafe { LLVMContextDispose(self.context) }
     }
-}
-
-/// Walks one of LLVM's linked lists.
-unsafe fn list<T>(
-    first: *mut T,
-    next: unsafe extern "C" fn(*mut T) -> *mut T,
-) -> impl Iterator<Item = *mut T> {
-    let present = |item: *mut T| (!item.is_null()).then_some(item);
-    std::iter::successors(present(first), move |&item| present(unsafe { next(item) }))
 }
 
 unsafe fn take_message(message: *mut c_char) -> String {
