@@ -21,6 +21,7 @@ pub(crate) enum Attribute {
 
 const ALIGNMENT: u64 = 1;
 const BY_VALUE: u64 = 3;
+const ELEMENT_TYPE: u64 = 77;
 
 /// The attributes of one function, result or parameter.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,6 +31,8 @@ pub(crate) struct Attributes {
     pub(crate) alignment: u64,
     /// The type that a pointer stands for, of which the callee gets a copy.
     pub(crate) by_value: Option<TypeId>,
+    /// What a pointer points to, where an intrinsic must know.
+    pub(crate) element_type: Option<TypeId>,
 }
 
 impl Attributes {
@@ -92,6 +95,7 @@ fn read_group(fields: &[u64], types: &Types) -> Option<Attributes> {
             1 | 6 => match (fields.next()?, fields.next()?) {
                 (ALIGNMENT, bytes) => attributes.alignment = bytes,
                 (BY_VALUE, ty) => attributes.by_value = Some(types.id(ty).ok()?),
+                (ELEMENT_TYPE, ty) => attributes.element_type = Some(types.id(ty).ok()?),
                 _ => {}
             },
             // One string, or a key and a value.

@@ -52,6 +52,7 @@ impl<'a> Module<'a> {
             metadata: None,
             abbreviations: Abbreviations::default(),
             attribute_lists: Vec::new(),
+            is_only_loaded: Default::default(),
         };
         let none = Abbreviations::default();
         let (mut cursor, mut record) = (outer.open(&none), Record::default());

@@ -12,6 +12,9 @@ mod globals;
 mod instructions;
 mod op;
 mod types;
+mod unchanging;
+
+use std::sync::OnceLock;
 
 use cranelift_bpf::Endianness;
 
@@ -62,6 +65,8 @@ pub(crate) struct Module<'a> {
     pub(crate) metadata: Option<Block<'a>>,
     pub(crate) abbreviations: Abbreviations,
     attribute_lists: Vec<AttributeList>,
+    /// For each global, whether the file does nothing with it but load from it.
+    is_only_loaded: OnceLock<Vec<bool>>,
 }
 
 impl<'a> Module<'a> {
