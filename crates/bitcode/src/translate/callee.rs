@@ -32,7 +32,7 @@ impl<'b> Callee<'b> {
         if let ValueKind::Assembly(assembly) = &body.value(call.callee).kind {
             return Self::Assembly(assembly);
         }
-        let id = match known_address(body, call.callee, MOST_STEPS) {
+        let id = match known_address(body, call.callee) {
             Some((None, number)) => return Self::Helper(number),
             Some((Some(id), 0)) => id,
             _ => return Self::Indirect,
@@ -63,7 +63,11 @@ impl<'b> Callee<'b> {
 }
 
 /// A pointer that is a constant, or is loaded from where one stays, as a global plus a number.
-fn known_address(body: &Body, id: ValueId, steps: usize) -> Option<(Option<GlobalId>, i64)> {
+pub(super) fn known_address(body: &Body, id: ValueId) -> Option<(Option<GlobalId>, i64)> {
+    follow(body, id, MOST_STEPS)
+}
+
+fn follow(body: &Body, id: ValueId, steps: usize) -> Option<(Option<GlobalId>, i64)> {
     let (module, steps) = (body.module, steps.checked_sub(1)?);
     let value = body.value(id);
     let op = match &value.kind {
@@ -77,13 +81,13 @@ fn known_address(body: &Body, id: ValueId, steps: usize) -> Option<(Option<Globa
         Op::Cast(CastOp::IntToPointer, x) if body.value(x).as_number().is_some() => {
             Some((None, body.value(x).as_number()? as i64))
         }
-        Op::Cast(CastOp::Bitcast, x) => known_address(body, x, steps),
+        Op::Cast(CastOp::Bitcast, x) => follow(body, x, steps),
         Op::Element {
             mut ty,
             base,
             ref indices,
         } => {
-            let (global, mut total) = known_address(body, base, steps)?;
+            let (global, mut total) = follow(body, base, steps)?;
             for (depth, &index) in indices.iter().enumerate() {
                 let index = body.value(index).as_signed(&module.types)? as i64;
                 let offset;
@@ -96,8 +100,8 @@ fn known_address(body: &Body, id: ValueId, steps: usize) -> Option<(Option<Globa
             Some((global, total))
         }
         Op::Load { address, access } if !access.is_volatile => {
-            let (global, offset) = known_address(body, address, steps)?;
-            known_address(body, module.unchanging_pointer(global?, offset)?, steps)
+            let (global, offset) = follow(body, address, steps)?;
+            follow(body, module.unchanging_pointer(global?, offset)?, steps)
         }
         _ => None,
     }
