@@ -56,7 +56,7 @@ fn a_damaged_file_compiles_or_gives_an_error() -> Result<()> {
     let mut files = vec![
         assemble(FORMS)?,
         counter(22, "-O0")?,
-        clang(22, &["-O2"], CORE)?,
+        clang(22, &["-O0", "-g"], CORE)?,
     ];
     for release in RELEASES {
         files.extend([

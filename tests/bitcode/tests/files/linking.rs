@@ -82,7 +82,7 @@ fn an_archive_supplies_what_is_missing_with_an_index_or_without() -> Result<()> 
 #[test]
 fn a_strong_definition_replaces_a_weak_one_and_an_alias_is_followed() -> Result<()> {
     let weak = c(
-        "__attribute__((weak)) int value(void) { return 1; } int entry(void) { return value(); }",
+        "__attribute__((weak)) int value(void) { return 1; } int entry(int x) { return value(); }",
     )?;
     let strong = c(
         r#"static int seven(void) { return 7; } int value(void) __attribute__((alias("seven")));"#,
@@ -181,7 +181,7 @@ fn data_has_its_layout_and_its_addresses_in_both_byte_orders() -> Result<()> {
         let expected = [&[1, 0][..], &b, &[0; 10], &c, &d, &[0; 8]].concat();
         assert_eq!(compiled.interpreter()?.data("data")?, expected);
     }
-    let pointer = "static const int table[3] = { 5, 6, 7 }; const int *volatile at = table + 2; int entry(void) { return *at; }";
+    let pointer = "static const int table[3] = { 5, 6, 7 }; const int *volatile at = table + 2; int entry(int x) { return *at; }";
     assert_eq!(entry(bitcode_tests::read(&c(pointer)?)?, 0)?, 7);
     Ok(())
 }

@@ -53,7 +53,7 @@ fn every_release_and_level_gives_an_object_that_runs_in_a_kernel() -> Result<()>
                     object
                         .program("count")?
                         .run(&Input::packet(&ipv4(protocol)))?
-                        .result,
+                        .value,
                     verdict
                 );
             }
