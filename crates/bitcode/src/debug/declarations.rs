@@ -17,11 +17,6 @@ impl<'r> Converter<'_, 'r> {
         if attached.code() != code::GLOBAL_EXPRESSION {
             return Err(malformed("metadata of the wrong kind"));
         }
-        // An expression says that the optimiser has split or shrunk the variable.
-        let operations = attached.child(field::EXPRESSION_OPERATIONS)?;
-        if operations.is_some_and(|operations| operations.len() > 1) {
-            return Ok(None);
-        }
         let variable = attached.child_of_kind(field::EXPRESSION_VARIABLE, code::GLOBAL_VARIABLE)?;
         let (global, ty) = (item.global(), variable.child(field::GLOBAL_TYPE)?);
         let ty = match global.section.as_deref() {
@@ -31,6 +26,7 @@ impl<'r> Converter<'_, 'r> {
             }
             _ => self.convert(ty, Reach::Root)?,
         };
+        // The optimiser may have split or shrunk the variable.
         let room = item.module.types.size(global.ty);
         if global.is_defined() && !(self.btf.size_of(ty)).is_ok_and(|size| u64::from(size) <= room)
         {

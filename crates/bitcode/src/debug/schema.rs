@@ -95,7 +95,6 @@ pub(super) mod field {
     pub(crate) const FILE_DIRECTORY: usize = 2;
     pub(crate) const FILE_SOURCE: usize = 5;
     pub(crate) const EXPRESSION_VARIABLE: usize = 1;
-    pub(crate) const EXPRESSION_OPERATIONS: usize = 2;
     pub(crate) const GLOBAL_TYPE: usize = 6;
     pub(crate) const LOCAL_SCOPE: usize = 1;
     pub(crate) const LOCAL_ARGUMENT: usize = 6;

@@ -218,7 +218,7 @@ impl<'r> Node<'r> {
         self.record.code
     }
 
-    pub(super) fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.record.fields.len()
     }
 
