@@ -12,6 +12,9 @@ use crate::bitstream::{Bits, Block, Cursor, Entry, Record, text};
 use crate::error::{Outcome, malformed};
 use crate::ir::{GlobalId, Module};
 
+/// More fields than any node has, but for a list.
+const FREE_FIELDS: u64 = 32;
+
 /// The metadata of a module, or that of a function, which continues its module's numbers.
 pub(super) struct Table<'r> {
     module: &'r Module<'r>,
@@ -160,13 +163,15 @@ impl<'r> Table<'r> {
         if let Some(cursor) = &mut *self.cursor.borrow_mut() {
             cursor.seek(self.positions[index]);
             let entry = cursor.next(&mut record);
-            // Records that overlapped could be far larger together than the file.
+            // Records that overlap, or whose fields take no bits, could be far larger than the file.
+            let room = FREE_FIELDS + (cursor.position() - self.positions[index]);
             let next = self.positions.get(index + 1);
             if !matches!(entry, Ok(Some(Entry::Record)))
                 || next.is_some_and(|&next| cursor.position() > next)
+                || record.fields.len() as u64 > room
             {
                 self.records.borrow_mut().insert(index, Rc::default());
-                return Err(malformed("the index of the metadata"));
+                return Err(malformed("a record of metadata"));
             }
         }
         let record = Rc::new(record);

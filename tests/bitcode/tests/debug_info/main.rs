@@ -169,7 +169,6 @@ fn a_long_chain_of_structs_needs_no_deep_stack() -> Result<()> {
             index + 1
         )
     };
-    // The last is converted first.
     let chain: String = (0..COUNT).map(link).collect();
     let source = format!("{chain} struct s{COUNT} last;");
     let bitcode = clang(22, &["-g"], &source)?;
