@@ -72,7 +72,7 @@ fn follow(body: &Body, id: ValueId, steps: usize) -> Option<(Option<GlobalId>, i
     let value = body.value(id);
     let op = match &value.kind {
         _ if (id.0 as usize) < module.values.len() => return module.constant_address(id).ok(),
-        &ValueKind::Number(number) => return Some((None, number as i64)),
+        ValueKind::Zero | ValueKind::Number(_) => return Some((None, value.as_number()? as i64)),
         ValueKind::Expression(op) => op,
         &ValueKind::Inst(index) => &body.insts[index as usize].op,
         _ => return None,

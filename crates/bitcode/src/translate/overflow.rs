@@ -1,7 +1,7 @@
 //! The intrinsics that report overflow, saturate, or order two integers.
 
 use cranelift_bpf::codegen::ir::condcodes::IntCC;
-use cranelift_bpf::codegen::ir::{InstBuilder, Opcode};
+use cranelift_bpf::codegen::ir::{self, InstBuilder, Opcode, types};
 
 use super::Translator;
 use super::word::{Scalar, Word};
@@ -19,10 +19,49 @@ impl Translator<'_> {
             }
             _ => self.shift(Opcode::Ishl, y.value, padding),
         };
-        let (inst, dfg) = self.builder.ins().Binary(opcode, x.ty.clif(), left, right);
-        let [top, overflows] = [0, 1].map(|index| dfg.inst_results(inst)[index]);
+        let (top, overflows) = match (opcode, x.ty.clif()) {
+            (Opcode::UmulOverflow, types::I128) => self.wide_product(left, right),
+            (Opcode::SmulOverflow, types::I128) => self.signed_wide_product(left, right),
+            (_, ty) => {
+                let (inst, dfg) = self.builder.ins().Binary(opcode, ty, left, right);
+                (dfg.inst_results(inst)[0], dfg.inst_results(inst)[1])
+            }
+        };
         let value = self.shift(Opcode::Ushr, top, padding);
         [Word::new(x.ty, value), Word::bool(overflows)]
+    }
+
+    /// `umul_overflow`, which CLIF lacks on `i128`.
+    fn wide_product(&mut self, x: ir::Value, y: ir::Value) -> (ir::Value, ir::Value) {
+        let [(x_low, x_high), (y_low, y_high)] = [x, y].map(|it| self.builder.ins().isplit(it));
+        // Only one high half may be set, and its product with the other's low half must fit.
+        let lesser = self.binary(Opcode::Umin, x_high, y_high);
+        let has_both = self.builder.ins().icmp_imm_u(IntCC::NotEqual, lesser, 0);
+        let (x_cross, x_overflows) = self.builder.ins().umul_overflow(x_high, y_low);
+        let (y_cross, y_overflows) = self.builder.ins().umul_overflow(y_high, x_low);
+        let cross = self.binary(Opcode::Iadd, x_cross, y_cross);
+        let carried = self.binary(Opcode::Umulhi, x_low, y_low);
+        let (high, sum_overflows) = self.builder.ins().uadd_overflow(cross, carried);
+        let low = self.binary(Opcode::Imul, x_low, y_low);
+        let overflows = [x_overflows, y_overflows, sum_overflows].into_iter();
+        let overflows = overflows.fold(has_both, |any, it| self.binary(Opcode::Bor, any, it));
+        (self.builder.ins().iconcat(low, high), overflows)
+    }
+
+    /// `smul_overflow`, likewise.
+    fn signed_wide_product(&mut self, x: ir::Value, y: ir::Value) -> (ir::Value, ir::Value) {
+        let [x_size, y_size] = [x, y].map(|it| self.unary(Opcode::Iabs, it));
+        let (size, overflows) = self.wide_product(x_size, y_size);
+        let signs = self.binary(Opcode::Bxor, x, y);
+        // This is -1 if the product is negative, and may then be greater in size by one.
+        let sign = self.shift(Opcode::Sshr, signs, 127);
+        let limit = self.binary_imm(Opcode::Bxor, sign, u128::MAX >> 1);
+        let is_over = (self.builder.ins()).icmp(IntCC::UnsignedGreaterThan, size, limit);
+        let flipped = self.binary(Opcode::Bxor, size, sign);
+        (
+            self.binary(Opcode::Isub, flipped, sign),
+            self.binary(Opcode::Bor, overflows, is_over),
+        )
     }
 
     /// An addition, a subtraction or else a left shift, which stops at the type's bounds.
