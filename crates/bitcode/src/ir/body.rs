@@ -55,10 +55,6 @@ impl<'m> Body<'m> {
         }
     }
 
-    pub(crate) fn type_of(&self, id: ValueId) -> &'m Type {
-        &self.module.types[self.value(id).ty]
-    }
-
     pub(crate) fn block(&self, id: BlockId) -> &[Inst] {
         &self.insts[self.blocks[id.0 as usize].clone()]
     }
@@ -79,14 +75,14 @@ impl<'m> Body<'m> {
         else {
             return Err(malformed("a function without its body"));
         };
-        let param = |(index, &ty)| Value {
+        let param = |&ty| Value {
             ty,
-            kind: ValueKind::Param(index),
+            kind: ValueKind::Param,
         };
         let mut body = Self {
             module,
             function,
-            values: (0..).zip(params).map(param).collect(),
+            values: params.iter().map(param).collect(),
             insts: Vec::new(),
             blocks: Vec::new(),
             metadata: None,

@@ -15,8 +15,8 @@ pub(crate) struct Value {
 pub(crate) enum ValueKind {
     /// The address of a function, a variable or an alias.
     Global(GlobalId),
-    /// A parameter, with its index.
-    Param(u32),
+    /// The parameters are the first of a body's own values.
+    Param,
     /// The result of the instruction with this index.
     Inst(u32),
     /// Zero, of any type.
@@ -41,7 +41,6 @@ pub(crate) enum ValueKind {
 pub(crate) struct Assembly {
     pub(crate) text: String,
     pub(crate) constraints: String,
-    pub(crate) has_side_effects: bool,
 }
 
 impl Value {
@@ -185,13 +184,12 @@ fn element(record: &Record, types: &Types) -> Option<Op> {
 }
 
 fn assembly(record: &Record) -> Option<Assembly> {
-    let [_ty, flags, len, rest @ ..] = &record.fields[..] else {
+    let [_ty, _flags, len, rest @ ..] = &record.fields[..] else {
         return None;
     };
     let (code, rest) = rest.split_at_checked(*len as usize)?;
     Some(Assembly {
         text: text(code),
         constraints: text(rest.get(1..)?),
-        has_side_effects: flags & 1 != 0,
     })
 }

@@ -122,7 +122,15 @@ impl<'r, 'm> Fields<'r, 'm> {
                 let (call, ty) = self.call(attributes)?;
                 (Op::Call(call), ty)
             }
-            36 => (Op::Fence, Types::VOID),
+            36 => {
+                let (_ordering, scope) = (self.number()?, self.number()?);
+                (
+                    Op::Fence {
+                        is_shared: scope != 0,
+                    },
+                    Types::VOID,
+                )
+            }
             43 => {
                 let (_flags, ty, (base, result)) = (self.number()?, self.ty()?, self.typed()?);
                 (
@@ -165,17 +173,8 @@ impl<'r, 'm> Fields<'r, 'm> {
             58 => self.typed().map(|(x, ty)| (Op::Freeze(x), ty))?,
             59 => {
                 let ((address, _), (value, ty)) = (self.typed()?, self.typed()?);
-                let (op, _is_volatile) = (AtomicOp::from_number(self.number()?)?, self.number()?);
-                let ordering = Ordering::from_number(self.number()?)?;
-                (
-                    Op::Atomic {
-                        op,
-                        address,
-                        value,
-                        ordering,
-                    },
-                    ty,
-                )
+                let op = AtomicOp::from_number(self.number()?)?;
+                (Op::Atomic { op, address, value }, ty)
             }
             _ => {
                 return Err(unsupported(format_args!(

@@ -113,14 +113,16 @@ pub(crate) enum Op {
         op: AtomicOp,
         address: ValueId,
         value: ValueId,
-        ordering: Ordering,
     },
     CompareExchange {
         address: ValueId,
         expected: ValueId,
         value: ValueId,
     },
-    Fence,
+    /// One that is not `is_shared` only orders a thread against its own signal handlers.
+    Fence {
+        is_shared: bool,
+    },
     Call(Call),
     /// `asm goto`. The first target follows it when it does not jump.
     CallBranch {
@@ -217,7 +219,7 @@ impl Op {
                 visit(value);
                 cases.iter().for_each(|&(case, _)| visit(case));
             }
-            Self::Fence | Self::Return(None) | Self::Jump(_) | Self::Unreachable => {}
+            Self::Fence { .. } | Self::Return(None) | Self::Jump(_) | Self::Unreachable => {}
         }
     }
 

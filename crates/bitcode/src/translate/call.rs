@@ -29,7 +29,7 @@ impl Translator<'_> {
         let values = self.builder.block_params(entry).to_vec();
         let (body, mut values) = (self.body, values.into_iter());
         for (index, param) in body.values.iter().enumerate() {
-            let ValueKind::Param(_) = param.kind else {
+            let ValueKind::Param = param.kind else {
                 break;
             };
             let words = self.receive(&mut values, param.ty)?;
@@ -138,7 +138,7 @@ impl Translator<'_> {
         let value = self.body.value(arg);
         match (&value.kind, self.body.values.get(index)) {
             (ValueKind::Undefined, Some(own))
-                if matches!(own.kind, ValueKind::Param(_)) && own.ty == value.ty =>
+                if matches!(own.kind, ValueKind::Param) && own.ty == value.ty =>
             {
                 self.param(index)
             }

@@ -127,6 +127,7 @@ pub(super) fn builds_message(name: &str) -> bool {
         let path = path.trim_start_matches('<');
         let is_constructor = |name: &str| name.starts_with("new") || name.starts_with("from_str");
         (path.starts_with("core::fmt::rt::") || path.starts_with("core::fmt::Arguments"))
+            && !path.contains(" as ")
             && path.split("::").skip(3).any(is_constructor)
     }
 }

@@ -31,15 +31,13 @@ impl Translator<'_> {
                 let (words, address) = (self.words(value)?, self.pointer(address)?);
                 return self.store(address, &words, self.body.value(value).ty, access);
             }
-            Op::Atomic {
-                op, address, value, ..
-            } => smallvec![self.atomic(op, address, value)?],
+            Op::Atomic { op, address, value } => smallvec![self.atomic(op, address, value)?],
             Op::CompareExchange {
                 address,
                 expected,
                 value,
             } => self.compare_exchange(address, expected, value)?.into(),
-            Op::Fence => {
+            Op::Fence { .. } => {
                 self.builder.ins().fence();
                 return Ok(());
             }

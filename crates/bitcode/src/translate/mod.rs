@@ -31,7 +31,7 @@ use self::operand::Binding;
 use self::plan::Plan;
 pub(crate) use self::word::signature;
 use self::word::{Word, Words, parts};
-use crate::error::{Cause, Outcome, malformed};
+use crate::error::{Cause, Outcome, malformed, unsupported};
 use crate::ir::{BlockId, Body, GlobalId, GlobalKind, Location, Op, Types, ValueId};
 
 /// The code of `unreachable`, and of a loop that does nothing for ever.
@@ -40,6 +40,9 @@ const UNREACHABLE: TrapCode = TrapCode::unwrap_user(1);
 const ABORT: TrapCode = TrapCode::unwrap_user(2);
 /// The code of a panic in Rust.
 const PANIC: TrapCode = TrapCode::unwrap_user(3);
+
+/// The most words that a body may define and use. A few bits of bitcode can name a large value.
+const MOST_WORK: usize = 1 << 23;
 
 /// What a global is in the module.
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +92,7 @@ pub(crate) fn translate(
         registers: Vec::new(),
         constant_depth: 0,
         constant_parts: 0,
+        work: 0,
     };
     translator
         .run()
@@ -125,6 +129,7 @@ struct Translator<'a> {
     /// How many constants enclose the one at hand, and how many the outermost has had so far.
     constant_depth: u32,
     constant_parts: u32,
+    work: usize,
 }
 
 impl Translator<'_> {
@@ -182,6 +187,14 @@ impl Translator<'_> {
 
     fn block(&self, block: BlockId) -> Outcome<ir::Block> {
         self.blocks[block.0 as usize].ok_or_else(|| malformed("a jump to an undefined block"))
+    }
+
+    fn spend(&mut self, work: usize) -> Outcome<()> {
+        self.work = self.work.saturating_add(work);
+        let is_left = self.work <= MOST_WORK;
+        is_left
+            .then_some(())
+            .ok_or_else(|| unsupported("so large a function"))
     }
 
     fn locate(&mut self, location: Option<Location>) {

@@ -35,6 +35,7 @@ impl<'a> Translator<'a> {
 
     pub(super) fn define(&mut self, id: ValueId, words: Words) -> Outcome<()> {
         self.check(&words, self.body.value(id).ty)?;
+        self.spend(words.len())?;
         self.bind(id, Binding::Words(words));
         Ok(())
     }
@@ -62,6 +63,12 @@ impl<'a> Translator<'a> {
     }
 
     pub(super) fn words(&mut self, id: ValueId) -> Outcome<Words> {
+        let words = self.find_or_make_words(id)?;
+        self.spend(words.len())?;
+        Ok(words)
+    }
+
+    fn find_or_make_words(&mut self, id: ValueId) -> Outcome<Words> {
         match self.own_index(id).map(|index| &self.bindings[index]) {
             Some(Binding::Words(words)) => return Ok(words.clone()),
             Some(&Binding::Slot(slot)) => {
@@ -106,7 +113,7 @@ impl<'a> Translator<'a> {
             ValueKind::Expression(op) => self.expression(op, value.ty),
             ValueKind::Other(what) => Err(unsupported(what)),
             ValueKind::Assembly(_) => Err(wrong_type()),
-            ValueKind::Param(_) | ValueKind::Inst(_) => Err(undefined_value()),
+            ValueKind::Param | ValueKind::Inst(_) => Err(undefined_value()),
         }
     }
 

@@ -229,7 +229,7 @@ fn effect(body: &Body, inst: &Inst) -> Effect {
         Op::Unreachable => Effect::Traps(UNREACHABLE),
         Op::Atomic { .. }
         | Op::CompareExchange { .. }
-        | Op::Fence
+        | Op::Fence { is_shared: true }
         | Op::CallBranch { .. }
         | Op::Return(_) => Effect::Other,
         _ => Effect::None,

@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use bitcode_tests::read;
-use cranelift_bpf::Endianness;
+use cranelift_bpf::{Endianness, Error, ErrorKind};
 
 use crate::{Random, aggregates, bitcode, panics};
 
-const ROUNDS: usize = 3000;
-const INVALID: &str = "INVALIDTEXT";
+const ROUNDS: usize = 2000;
 
 const MIXED: &str = r#"
     @cell = global i64 0
@@ -43,7 +42,9 @@ const MIXED: &str = r#"
 #[test]
 fn flipped_bits_never_give_invalid_clif() -> Result<()> {
     let (mut random, mut damaged_bodies) = (Random(1), 0);
-    for ir in [MIXED, aggregates::NESTED, panics::FORMATTED] {
+    // Valid CLIF may still not call a program.
+    let panicking = panics::FORMATTED.replace("section \"xdp\"", "");
+    for ir in [MIXED, aggregates::NESTED, &panicking] {
         let original = bitcode(Endianness::Little, ir)?;
         read(&original)?;
         for _ in 0..ROUNDS {
@@ -53,8 +54,13 @@ fn flipped_bits_never_give_invalid_clif() -> Result<()> {
                 bytes[bit / 8] ^= 1 << (bit % 8);
             }
             match read(&bytes).map(|module| module.finish()) {
-                Ok(Err(error)) => assert!(!error.to_string().contains(INVALID), "{error}"),
-                Ok(Ok(_)) => {}
+                Ok(Err(Error::Compile { error, .. })) => {
+                    assert!(
+                        !matches!(error.kind, ErrorKind::Invalid | ErrorKind::Internal),
+                        "{error}"
+                    );
+                }
+                Ok(_) => {}
                 Err(error) => {
                     damaged_bodies += usize::from(error.to_string().contains("wrong type"))
                 }

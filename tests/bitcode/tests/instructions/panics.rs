@@ -88,6 +88,7 @@ fn what_cannot_go_on_traps_after_its_effects() -> Result<()> {
         "call void @llvm.debugtrap()  ret i64 1",
         "call void @llvm.ubsantrap(i8 1)  unreachable",
         "br label %spin  spin: br label %spin",
+        "br label %spin  spin: fence syncscope(\"singlethread\") seq_cst  br label %spin",
         "br label %a  a: call void @llvm.sideeffect()  br label %b
          b: %y = load i8, ptr @note  %c = trunc i8 %y to i1  br i1 %c, label %a, label %b",
     ] {

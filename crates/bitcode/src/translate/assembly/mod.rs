@@ -28,6 +28,7 @@ impl Translator<'_> {
         if operands.labels > 0 {
             return Err(mismatch());
         }
+        self.spend(code.text.len() + code.constraints.len())?;
         let text = operands.expand(&without_comments(&code.text))?;
         let listing = Listing::parse(&text)?;
         let contents = match listing.lines.iter().all(|it| does_nothing(it.statement)) {
@@ -55,11 +56,14 @@ impl Translator<'_> {
         if operands.labels + 1 != targets.len() {
             return Err(mismatch());
         }
+        self.spend(code.text.len() + code.constraints.len())?;
         let text = operands.expand(&without_comments(&code.text))?;
         let listing = Listing::parse(&text)?;
         let inputs = self.inputs(&operands, &listing, true)?;
         let exits = targets.iter().map(|&to| self.edge(from, to));
         let exits = exits.collect::<Outcome<Vec<_>>>()?;
+        let args: usize = exits.iter().map(|(_, args)| args.len()).sum();
+        self.spend(args.saturating_mul(listing.lines.len()))?;
         if listing.lines.is_empty() {
             self.builder.ins().jump(exits[0].0, &exits[0].1);
             return Ok(());
