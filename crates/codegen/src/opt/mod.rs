@@ -7,6 +7,7 @@ mod bytes;
 mod cells;
 mod copy;
 mod cost;
+mod counters;
 mod effect;
 mod facts;
 mod fold;
@@ -84,6 +85,10 @@ pub(crate) fn optimise(
         tidy(body);
     }
     promote(body, log);
+    if counters::count_walks(body) {
+        tidy(body);
+        show(body, "counters", log);
+    }
     if stores::drop_dead_stores(body) {
         tidy(body);
         show(body, "dead stores", log);
