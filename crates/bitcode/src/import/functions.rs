@@ -5,7 +5,7 @@ use cranelift_bpf::{BpfModule, FuncId, Linkage, Module as _};
 
 use super::Importer;
 use crate::error::{Error, Outcome, Result, unsupported};
-use crate::ir::{Attribute, AttributeList, Body, GlobalId, Location, Type};
+use crate::ir::{Attribute, AttributeList, Body, GlobalId, GlobalKind, Location, Type};
 use crate::link::Item;
 use crate::translate::{Environment, Symbol, signature, translate};
 
@@ -78,6 +78,13 @@ impl<'r> Importer<'r, '_> {
             source: location.and_then(|location| self.debug.describe(location)),
             ..here(cause)
         })?;
+        if let GlobalKind::Function { attributes, .. } = item.global().kind
+            && !(item.module.attributes(attributes).function()).has(Attribute::NoInline)
+            && linkage == Linkage::Local
+            && self.exports.is_some()
+        {
+            self.inlining.add(id, &body, &function);
+        }
         if let Some(listing) = &mut self.listing {
             *listing += &format!(
                 "; {} is u0:{}\n{function}\n",

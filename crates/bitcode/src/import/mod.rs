@@ -2,6 +2,7 @@
 
 mod contents;
 mod functions;
+mod inlining;
 mod maps;
 mod variables;
 
@@ -10,6 +11,7 @@ use std::collections::VecDeque;
 use cranelift_bpf::{BpfIsa, BpfModule, Extern, Linkage, Module as _};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::inlining::Inlining;
 use crate::debug::DebugInfo;
 use crate::error::{Cause, Outcome, Result, unsupported};
 use crate::input::{FileId, Inputs};
@@ -35,6 +37,7 @@ pub(crate) fn import(
         symbols: FxHashMap::default(),
         namesakes: FxHashMap::default(),
         pending: VecDeque::new(),
+        inlining: Inlining::default(),
         data_bytes: 0,
         listing: is_listed.then(String::new),
     };
@@ -56,6 +59,10 @@ pub(crate) fn import(
             Symbol::CoreValue(_) => {}
         }
     }
+    for id in importer.inlining.chosen() {
+        let outcome = importer.module.set_inline(id, true);
+        outcome.map_err(|error| Cause::from(error).in_file("the linked module"))?;
+    }
     Ok((importer.module, importer.listing.unwrap_or_default()))
 }
 
@@ -70,6 +77,7 @@ struct Importer<'r, 'a> {
     namesakes: FxHashMap<String, u32>,
     /// What is declared, and still to be defined.
     pending: VecDeque<(Item<'r>, Symbol)>,
+    inlining: Inlining,
     data_bytes: u64,
     listing: Option<String>,
 }
