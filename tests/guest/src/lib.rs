@@ -12,6 +12,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod aya_map;
 mod cilium;
 mod initrd;
 mod kernel;
@@ -24,6 +25,7 @@ mod program;
 pub mod protocol;
 mod syscall;
 
+pub use aya_map::aya_map_data;
 pub use cilium::Pinned;
 pub use kernel::Kernel;
 pub use machine::Guest;

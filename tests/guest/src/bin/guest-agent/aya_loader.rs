@@ -5,10 +5,9 @@ use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, bail};
-use aya::maps::Map;
 use aya::programs::{CgroupAttachMode, Program, ProgramError, XdpMode};
 use aya::{Btf, Ebpf, EbpfLoader};
-use guest::{LoadOptions, Refusal};
+use guest::{LoadOptions, Refusal, aya_map_data};
 use libbpf_rs::ObjectBuilder;
 
 pub struct Object {
@@ -76,15 +75,6 @@ fn load_program(program: &mut Program, target: &str) -> Result<()> {
     }?)
 }
 
-/// aya gives the descriptor of a map only through each kind's own variant.
-macro_rules! map_data {
-    ($map:expr, $($kind:ident)*) => {
-        match $map {
-            $(Map::$kind(data))|* => data,
-        }
-    };
-}
-
 impl crate::Object for Object {
     fn programs(&self) -> Vec<(String, i32, String)> {
         let programs = self.ebpf.programs();
@@ -98,16 +88,8 @@ impl crate::Object for Object {
 
     fn maps(&self) -> Vec<(String, i32)> {
         let maps = self.ebpf.maps();
-        maps.map(|(name, map)| {
-            let data = map_data!(map,
-                Array ArrayOfMaps BloomFilter CgroupArray CgroupStorage CgrpStorage CpuMap DevMap
-                DevMapHash HashMap HashOfMaps InodeStorage LpmTrie LruHashMap PerCpuArray
-                PerCpuCgroupStorage PerCpuHashMap PerCpuLruHashMap PerfEventArray ProgramArray Queue
-                ReusePortSockArray RingBuf SockHash SockMap SkStorage Stack StackTraceMap
-                Unsupported XskMap);
-            (name.to_owned(), data.fd().as_fd().as_raw_fd())
-        })
-        .collect()
+        maps.map(|(name, map)| (name.to_owned(), aya_map_data(map).fd().as_fd().as_raw_fd()))
+            .collect()
     }
 
     fn attach(&mut self, name: &str) -> Result<()> {
