@@ -34,7 +34,12 @@ struct Candidate {
 
 impl Inlining {
     pub(super) fn add(&mut self, id: FuncId, body: &Body, function: &Function) {
-        let may_point = |value| !matches!(body.type_of(value), Type::Int(_) | Type::Float(_));
+        let may_point = |value| {
+            !matches!(
+                body.module.types[body.value(value).ty],
+                Type::Int(_) | Type::Float(_)
+            )
+        };
         let gives_pointer = body.insts.iter().any(|inst| match inst.op {
             Op::Return(Some(value)) | Op::Store { value, .. } => may_point(value),
             _ => false,
