@@ -91,12 +91,18 @@ fn cuts_of(body: &Body, slot: StackSlot, mentions: &[Mention]) -> Option<Cuts> {
         return Some(Cuts::new());
     }
     let cuts = edges_of_accesses(body, mentions);
-    let (mut is_aligned, mut has_cut_access) = (true, false);
+    let misaligned: Cuts = accesses(body, mentions)
+        .filter(|(offset, access, _)| !(*offset as u32).is_multiple_of(access.ty.bytes()))
+        .map(|(offset, ..)| offset)
+        .collect();
     let (mut may_cut_a_pointer, mut may_join_one) = (false, false);
     for (offset, access, is_store) in accesses(body, mentions) {
         let size = access.ty.bytes();
-        is_aligned &= (offset as u32).is_multiple_of(size);
-        has_cut_access |= is_cut(&cuts, offset, size);
+        // An access is cut into halves, which fit together only with aligned pieces.
+        let span = offset..offset + size as i32;
+        if is_cut(&cuts, offset, size) && misaligned.range(span).next().is_some() {
+            return None;
+        }
         let is_cut_word = |word| is_cut(&cuts, offset + 8 * word as i32, 8);
         if (0..size / 8).any(is_cut_word) {
             may_cut_a_pointer |= is_store && !body.is_number(access.value);
@@ -104,7 +110,7 @@ fn cuts_of(body: &Body, slot: StackSlot, mentions: &[Mention]) -> Option<Cuts> {
         }
     }
     // The verifier would not know a pointer again that was put together from its halves.
-    ((is_aligned || !has_cut_access) && !(may_cut_a_pointer && may_join_one)).then_some(cuts)
+    (!(may_cut_a_pointer && may_join_one)).then_some(cuts)
 }
 
 fn promote_slot(body: &mut Body, variables: &mut Variables, cuts: &Cuts, mentions: &[Mention]) {
