@@ -37,7 +37,12 @@ pub fn measure(ctx: SkBuffContext) -> i64 {
     mix(5, (high as i16).clamp(-100, 1000) as u64);
     mix(6, (high as u32).reverse_bits().into());
     mix(7, high.cmp(&low) as u64);
-    mix(8, (high as u32).checked_add(ctx.len() << 26).map_or(1, u64::from));
+    mix(
+        8,
+        (high as u32)
+            .checked_add(ctx.len() << 26)
+            .map_or(1, u64::from),
+    );
     mix(
         9,
         bytes
