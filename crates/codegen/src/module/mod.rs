@@ -1,6 +1,7 @@
 //! What concerns a whole module: the call graph, inlining, interfaces and the stack limit.
 
 mod entry;
+mod fields;
 mod graph;
 mod inline;
 mod interfaces;
