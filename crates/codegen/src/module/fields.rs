@@ -78,7 +78,7 @@ fn classify(module: Module, member: &Member, params: Params, value: Value, steps
             opcode: Opcode::Load,
             arg,
             ..
-        }) if classify(module, member, params, arg, 1) != Pointer::Other => Pointer::Rigid,
+        }) if classify(module, member, params, arg, 2) != Pointer::Other => Pointer::Rigid,
         Some(InstructionData::Call { func_ref, .. }) if matches!(member.calls.callees[func_ref], Some(Callee::Helper { number, .. }) if gives_object(number)) => {
             Pointer::Rigid
         }
