@@ -13,6 +13,7 @@ use crate::elf::Elf;
 use crate::inputs::{Round, packets};
 use crate::interpret;
 use crate::observe::{Loaded, choose_programs, observe};
+use crate::type_ids::TypeIds;
 
 /// Loads and runs an object. The inner error is the kernel's refusal.
 type Observer<'a> = dyn Fn(&[u8]) -> Result<Result<Loaded, String>> + 'a;
@@ -264,11 +265,17 @@ impl Checker {
             Ok(Err(error)) => return Ok(Verdict::Failed(format!("not compiled: {error:#}"))),
             Ok(Ok(object)) => object,
         };
+        let type_ids = TypeIds::of(&case.input()?, [our_object, llc_object])?;
         // LLVM's optimiser drops a static variable that is never written.
         let in_common = |mut ours: Loaded| {
             let is_dropped =
                 |label: &String| label.contains("variable `") && !llc.seen.contains_key(label);
             (ours.seen).retain(|label, _| case.form == Form::Optimised || !is_dropped(label));
+            for (label, bytes) in &mut ours.seen {
+                if let (Some(ids), Some(peer)) = (&type_ids, llc.seen.get(label)) {
+                    ids.translate(bytes, peer);
+                }
+            }
             ours
         };
         let ours = match case.cached(&format!("{name}.ours"), (&key, our_object), || {

@@ -17,6 +17,7 @@ pub mod size;
 pub mod synthetic;
 pub mod timing;
 pub mod totals;
+mod type_ids;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
