@@ -1,6 +1,11 @@
 use aya_build::{Package, Toolchain};
 
 fn main() -> aya_build::Result<()> {
+    // Clippy needs only some file for the loader to include.
+    if cfg!(clippy) {
+        let path = std::env::var("OUT_DIR")? + "/firewall-ebpf";
+        return Ok(std::fs::write(path, [])?);
+    }
     let package = Package {
         name: "firewall-ebpf",
         root_dir: "ebpf",
