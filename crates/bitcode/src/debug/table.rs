@@ -134,7 +134,7 @@ impl<'r> Table<'r> {
     }
 
     /// The table that has this number, and the number's place in it.
-    fn owner<'t>(self: &'t Rc<Self>, number: u64) -> (&'t Rc<Self>, usize) {
+    fn owner(self: &Rc<Self>, number: u64) -> (&Rc<Self>, usize) {
         match &self.parent {
             Some(parent) if number < self.first => (parent, number as usize),
             _ => (self, (number - self.first) as usize),

@@ -148,7 +148,7 @@ fn linkage(number: u64) -> Linkage {
 pub(super) fn alignment(field: u64) -> Outcome<Option<u64>> {
     match field {
         0 => Ok(None),
-        ..=33 => Ok(Some(1 << (field - 1))),
+        1..=33 => Ok(Some(1 << (field - 1))),
         _ => Err(malformed("an alignment")),
     }
 }

@@ -97,7 +97,8 @@ fn comparisons() -> Result<()> {
         (">=", |x, y| x >= y),
     ];
     for (symbol, holds) in tests {
-        let forms: [(&str, &str, fn(u64) -> i128); _] = [
+        type Reading = fn(u64) -> i128;
+        let forms: [(&str, &str, Reading); _] = [
             ("r", "", |x| x.into()),
             ("r", "s", |x| (x as i64).into()),
             ("w", "", |x| (x as u32).into()),
