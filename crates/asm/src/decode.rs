@@ -2,11 +2,12 @@
 
 use crate::encode::to_slots;
 use crate::wire::{
-    Coded, LOAD_IMM64, SIZE_MASK, SLOT_BYTES, SOURCE_REGISTER, Slot, class, code, mode,
+    ARGUMENT_POINTER, CAST, Coded, LOAD_ACQUIRE, LOAD_IMM64, SIZE_MASK, SLOT_BYTES,
+    SOURCE_REGISTER, STORE_RELEASE, Slot, class, code, mode,
 };
 use crate::{
-    AluOp, AtomicOp, CallTarget, Endianness, Inst, JumpCond, NarrowSize, Operand, Reg,
-    SignExtension, Size, SwapKind, SwapSize, WideImm, Width,
+    AddressSpace, AluOp, AtomicOp, CallTarget, Endianness, Inst, JumpCond, NarrowSize, Operand,
+    Reg, SignExtension, Size, SwapKind, SwapSize, WideImm, Width,
 };
 
 /// Bytes that are not an instruction.
@@ -30,7 +31,7 @@ pub enum DecodeErrorKind {
     /// No instruction has this opcode, or none has it with these other fields.
     #[error("opcode {0:#04x} with these fields is no instruction")]
     UnknownInstruction(u8),
-    /// A register's number is above 10.
+    /// A register's number is above 10, and this is no access to a stack argument.
     #[error("there is no register r{0}")]
     UnknownRegister(u8),
     /// A field that the instruction does not use is not zero.
@@ -73,7 +74,7 @@ fn strict(first: Slot, second: Option<Slot>) -> Decoded<Inst> {
         class::ALU64 => arithmetic(first, Width::W64),
         class::JMP32 => jump(first, Width::W32),
         class::JMP => jump(first, Width::W64),
-        _ => memory(first),
+        _ => memory(first).or_else(|error| stack_argument(first).ok_or(error)),
     }?;
     // Whatever the instruction did not take from its slots is reserved.
     let encoded = to_slots(inst);
@@ -114,6 +115,11 @@ fn arithmetic(slot: Slot, width: Width) -> Decoded<Inst> {
     let dst = register(slot.dst)?;
     Ok(match slot.opcode & code::MASK {
         code::NEG => Inst::Neg { width, dst },
+        code::MOV if slot.offset == CAST && slot.has_source_register() => Inst::CastAddressSpace {
+            to: AddressSpace::from_code(slot.imm).ok_or(slot.unknown())?,
+            dst,
+            src: register(slot.src)?,
+        },
         code::MOV if slot.offset != 0 && slot.has_source_register() => Inst::MovSx {
             extension: SignExtension::from_code((width, slot.offset)).ok_or(slot.unknown())?,
             dst,
@@ -151,6 +157,12 @@ fn jump(slot: Slot, width: Width) -> Decoded<Inst> {
     let Slot { offset, imm, .. } = slot;
     Ok(match slot.opcode & code::MASK {
         code::JA if width == Width::W32 => Inst::JumpLong { offset: imm },
+        code::JA if slot.has_source_register() => Inst::JumpIndirect {
+            target: register(slot.dst)?,
+        },
+        code::CALL if slot.has_source_register() => Inst::CallIndirect {
+            target: register(slot.dst)?,
+        },
         code::JA => Inst::Jump { offset },
         code::MAY_GOTO => Inst::MayGoto { offset },
         code::EXIT => Inst::Exit,
@@ -171,6 +183,44 @@ fn jump(slot: Slot, width: Width) -> Decoded<Inst> {
             offset,
         },
     })
+}
+
+fn stack_argument(slot: Slot) -> Option<Inst> {
+    let as_r10 = |number| {
+        if number == ARGUMENT_POINTER {
+            10
+        } else {
+            number
+        }
+    };
+    let (dst, src) = (as_r10(slot.dst), as_r10(slot.src));
+    match (
+        slot.dst == dst,
+        slot.src == src,
+        memory(Slot { dst, src, ..slot }).ok()?,
+    ) {
+        (
+            true,
+            false,
+            Inst::Load {
+                size: Size::DW,
+                dst,
+                offset,
+                ..
+            },
+        ) => Some(Inst::LoadArgument { dst, offset }),
+        (
+            false,
+            true,
+            Inst::Store {
+                size: Size::DW,
+                offset,
+                src,
+                ..
+            },
+        ) => Some(Inst::StoreArgument { offset, src }),
+        _ => None,
+    }
 }
 
 fn memory(slot: Slot) -> Decoded<Inst> {
@@ -218,6 +268,18 @@ fn memory(slot: Slot) -> Decoded<Inst> {
                 base: dst,
                 offset,
                 src: Operand::Reg(src),
+            },
+            (class::STX, mode::ATOMIC) if imm == LOAD_ACQUIRE => Inst::LoadAcquire {
+                size,
+                dst,
+                base: src,
+                offset,
+            },
+            (class::STX, mode::ATOMIC) if imm == STORE_RELEASE => Inst::StoreRelease {
+                size,
+                base: dst,
+                offset,
+                src,
             },
             (class::STX, mode::ATOMIC) => Inst::Atomic {
                 op: AtomicOp::from_code(imm).ok_or(slot.unknown())?,

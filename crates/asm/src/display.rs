@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::encode::to_slots;
 use crate::{
-    AluOp, AtomicAluOp, AtomicOp, CallTarget, Inst, JumpCond, Operand, Reg, Size, SwapKind,
-    WideImm, Width,
+    AddressSpace, AluOp, AtomicAluOp, AtomicOp, CallTarget, Inst, JumpCond, Operand, Reg, Size,
+    SwapKind, WideImm, Width,
 };
 
 impl Display for Reg {
@@ -179,6 +179,41 @@ impl Display for Inst {
                 | CallTarget::Kernel { btf_id: imm, .. },
             ) => write!(f, "call {}", hex(imm)),
             Inst::Exit => f.write_str("exit"),
+            Inst::CastAddressSpace { to, dst, src } => match to {
+                AddressSpace::Kernel => write!(f, "{dst} = addr_space_cast({src}, 0x0, 0x1)"),
+                AddressSpace::User => write!(f, "{dst} = addr_space_cast({src}, 0x1, 0x0)"),
+            },
+            Inst::LoadAcquire {
+                size,
+                dst,
+                base,
+                offset,
+            } => {
+                let (dst, address) = (reg(holder(size), dst), address(base, offset));
+                write!(f, "{dst} = load_acquire((u{} *)({address}))", size.bits())
+            }
+            Inst::StoreRelease {
+                size,
+                base,
+                offset,
+                src,
+            } => {
+                let (address, src) = (address(base, offset), reg(holder(size), src));
+                write!(f, "store_release((u{} *)({address}), {src})", size.bits())
+            }
+            Inst::JumpIndirect { target } => write!(f, "gotox {target}"),
+            Inst::CallIndirect { target } => write!(f, "callx {target}"),
+            Inst::LoadArgument { dst, offset } => {
+                write!(f, "{dst} = *(u64 *)({})", address("r11", offset))
+            }
+            Inst::StoreArgument { offset, src } => {
+                write!(
+                    f,
+                    "*(u64 *)({}) = {}",
+                    address("r11", offset),
+                    operand(Width::W64, src)
+                )
+            }
         }
     }
 }
@@ -243,7 +278,7 @@ fn operand(width: Width, operand: Operand) -> impl Display {
     })
 }
 
-fn address(base: Reg, offset: impl Into<i64>) -> impl Display {
+fn address(base: impl Display, offset: impl Into<i64>) -> impl Display {
     let offset = signed(offset.into(), " + ", " - ");
     fmt::from_fn(move |f| write!(f, "{base}{offset}"))
 }

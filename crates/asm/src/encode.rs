@@ -1,6 +1,9 @@
 //! Instructions to bytes.
 
-use crate::wire::{Coded, LOAD_IMM64, SLOT_BYTES, SOURCE_REGISTER, Slot, class, code, mode};
+use crate::wire::{
+    ARGUMENT_POINTER, CAST, Coded, LOAD_ACQUIRE, LOAD_IMM64, SLOT_BYTES, SOURCE_REGISTER,
+    STORE_RELEASE, Slot, class, code, mode,
+};
 use crate::{CallTarget, Endianness, Inst, Operand, Reg, Size, SwapKind, WideImm, Width};
 
 /// The bytes of `insts`, as a machine of that byte order reads them.
@@ -155,6 +158,53 @@ pub(crate) fn to_slots(inst: Inst) -> (Slot, Option<Slot>) {
             }
         }
         Inst::Exit => Slot::new(class::JMP | code::EXIT),
+        Inst::CastAddressSpace { to, dst, src } => {
+            Slot::new(class::ALU64 | code::MOV | SOURCE_REGISTER)
+                .dst(dst)
+                .src(src)
+                .offset(CAST)
+                .imm(to.code())
+        }
+        Inst::LoadAcquire {
+            size,
+            dst,
+            base,
+            offset,
+        } => Slot::new(class::STX | mode::ATOMIC | size.code())
+            .dst(dst)
+            .src(base)
+            .offset(offset)
+            .imm(LOAD_ACQUIRE),
+        Inst::StoreRelease {
+            size,
+            base,
+            offset,
+            src,
+        } => Slot::new(class::STX | mode::ATOMIC | size.code())
+            .dst(base)
+            .src(src)
+            .offset(offset)
+            .imm(STORE_RELEASE),
+        Inst::JumpIndirect { target } => {
+            Slot::new(class::JMP | code::JA | SOURCE_REGISTER).dst(target)
+        }
+        Inst::CallIndirect { target } => {
+            Slot::new(class::JMP | code::CALL | SOURCE_REGISTER).dst(target)
+        }
+        Inst::LoadArgument { dst, offset } => Slot::new(class::LDX | mode::MEM | Size::DW.code())
+            .dst(dst)
+            .kind(ARGUMENT_POINTER)
+            .offset(offset),
+        Inst::StoreArgument { offset, src } => Slot {
+            dst: ARGUMENT_POINTER,
+            ..to_slots(Inst::Store {
+                size: Size::DW,
+                base: Reg::R0,
+                offset,
+                src,
+            })
+            .0
+        },
     };
     (slot, None)
 }

@@ -1,4 +1,4 @@
-//! The instructions of RFC 9669, and Linux's `may_goto`.
+//! The instructions of RFC 9669, and those that Linux has added since.
 
 /// One of the eleven registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -269,6 +269,15 @@ pub enum CallTarget {
     },
 }
 
+/// Whose view of an arena a pointer has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AddressSpace {
+    /// The program's, through which it may load and store.
+    Kernel,
+    /// That of user space, in which pointers are stored and compared.
+    User,
+}
+
 /// One instruction. A jump's offset counts slots from the instruction after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -359,6 +368,34 @@ pub enum Inst {
     Call(CallTarget),
     /// `exit`
     Exit,
+    /// `dst = addr_space_cast(src, ..)`: the same place in an arena, as `to` sees it.
+    CastAddressSpace {
+        to: AddressSpace,
+        dst: Reg,
+        src: Reg,
+    },
+    /// `dst = load_acquire((size *)(base + offset))`, zero-extended.
+    LoadAcquire {
+        size: Size,
+        dst: Reg,
+        base: Reg,
+        offset: i16,
+    },
+    /// `store_release((size *)(base + offset), src)`
+    StoreRelease {
+        size: Size,
+        base: Reg,
+        offset: i16,
+        src: Reg,
+    },
+    /// `gotox target`, to an address from a jump table.
+    JumpIndirect { target: Reg },
+    /// `callx target`, which clang writes and Linux does not take.
+    CallIndirect { target: Reg },
+    /// `dst = *(u64 *)(r11 + offset)`: the function's sixth argument at 8, and so on upwards.
+    LoadArgument { dst: Reg, offset: i16 },
+    /// `*(u64 *)(r11 + offset) = src`: the next call's sixth argument at -8, and so on downwards.
+    StoreArgument { offset: i16, src: Operand },
 }
 
 impl Inst {

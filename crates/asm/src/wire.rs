@@ -1,6 +1,8 @@
 //! The fields of a slot, and the numbers that RFC 9669 puts in them.
 
-use crate::{AluOp, AtomicAluOp, AtomicOp, Endianness, JumpCond, SignExtension, Size, Width};
+use crate::{
+    AddressSpace, AluOp, AtomicAluOp, AtomicOp, Endianness, JumpCond, SignExtension, Size, Width,
+};
 
 /// The bytes in one slot.
 pub const SLOT_BYTES: usize = 8;
@@ -88,6 +90,13 @@ pub(crate) mod mode {
 
 /// The opcode bit that takes the operand from a register, or makes a swap big-endian.
 pub(crate) const SOURCE_REGISTER: u8 = 0x08;
+/// The number of r11, which only the accesses to stack arguments may name.
+pub(crate) const ARGUMENT_POINTER: u8 = 11;
+/// The offset that makes a move a cast between address spaces.
+pub(crate) const CAST: i16 = 1;
+/// The immediates of the two atomic operations that have any size.
+pub(crate) const LOAD_ACQUIRE: i32 = 0x100;
+pub(crate) const STORE_RELEASE: i32 = 0x110;
 pub(crate) const SIZE_MASK: u8 = 0x18;
 pub(crate) const LOAD_IMM64: u8 = class::LD | mode::IMM | 0x18;
 
@@ -176,4 +185,10 @@ codes!(AtomicOp => i32 {
     [AtomicOp::Fetch(AtomicAluOp::Xor)] = 0xa1,
     [AtomicOp::Exchange] = 0xe1,
     [AtomicOp::CompareExchange] = 0xf1,
+});
+
+// The upper half is the new address space, and the lower half the old.
+codes!(AddressSpace => i32 {
+    [AddressSpace::Kernel] = 0x1,
+    [AddressSpace::User] = 0x1_0000,
 });

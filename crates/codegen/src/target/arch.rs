@@ -48,11 +48,23 @@ impl Arch {
                 | Feature::ByteSwap
                 | Feature::LongJump
         );
+        let needs_jit = matches!(
+            feature,
+            Feature::Exceptions
+                | Feature::Arenas
+                | Feature::AcquireRelease
+                | Feature::JumpTables
+                | Feature::StackArguments
+                | Feature::PerCpuData
+        );
         let first = match (self, feature) {
+            (Arch::X86_64, _) => feature.first_kernel(),
+            (Arch::Arm64, Feature::Exceptions | Feature::Arenas) => KernelVersion::new(6, 12),
+            _ if needs_jit => return false,
             // The verifier rounds to 16 only for a JIT, and this one is off by default.
             (Arch::Riscv64, Feature::CompactFrames) => return false,
             (Arch::Arm64, Feature::FetchAtomics) => KernelVersion::new(5, 18),
-            (Arch::X86_64 | Arch::Arm64, _) => feature.first_kernel(),
+            (Arch::Arm64, _) => feature.first_kernel(),
             // The long-term releases whose JITs have them. Earlier ones may too.
             (_, Feature::FetchAtomics) => KernelVersion::new(6, 1),
             _ if is_signed_or_long => KernelVersion::new(6, 12),

@@ -65,6 +65,22 @@ pub enum Feature {
     MayGoto,
     /// The verifier rounds each frame up to 16 bytes, not 32. It does so only with the JIT on.
     CompactFrames,
+    /// `bpf_throw`, which ends the program from any depth.
+    Exceptions,
+    /// Arenas: their map, their casts, and loads and stores through their pointers.
+    Arenas,
+    /// The verifier removes the spills around a call that it makes inline.
+    FastCalls,
+    /// The load-acquire and store-release instructions.
+    AcquireRelease,
+    /// `gotox`, and the map that holds its targets.
+    JumpTables,
+    /// A static function takes arguments past the fifth through r11.
+    StackArguments,
+    /// A chain of calls may have sixteen frames, not eight.
+    SixteenFrames,
+    /// Global variables of which each CPU has its own.
+    PerCpuData,
 }
 
 impl Feature {
@@ -80,6 +96,14 @@ impl Feature {
         Feature::TrackedStoreImmediate,
         Feature::MayGoto,
         Feature::CompactFrames,
+        Feature::Exceptions,
+        Feature::Arenas,
+        Feature::FastCalls,
+        Feature::AcquireRelease,
+        Feature::JumpTables,
+        Feature::StackArguments,
+        Feature::SixteenFrames,
+        Feature::PerCpuData,
     ];
 
     /// The first release of Linux that has the feature, on x86-64.
@@ -93,17 +117,28 @@ impl Feature {
             | Feature::SignedDivision
             | Feature::ByteSwap
             | Feature::LongJump => KernelVersion::new(6, 6),
-            Feature::MayGoto | Feature::CompactFrames => KernelVersion::new(6, 9),
+            Feature::Exceptions => KernelVersion::new(6, 7),
+            Feature::MayGoto | Feature::CompactFrames | Feature::Arenas => KernelVersion::new(6, 9),
+            Feature::FastCalls => KernelVersion::new(6, 12),
+            Feature::AcquireRelease => KernelVersion::new(6, 15),
+            Feature::JumpTables => KernelVersion::new(6, 19),
+            Feature::StackArguments | Feature::SixteenFrames => KernelVersion::new(7, 2),
+            Feature::PerCpuData => KernelVersion::new(7, 3),
         }
     }
 
-    /// The first level that has the feature, if it is part of the instruction set.
+    /// The first level that has the feature, if it is part of one.
     const fn first_cpu(self) -> Option<Cpu> {
         match self {
             Feature::LessThanJumps => Some(Cpu::V2),
             Feature::Jump32 | Feature::FetchAtomics => Some(Cpu::V3),
-            Feature::CompactFrames => None,
-            _ => Some(Cpu::V4),
+            Feature::SignExtension
+            | Feature::SignedDivision
+            | Feature::ByteSwap
+            | Feature::LongJump
+            | Feature::TrackedStoreImmediate
+            | Feature::MayGoto => Some(Cpu::V4),
+            _ => None,
         }
     }
 
@@ -158,7 +193,12 @@ impl Target {
     #[must_use]
     pub fn limited_to(self, cpu: Cpu) -> Self {
         let above = Self::having(None, |feature| {
-            feature.first_cpu().is_some_and(|first| first > cpu)
+            // No level promises these, and only v4 allows them.
+            let is_later = matches!(
+                feature,
+                Feature::AcquireRelease | Feature::JumpTables | Feature::StackArguments
+            );
+            feature.first_cpu().is_some_and(|first| first > cpu) || (is_later && cpu < Cpu::V4)
         });
         Self {
             features: self.features & !above.features,

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use anyhow::Result;
-use cranelift_bpf::Feature;
+use cranelift_bpf::{Feature, KernelVersion};
 use guest::{Guest, Kernel, built};
 
 const RULES: &str = include_str!("../../../../examples/firewall/example.rules");
@@ -24,7 +24,14 @@ fn the_firewall_filters_the_loopback_interface() -> Result<()> {
             Kernel::V6_1,
             [&before_6_12[..], &[Feature::LongJump]].concat(),
         ),
-        (Kernel::V6_12, Feature::ALL.to_vec()),
+        (
+            Kernel::V6_12,
+            Feature::ALL
+                .iter()
+                .copied()
+                .filter(|it| it.first_kernel() <= KernelVersion::new(6, 12))
+                .collect(),
+        ),
     ] {
         let (guest, _turn) = (kernel.guest(), LOOPBACK.lock());
         guest.install(built("firewall")?)?;
