@@ -96,7 +96,16 @@ fn wide(first: Slot, second: Slot) -> Decoded<Inst> {
             fd: low,
             offset: high,
         },
-        3 => WideImm::Variable(low),
+        3 => match high.try_into() {
+            Ok(btf_fd) => {
+                return Ok(Inst::LoadModuleAddress {
+                    dst: register(first.dst)?,
+                    btf_id: low,
+                    btf_fd,
+                });
+            }
+            Err(_) => WideImm::Variable(low),
+        },
         4 => WideImm::Code(low),
         5 => WideImm::MapByIndex(low),
         6 => WideImm::MapValueByIndex {

@@ -203,6 +203,11 @@ impl Display for Inst {
             }
             Inst::JumpIndirect { target } => write!(f, "gotox {target}"),
             Inst::CallIndirect { target } => write!(f, "callx {target}"),
+            Inst::LoadModuleAddress { dst, btf_id, .. } => Inst::LoadImm64 {
+                dst,
+                imm: WideImm::Variable(btf_id),
+            }
+            .fmt(f),
             Inst::LoadArgument { dst, offset } => {
                 write!(f, "{dst} = *(u64 *)({})", address("r11", offset))
             }

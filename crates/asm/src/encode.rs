@@ -191,6 +191,18 @@ pub(crate) fn to_slots(inst: Inst) -> (Slot, Option<Slot>) {
         Inst::CallIndirect { target } => {
             Slot::new(class::JMP | code::CALL | SOURCE_REGISTER).dst(target)
         }
+        Inst::LoadModuleAddress {
+            dst,
+            btf_id,
+            btf_fd,
+        } => {
+            let first = to_slots(Inst::LoadImm64 {
+                dst,
+                imm: WideImm::Variable(btf_id),
+            })
+            .0;
+            return (first, Some(Slot::new(0).imm(btf_fd.get())));
+        }
         Inst::LoadArgument { dst, offset } => Slot::new(class::LDX | mode::MEM | Size::DW.code())
             .dst(dst)
             .kind(ARGUMENT_POINTER)

@@ -1,5 +1,7 @@
 //! The instructions of RFC 9669, and those that Linux has added since.
 
+use std::num::NonZeroI32;
+
 /// One of the eleven registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs, reason = "a register's name is all there is to say")]
@@ -392,6 +394,12 @@ pub enum Inst {
     JumpIndirect { target: Reg },
     /// `callx target`, which clang writes and Linux does not take.
     CallIndirect { target: Reg },
+    /// `dst = ` the address of a kernel module's variable or function, in two slots.
+    LoadModuleAddress {
+        dst: Reg,
+        btf_id: i32,
+        btf_fd: NonZeroI32,
+    },
     /// `dst = *(u64 *)(r11 + offset)`: the function's sixth argument at 8, and so on upwards.
     LoadArgument { dst: Reg, offset: i16 },
     /// `*(u64 *)(r11 + offset) = src`: the next call's sixth argument at -8, and so on downwards.
@@ -402,7 +410,7 @@ impl Inst {
     /// How many eight-byte slots the instruction takes.
     pub const fn slots(&self) -> usize {
         match self {
-            Inst::LoadImm64 { .. } => 2,
+            Inst::LoadImm64 { .. } | Inst::LoadModuleAddress { .. } => 2,
             _ => 1,
         }
     }

@@ -15,15 +15,29 @@ use crate::{
 impl Btf {
     /// Reads an object's `.BTF` section, or `/sys/kernel/btf/vmlinux`, in either byte order.
     ///
-    /// Each type keeps its id. A kernel module's BTF, which continues the kernel's, is refused.
+    /// Each type keeps its id. For a kernel module's, use [`parse_module`](Self::parse_module).
     pub fn parse(bytes: &[u8]) -> Result<Btf> {
-        let mut reader = Reader::new(bytes)?;
+        Self::from_readers([Reader::new(bytes, &[])?])
+    }
+
+    /// Reads a kernel module's BTF, such as `/sys/kernel/btf/fou`, which continues the kernel's.
+    ///
+    /// The result has the kernel's types and then the module's, with the ids that Linux gives them.
+    pub fn parse_module(kernel: &[u8], module: &[u8]) -> Result<Btf> {
+        let kernel = Reader::new(kernel, &[])?;
+        let module = Reader::new(module, kernel.strings)?;
+        Self::from_readers([kernel, module])
+    }
+
+    fn from_readers<'a>(readers: impl IntoIterator<Item = Reader<'a>>) -> Result<Btf> {
         let mut types = vec![Type::Void];
-        while !reader.rest.is_empty() {
-            if types.len() > wire::MAX_TYPES {
-                return Err(Error::TooLarge("types"));
+        for mut reader in readers {
+            while !reader.rest.is_empty() {
+                if types.len() > wire::MAX_TYPES {
+                    return Err(Error::TooLarge("types"));
+                }
+                types.push(reader.read_type()?);
             }
-            types.push(reader.read_type()?);
         }
         let btf = Btf::from_types(types);
         btf.check_references()?;
@@ -47,6 +61,8 @@ struct Reader<'a> {
     bytes: &'a [u8],
     /// The part of `bytes` that is still to be read.
     rest: Range<usize>,
+    /// The kernel's, which a module's offsets count too.
+    earlier_strings: &'a [u8],
     strings: &'a [u8],
     endianness: Endianness,
 }
@@ -58,7 +74,7 @@ fn malformed(offset: usize, cause: impl Into<String>) -> Error {
 
 impl<'a> Reader<'a> {
     /// Reads the header, and stands at the first type.
-    fn new(bytes: &'a [u8]) -> Result<Self> {
+    fn new(bytes: &'a [u8], earlier_strings: &'a [u8]) -> Result<Self> {
         let Some(&[first, second, version, ..]) = bytes.get(..wire::HEADER_SIZE as usize) else {
             return Err(malformed(bytes.len(), "the header is cut short"));
         };
@@ -73,6 +89,7 @@ impl<'a> Reader<'a> {
         let mut reader = Self {
             bytes,
             rest: 4..bytes.len(),
+            earlier_strings,
             strings: &[],
             endianness,
         };
@@ -82,7 +99,7 @@ impl<'a> Reader<'a> {
         }
         let types = reader.area(header_size, "types")?;
         let strings = reader.area(header_size, "strings")?;
-        if bytes[strings.clone()].first() != Some(&0) {
+        if earlier_strings.is_empty() && bytes[strings.clone()].first() != Some(&0) {
             let cause = "the first string is not empty, as in a kernel module's split BTF";
             return Err(malformed(strings.start, cause));
         }
@@ -122,7 +139,11 @@ impl<'a> Reader<'a> {
 
     fn name(&mut self) -> Result<String> {
         let offset = self.word()? as usize;
-        let Some(tail) = self.strings.get(offset..) else {
+        let tail = match offset.checked_sub(self.earlier_strings.len()) {
+            Some(own) => self.strings.get(own..),
+            None => self.earlier_strings.get(offset..),
+        };
+        let Some(tail) = tail else {
             return Err(self.bad_word("a name lies outside the strings"));
         };
         let name = CStr::from_bytes_until_nul(&tail[..tail.len().min(wire::MAX_NAME + 1)])

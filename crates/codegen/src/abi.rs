@@ -9,6 +9,9 @@
 //!            result words 1 and up
 //! ```
 //!
+//! On a kernel with stack arguments, the area holds only results. The pointer is then the last
+//! argument, and the sixth to the twelfth go through r11.
+//!
 //! A static function that may trap, and that has callers to tell, has one more result word in
 //! front of its own: 0, or after a trap its cause, which is 1 unless some cleanup reads it.
 
@@ -19,6 +22,7 @@ use cranelift_codegen::isa::CallConv;
 use crate::CompiledFunction;
 
 const ARGUMENT_REGISTERS: usize = 5;
+const MOST_WITH_STACK_ARGUMENTS: usize = 12;
 
 /// The most bytes that the frames along a chain of calls may take together.
 pub(crate) const STACK_LIMIT: u64 = 512;
@@ -30,6 +34,7 @@ pub(crate) struct Convention {
     /// With the trap status, if there is one.
     result_words: usize,
     pub reports_traps: bool,
+    has_stack_arguments: bool,
 }
 
 impl Convention {
@@ -44,28 +49,54 @@ impl Convention {
             argument_words: words(&signature.params),
             result_words: words(&signature.returns) + usize::from(reports_traps),
             reports_traps,
+            has_stack_arguments: false,
+        }
+    }
+
+    /// The same with the kernel's stack arguments, if it needs them and they suffice.
+    pub(crate) fn with_stack_arguments(self) -> Self {
+        let words = self.argument_words + usize::from(self.result_words > 1);
+        Self {
+            has_stack_arguments: (ARGUMENT_REGISTERS + 1..=MOST_WITH_STACK_ARGUMENTS)
+                .contains(&words),
+            ..self
         }
     }
 
     pub(crate) fn uses_area(self) -> bool {
-        self.argument_words > ARGUMENT_REGISTERS || self.result_words > 1
+        (self.argument_words > ARGUMENT_REGISTERS && !self.has_stack_arguments)
+            || self.result_words > 1
     }
 
     pub(crate) fn passes_arguments_in_area(self) -> bool {
-        self.argument_words > self.words_in_registers()
+        self.argument_words > self.words_passed()
     }
 
-    pub(crate) fn words_in_registers(self) -> usize {
-        self.argument_words
-            .min(ARGUMENT_REGISTERS - usize::from(self.uses_area()))
+    /// The argument words that are not in the area.
+    pub(crate) fn words_passed(self) -> usize {
+        match self.has_stack_arguments {
+            true => self.argument_words,
+            false => self
+                .argument_words
+                .min(ARGUMENT_REGISTERS - usize::from(self.uses_area())),
+        }
+    }
+
+    /// The arguments as the kernel counts them, with the pointer to the area.
+    pub(crate) fn arguments(self) -> usize {
+        self.words_passed() + usize::from(self.uses_area())
     }
 
     pub(crate) fn argument_registers(self) -> u8 {
-        self.words_in_registers() as u8 + u8::from(self.uses_area())
+        self.arguments().min(ARGUMENT_REGISTERS) as u8
+    }
+
+    pub(crate) fn stack_arguments(self) -> u8 {
+        self.arguments().saturating_sub(ARGUMENT_REGISTERS) as u8
     }
 
     pub(crate) fn argument_offset(self, word: usize) -> i16 {
-        (8 * (word - self.words_in_registers())) as i16
+        (8 * (word - self.words_passed())) as i16
     }
 
     pub(crate) fn result_offset(self, word: usize) -> i16 {
@@ -73,7 +104,7 @@ impl Convention {
     }
 
     pub(crate) fn area_size(self) -> usize {
-        8 * (self.argument_words - self.words_in_registers() + self.result_words.saturating_sub(1))
+        8 * (self.argument_words - self.words_passed() + self.result_words.saturating_sub(1))
     }
 }
 
@@ -122,7 +153,10 @@ impl Interface {
         CompiledFunction {
             name: name.to_owned(),
             argument_registers: convention.argument_registers(),
-            has_plain_convention: !convention.uses_area() && !convention.reports_traps,
+            stack_arguments: convention.stack_arguments(),
+            has_plain_convention: !convention.uses_area()
+                && !convention.has_stack_arguments
+                && !convention.reports_traps,
             is_inlined: self.is_inlined,
             ..CompiledFunction::default()
         }

@@ -44,6 +44,8 @@ pub struct CompiledFunction {
     pub source_locations: Vec<SourceRun>,
     /// How many registers, from r1 up, carry arguments.
     pub argument_registers: u8,
+    /// How many more arguments it takes through r11.
+    pub stack_arguments: u8,
     /// Whether the function takes each argument word in a register and gives its result in r0.
     /// If not, it also uses its caller's frame, and only its own module can call it.
     pub has_plain_convention: bool,

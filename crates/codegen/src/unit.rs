@@ -21,6 +21,8 @@ pub struct UnitFunction {
     pub role: Role,
     /// What the function returns after a trap, where no caller can pass the trap on.
     pub trap_value: i64,
+    /// A trap ends the whole program instead, with that value.
+    pub throws: bool,
     /// Whether calls to it are inlined, if the front end has said.
     pub inline: Option<bool>,
     /// Its own code is wanted at once, even if every call to it is inlined.
@@ -39,6 +41,7 @@ impl UnitFunction {
             body,
             role: Role::Static,
             trap_value: 0,
+            throws: false,
             inline: None,
             is_wanted: true,
             context: None,
@@ -73,6 +76,11 @@ pub trait Environment: Sync {
 
     /// The path of what lies `offset` bytes into the field whose CO-RE offset is `name`.
     fn path_within(&self, _name: &Name, _offset: i64) -> Option<String> {
+        None
+    }
+
+    /// The name of `bpf_throw`, which a unit has if any of its functions throws.
+    fn thrower(&self) -> Option<Name> {
         None
     }
 

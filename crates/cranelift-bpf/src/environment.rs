@@ -93,6 +93,10 @@ fn same_types(left: &[AbiParam], right: &[AbiParam]) -> bool {
 }
 
 impl Environment for Names<'_> {
+    fn thrower(&self) -> Option<Name> {
+        Some(Name::Text(crate::bpf_module::THROW.into()))
+    }
+
     fn callee(&self, name: &Name, signature: &Signature) -> Result<Callee, String> {
         match self.symbols.find(name) {
             Some(FuncOrDataId::Func(id)) => self.declared_callee(id, signature),

@@ -99,6 +99,8 @@ impl Extern {
 pub(crate) struct Function {
     pub kind: FunctionKind,
     pub trap_value: Option<i64>,
+    /// Its trap ends the program, though it is global.
+    pub throws: bool,
     pub inline: Option<bool>,
     /// It is inlined, with all that it calls.
     pub is_called_under_lock: bool,
@@ -237,22 +239,27 @@ impl Symbols {
 
     /// The places, among the compiled functions, of those that `body` names.
     pub fn referred_to(&self, body: &ir::Function) -> impl Iterator<Item = usize> {
-        body.dfg.ext_funcs.values().filter_map(|callee| {
-            let id = match &callee.name {
-                ir::ExternalName::User(name) => {
-                    let name = body.params.user_named_funcs().get(*name)?;
-                    self.find_user(name.namespace, name.index)?
-                }
-                ir::ExternalName::TestCase(name) => {
-                    (self.declarations).get_name(str::from_utf8(name.raw()).ok()?)?
-                }
-                _ => return None,
-            };
-            match id {
-                FuncOrDataId::Func(id) => self.functions[id].index,
-                FuncOrDataId::Data(_) => None,
+        body.dfg
+            .ext_funcs
+            .values()
+            .filter_map(|callee| self.index_of_callee(body, callee))
+    }
+
+    pub fn index_of_callee(&self, body: &ir::Function, callee: &ir::ExtFuncData) -> Option<usize> {
+        let id = match &callee.name {
+            ir::ExternalName::User(name) => {
+                let name = body.params.user_named_funcs().get(*name)?;
+                self.find_user(name.namespace, name.index)?
             }
-        })
+            ir::ExternalName::TestCase(name) => {
+                (self.declarations).get_name(str::from_utf8(name.raw()).ok()?)?
+            }
+            _ => return None,
+        };
+        match id {
+            FuncOrDataId::Func(id) => self.functions[id].index,
+            FuncOrDataId::Data(_) => None,
+        }
     }
 
     pub fn function_name(&self, id: FuncId) -> Cow<'_, str> {

@@ -95,8 +95,13 @@ pub enum Cause {
     UnknownInstruction(cranelift_bpf_asm::Inst),
     #[error("r10 is read-only")]
     FramePointerWritten,
-    #[error("more than 8 frames")]
+    #[error("more frames than the limit, which is 8, or 16 from Linux 7.2")]
     TooManyFrames,
+    #[error("no stack argument can be at r11{0:+} here")]
+    NoStackArgument(i16),
+    /// A host function gives this to end the run with a result, as `bpf_throw` does.
+    #[error("the program threw {0}")]
+    Thrown(u64),
     #[error("{0} arguments do not fit in 5 registers")]
     TooManyArguments(usize),
     #[error("still running after {0} instructions")]

@@ -80,7 +80,7 @@ impl Machine {
         args: &[u64],
     ) -> Result<u64, Fault> {
         let depth = self.run.depth;
-        if depth == MAX_FRAMES {
+        if depth >= self.settings.frame_limit.min(MAX_FRAMES) {
             return Err(Fault::new(program, slot, Cause::TooManyFrames));
         }
         self.run.depth += 1;
@@ -132,6 +132,7 @@ impl Machine {
         let Program { code, labels, .. } = self.programs[program.0].clone();
         let endianness = self.memory.endianness();
         let mut loop_budget = self.settings.loop_budget;
+        let mut received = std::mem::take(&mut self.run.passed);
         let mut next = *slot;
         loop {
             let Some(&Some(inst)) = code.get(next) else {
@@ -282,8 +283,19 @@ impl Machine {
                             .call_host(Callee::Kernel(btf_id), args)?
                             .ok_or(Cause::UnknownKernelFunction(btf_id))?,
                     };
+                    (received, self.run.passed) = Default::default();
                     self.check_memory(charged)?;
                     self.return_from_call(&mut regs, result);
+                }
+                Inst::LoadArgument { dst, offset } => {
+                    let argument = stack_argument(&mut received, offset.into()).and_then(|it| *it);
+                    regs[dst] = argument.ok_or(Cause::NoStackArgument(offset))?;
+                }
+                Inst::StoreArgument { offset, src } => {
+                    let argument = stack_argument(&mut self.run.passed, -i32::from(offset));
+                    *argument.ok_or(Cause::NoStackArgument(offset))? = Some(regs.value(src));
+                    // On x86-64 the sixth arguments, coming and going, share a register.
+                    received = Default::default();
                 }
                 Inst::Exit => return Ok(self.exit(regs[Reg::R0])?),
                 _ => return Err(Cause::UnknownInstruction(inst).into()),
@@ -297,13 +309,28 @@ impl Machine {
     }
 
     fn exit(&self, value: u64) -> Result<Exit, Cause> {
-        let is_outermost = self.run.depth == 1;
-        if is_outermost && self.run.lock.is_some() {
+        if self.run.depth == 1 {
+            self.check_released()?;
+        }
+        Ok(Exit::Return(value))
+    }
+
+    pub(crate) fn check_released(&self) -> Result<(), Cause> {
+        if self.run.lock.is_some() {
             Err(Cause::StillHeld("a spin lock"))
-        } else if is_outermost && !self.run.reserved.is_empty() {
+        } else if !self.run.reserved.is_empty() {
             Err(Cause::StillHeld("a ring-buffer record"))
         } else {
-            Ok(Exit::Return(value))
+            Ok(())
         }
     }
+}
+
+/// The argument that is `distance` bytes from r11.
+fn stack_argument(arguments: &mut [Option<u64>], distance: i32) -> Option<&mut Option<u64>> {
+    arguments.get_mut(
+        usize::try_from(distance / 8 - 1)
+            .ok()
+            .filter(|_| distance % 8 == 0)?,
+    )
 }

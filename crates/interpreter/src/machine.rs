@@ -34,6 +34,8 @@ pub struct Settings {
     /// How many CPUs there are, unless [`Environment::cpu`] shows that there are more. The
     /// default is 64.
     pub cpus: u32,
+    /// The most frames at once, up to 16. The default is 8.
+    pub frame_limit: usize,
 }
 
 impl Default for Settings {
@@ -45,6 +47,7 @@ impl Default for Settings {
             records_path: false,
             memory_limit: 1 << 30,
             cpus: 64,
+            frame_limit: 8,
         }
     }
 }
@@ -55,6 +58,8 @@ pub(crate) struct Run {
     pub executed: u64,
     pub depth: usize,
     pub tail_calls: u32,
+    /// The stack arguments that have been stored for the next call.
+    pub passed: [Option<u64>; 7],
     pub lock: Option<u64>,
     /// Ring-buffer records that are neither submitted nor discarded.
     pub reserved: Vec<(u64, MapId)>,
@@ -147,7 +152,15 @@ impl Machine {
                 Cause::TooManyArguments(args.len()),
             ));
         }
-        let result = self.call(program, entry, args);
+        let result = self
+            .call(program, entry, args)
+            .or_else(|fault| match fault.cause {
+                Cause::Thrown(result) => match self.check_released() {
+                    Ok(()) => Ok(result),
+                    Err(cause) => Err(Fault { cause, ..fault }),
+                },
+                _ => Err(fault),
+            });
         // A fault may leave records reserved, and they would block their ring for ever.
         while let Some((record, map)) = self.run.reserved.pop() {
             self.map(map).finish_record(record, false);

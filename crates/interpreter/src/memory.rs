@@ -7,7 +7,7 @@ use cranelift_bpf_asm::{Endianness, Size};
 use crate::{Access, Cause, MapId};
 
 pub(crate) const FRAME_BYTES: usize = 512;
-pub(crate) const MAX_FRAMES: usize = 8;
+pub(crate) const MAX_FRAMES: usize = 16;
 /// Offsets are signed, so that a pointer just before a region still belongs to it.
 pub(crate) const MAX_REGION_BYTES: usize = i32::MAX as usize;
 /// No field of a kernel struct is taken to lie further from its start.

@@ -124,6 +124,7 @@ fn writes_frame_pointer(inst: Inst) -> bool {
         | Inst::LoadImm64 { dst, .. }
         | Inst::Load { dst, .. }
         | Inst::LoadSx { dst, .. }
+        | Inst::LoadArgument { dst, .. }
         | Inst::Atomic {
             op: AtomicOp::Fetch(_) | AtomicOp::Exchange,
             src: dst,

@@ -32,6 +32,8 @@ pub struct RawProgram<'a> {
     pub func_info: &'a [u8],
     /// Its `bpf_line_info` records.
     pub line_info: &'a [u8],
+    /// The descriptors of the kernel modules' BTF that it refers to.
+    pub fd_array: &'a [i32],
     /// Its `bpf_attach_type`.
     pub expected_attach_type: u32,
     /// The kernel function that it traces.
@@ -130,7 +132,39 @@ impl Guest {
         call.input(program.line_info);
         let lines = count(program.line_info, line_info_size);
         call.numbers(&[lines, program.attach_btf_id]);
+        if !program.fd_array.is_empty() {
+            call.numbers(&[0; 2]); // What it attaches to, and its CO-RE relocations.
+            let is_big = self.kernel().is_big_endian();
+            let bytes = |fd: &i32| {
+                if is_big {
+                    fd.to_be_bytes()
+                } else {
+                    fd.to_le_bytes()
+                }
+            };
+            call.input(&Vec::from_iter(program.fd_array.iter().flat_map(bytes)));
+        }
         call.send()
+    }
+
+    /// Loads the kernel's spare module `name`, and gives the descriptor of its BTF.
+    ///
+    /// The guest must have `insmod`, and nothing else may load BTF meanwhile.
+    pub fn load_module(&self, name: &str) -> Result<Descriptor<'_>> {
+        const MOST_IDS: u32 = 64;
+        let file = self.kernel().fetch()?.join(format!("spare/{name}.ko"));
+        let bytes =
+            std::fs::read(&file).map_err(|error| anyhow::anyhow!("{}: {error}", file.display()))?;
+        self.write_file("/tmp/module.ko", &bytes)?;
+        self.run(&["insmod", "/tmp/module.ko"])?.success()?;
+        for id in (1..MOST_IDS).rev() {
+            let mut call = Call::new(self, Command::BtfById);
+            call.numbers(&[id]);
+            if let Some(newest) = call.send()?.found()? {
+                return newest.descriptor();
+            }
+        }
+        anyhow::bail!("the guest has no BTF")
     }
 
     /// Loads BTF. The error is a [`Refusal`] if the kernel refuses it.

@@ -22,6 +22,7 @@ pub(crate) enum Command {
     Info = 15,
     RawTracepointOpen = 17,
     BtfLoad = 18,
+    BtfById = 19,
     MapFreeze = 22,
 }
 

@@ -69,18 +69,28 @@ fn disassemble(bytes: &[u8]) -> Result<String> {
             if text.is_empty() { "" } else { "\n" }
         )?;
         let mut slot = 0;
-        for inst in asm::decode(section.data()?, endianness)
-            .with_context(|| format!("in section {name}"))?
-        {
+        let code = section.data()?;
+        while let Some(rest @ [_, ..]) = code.get(slot * SLOT_BYTES..) {
+            let inst = first_instruction(rest, endianness);
             let offset = (slot * SLOT_BYTES) as u64;
             if let Some(function) = symbols.get(&(section.index(), offset)) {
                 writeln!(text, "{}:", function.escape_debug())?;
             }
-            write!(text, "{slot:6}: {inst}")?;
+            match inst {
+                Some(inst) => write!(text, "{slot:6}: {inst}")?,
+                None => write!(
+                    text,
+                    "{slot:6}: <unknown> {:02x?}",
+                    &rest[..rest.len().min(SLOT_BYTES)]
+                )?,
+            }
             if let Some(symbol) = relocations.get(&offset) {
                 let name = match symbol.section_index() {
                     Some(index) if symbol.kind() == SymbolKind::Section => {
-                        match offset_in_section(inst).and_then(|at| symbols.get(&(index, at))) {
+                        match inst
+                            .and_then(offset_in_section)
+                            .and_then(|at| symbols.get(&(index, at)))
+                        {
                             Some(name) => name,
                             None => file.section_by_index(index)?.name()?,
                         }
@@ -90,10 +100,19 @@ fn disassemble(bytes: &[u8]) -> Result<String> {
                 write!(text, "  ; {}", name.escape_debug())?;
             }
             writeln!(text)?;
-            slot += inst.slots();
+            slot += inst.map_or(1, |inst| inst.slots());
         }
     }
     Ok(text)
+}
+
+fn first_instruction(code: &[u8], endianness: Endianness) -> Option<Inst> {
+    let decode = |slots: usize| {
+        asm::decode(code.get(..slots * SLOT_BYTES)?, endianness)
+            .ok()?
+            .pop()
+    };
+    decode(1).or_else(|| decode(2))
 }
 
 /// The byte that an instruction refers to, when it is relocated against a section's own symbol.

@@ -59,6 +59,7 @@ pub struct Function {
     pub linkage: Option<Linkage>,
     pub inline: Option<bool>,
     pub replaceable: Option<bool>,
+    pub throws: Option<bool>,
     pub trap_value: Option<i64>,
     pub scratch: Option<u32>,
     pub guards: Option<bool>,

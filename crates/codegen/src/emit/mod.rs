@@ -169,6 +169,7 @@ impl Emitter<'_> {
                 self.relocate(RelocationKind::Core, field.reference);
                 (base, field.value as i16)
             }
+            Addr::Argument(_) => unreachable!("stack arguments have instructions of their own"),
         }
     }
 
@@ -282,6 +283,19 @@ impl Emitter<'_> {
     fn op(&mut self, op: Op<Reg>) {
         let inst = match op {
             Op::Discard(_) => return,
+            Op::Load {
+                dst,
+                addr: Addr::Argument(offset),
+                ..
+            } => asm::Inst::LoadArgument { dst, offset },
+            Op::Store {
+                src,
+                addr: Addr::Argument(offset),
+                ..
+            } => asm::Inst::StoreArgument {
+                offset,
+                src: operand(src),
+            },
             Op::Const { dst, value } => return self.constant(dst, value),
             Op::Unary { op, dst, src } => return self.unary(op, dst, src),
             Op::Spill { slot, src } => {

@@ -6,11 +6,12 @@ use cranelift_codegen::ir::{self, AbiParam, ArgumentExtension, Value};
 use smallvec::SmallVec;
 
 use super::{Lower, Lowered};
+use crate::RelocationTarget;
 use crate::abi::Interface;
 use crate::analysis::needs::Form;
 use crate::build::Cond;
 use crate::clif::scopes;
-use crate::mir::{Addr, ENTRY, Exit, Op, Rank, Src, VReg};
+use crate::mir::{Addr, CallKind, ENTRY, Exit, Op, Rank, Src, VReg};
 use crate::value::{Known, Pointee, Range};
 
 pub(super) type Words = SmallVec<[VReg; 6]>;
@@ -50,23 +51,25 @@ pub(super) fn word_facts(params: &[AbiParam], trusted: bool) -> impl Iterator<It
 impl Lower<'_> {
     pub(super) fn load_word(&mut self, addr: Addr<VReg>, known: Known) -> VReg {
         let dst = self.mir.new_result(known, Pointee::UNKNOWN);
-        self.mir
-            .push(Op::Load {
-                size: Size::DW,
-                signed: false,
-                dst,
-                addr,
-            })
-            .is_readonly = matches!(addr, Addr::Reg(..));
+        let load = self.mir.push(Op::Load {
+            size: Size::DW,
+            signed: false,
+            dst,
+            addr,
+        });
+        load.is_readonly = matches!(addr, Addr::Reg(..));
+        // The verifier takes no load of a stack argument after a call.
+        load.is_volatile = matches!(addr, Addr::Argument(_));
         dst
     }
 
     pub(super) fn store_word(&mut self, addr: Addr<VReg>, word: VReg) {
-        self.mir.push(Op::Store {
+        let store = self.mir.push(Op::Store {
             size: Size::DW,
             addr,
             src: Src::Reg(word),
         });
+        store.is_volatile = matches!(addr, Addr::Argument(_));
     }
 
     pub(super) fn define_words(&mut self, values: &[Value], words: &[VReg]) {
@@ -110,13 +113,21 @@ impl Lower<'_> {
             ..
         } = self.job.interface;
         let mut facts = word_facts(&self.func.signature.params, is_internal);
-        let mut words: Words = facts
+        let mut words = Words::new();
+        let of_area = convention.uses_area().then_some(Known::NOTHING);
+        let registers = usize::from(convention.argument_registers());
+        for (index, known) in facts
             .by_ref()
-            .take(convention.words_in_registers())
-            .map(|known| self.mir.new_param(ENTRY, known, Pointee::UNKNOWN))
-            .collect();
-        if convention.uses_area() {
-            let area = self.mir.new_param(ENTRY, Known::NOTHING, Pointee::UNKNOWN);
+            .take(convention.words_passed())
+            .chain(of_area)
+            .enumerate()
+        {
+            words.push(match index.checked_sub(registers) {
+                None => self.mir.new_param(ENTRY, known, Pointee::UNKNOWN),
+                Some(place) => self.load_word(Addr::Argument(8 * (place as i16 + 1)), known),
+            });
+        }
+        if let Some(area) = of_area.and_then(|_| words.pop()) {
             self.caller_area = Some(area);
             for known in facts {
                 words.push(self.load_word(
@@ -178,12 +189,24 @@ impl Lower<'_> {
                 true => self.mir.int(I32, 1),
                 false => self.trap_result(),
             };
+            if self.job.function.throws {
+                self.throw();
+            }
             self.mir.end_block(Exit::Return(Some(status)));
             std::mem::replace(&mut self.mir.at.block, resume)
         });
         self.trap_block = Some(target);
         self.mir.leave_if(cond, target);
         self.mir.assume(!cond);
+    }
+
+    /// The return that follows is never reached, but a function may not end in a call.
+    fn throw(&mut self) {
+        if let Some(name) = self.job.environment.thrower() {
+            let kind = CallKind::Linked(self.mir.reference(RelocationTarget::Symbol(name)));
+            let result = self.mir.int(I64, self.job.function.trap_value as u64);
+            self.emit_call(kind, &[result], None);
+        }
     }
 
     fn own_cause(&mut self) -> VReg {

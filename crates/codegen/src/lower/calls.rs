@@ -47,16 +47,20 @@ impl Lower<'_> {
         words: &[VReg],
         (returns, is_trusted): (&[ir::AbiParam], bool),
     ) -> Option<Words> {
-        let (in_registers, in_area) = words.split_at(convention.words_in_registers());
-        let mut args = Words::from(in_registers);
+        let (passed, in_area) = words.split_at(convention.words_passed());
+        let mut args = Words::from(passed);
         let area = convention
             .uses_area()
             .then(|| self.mir.temporary_slot(convention.area_size() as u32));
         if let Some(area) = area {
-            for (word, &reg) in (in_registers.len()..).zip(in_area) {
+            for (word, &reg) in (passed.len()..).zip(in_area) {
                 self.store_word(Addr::Slot(area, convention.argument_offset(word)), reg);
             }
             args.push(self.mir.constant(Constant::Stack(area, 0)));
+        }
+        let on_stack = Words::from_iter(args.drain(usize::from(convention.argument_registers())..));
+        for (place, word) in (1..).zip(on_stack) {
+            self.store_word(Addr::Argument(-8 * place), word);
         }
 
         let kind = CallKind::Linked(self.mir.reference(RelocationTarget::Function(index)));

@@ -42,6 +42,8 @@ pub(crate) enum Addr<R> {
     Reg(R, i16),
     Slot(SlotId, i16),
     Field(R, CoreValue),
+    /// A stack argument, from r11. The function's own lie above, and those of its next call below.
+    Argument(i16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -243,6 +245,7 @@ impl<R: Copy> Addr<R> {
         match self {
             Addr::Reg(base, offset) => Addr::Reg(f(base, Constraint::Use), offset),
             Addr::Slot(slot, offset) => Addr::Slot(slot, offset),
+            Addr::Argument(offset) => Addr::Argument(offset),
             Addr::Field(base, field) => Addr::Field(f(base, Constraint::Use), field),
         }
     }
@@ -250,7 +253,7 @@ impl<R: Copy> Addr<R> {
     pub(crate) fn base(self) -> Option<R> {
         match self {
             Addr::Reg(base, _) | Addr::Field(base, _) => Some(base),
-            Addr::Slot(..) => None,
+            Addr::Slot(..) | Addr::Argument(_) => None,
         }
     }
 }

@@ -18,6 +18,7 @@ impl<R: Display> Display for Addr<R> {
         match self {
             Addr::Reg(base, offset) => write!(f, "[{base}{offset:+}]"),
             Addr::Slot(slot, offset) => write!(f, "[{slot}{offset:+}]"),
+            Addr::Argument(offset) => write!(f, "[r11{offset:+}]"),
             Addr::Field(base, field) => write!(f, "[{base}+{}]", field.reference),
         }
     }

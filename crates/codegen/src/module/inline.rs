@@ -13,9 +13,6 @@ use crate::opt::{Surroundings, cost};
 use crate::unit::{Role, UnitFunction};
 use crate::{CompileError, ErrorKind};
 
-/// The most frames that the kernel allows along a chain of calls.
-const MOST_FRAMES: usize = 8;
-
 /// The most instructions that inlining may add to a unit. The kernel takes a million in a program.
 const MOST_INLINED: usize = 2_000_000;
 
@@ -31,7 +28,12 @@ pub(super) enum Wanted {
 /// Whether each function has calls, and they are inlined.
 pub(super) fn decide(module: Module<'_>, wanted: Wanted) -> Result<Vec<bool>, CompileError> {
     let wishes = wishes(module, wanted);
-    choose(module.members, module.bottom_up, &wishes)
+    choose(
+        module.members,
+        module.bottom_up,
+        &wishes,
+        module.isa.target.most_frames(),
+    )
 }
 
 /// Copies callees from the caller downwards, so that the work follows the size of the result.
@@ -229,9 +231,10 @@ fn choose(
     members: &[Member],
     bottom_up: &[usize],
     wishes: &[Wish],
+    most_frames: usize,
 ) -> Result<Vec<bool>, CompileError> {
     let mut deepest = (0, 0);
-    for limit in (1..=MOST_FRAMES).rev() {
+    for limit in (1..=most_frames).rev() {
         let mut inlined = vec![false; members.len()];
         // The most frames on the way to each function, by a call and as a callback.
         let mut frames_above = vec![(0, 0); members.len()];
@@ -255,12 +258,12 @@ fn choose(
                 .for_each(|&callee| frames_above[callee].1 = frames.max(frames_above[callee].1));
             deepest = deepest.max((frames + usize::from(calls.needs_routine), index));
         }
-        if deepest.0 <= MOST_FRAMES {
+        if deepest.0 <= most_frames {
             return Ok(inlined);
         }
     }
     let cause = format!(
-        "it is reached through {} frames of global subprograms, callbacks and callers of `bpf_tail_call`, which cannot be inlined, and the kernel allows {MOST_FRAMES}",
+        "it is reached through {} frames of global subprograms, callbacks and callers of `bpf_tail_call`, which cannot be inlined, and the kernel allows {most_frames}",
         deepest.0
     );
     Err(CompileError::in_function(

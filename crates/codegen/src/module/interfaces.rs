@@ -6,7 +6,7 @@ use super::{Result, graph};
 use crate::abi::{Convention, Interface, STACK_LIMIT};
 use crate::job::Member;
 use crate::unit::Role;
-use crate::{CompileError, ErrorKind};
+use crate::{CompileError, ErrorKind, Feature, Target};
 
 /// A static function that is both called and passed as a callback, and that may trap, gets a
 /// copy: the kernel would not pass a trap on.
@@ -15,8 +15,12 @@ pub(super) fn decide(
     bottom_up: &mut Vec<usize>,
     is_inlined: &[bool],
     is_postponed: &[bool],
+    target: Target,
 ) -> Result<Vec<Interface>> {
     let count = members.len();
+    // The kernel takes no tail call on a chain that has stack arguments.
+    let has_stack_arguments =
+        target.has(Feature::StackArguments) && !members.iter().any(|it| it.calls.makes_tail_call);
     let may_trap = graph::may_trap(members, bottom_up);
     let (mut is_called, mut is_callback) = (vec![false; count], vec![false; count]);
     for (calls, &is_postponed) in members.iter().map(|member| &member.calls).zip(is_postponed) {
@@ -39,12 +43,18 @@ pub(super) fn decide(
                 && member.function.role == Role::Static
                 && !is_called
                 && !is_callback,
-            ..interface(member, is_called, is_callback && !needs_copy, may_trap)?
+            ..interface(
+                member,
+                is_called,
+                is_callback && !needs_copy,
+                may_trap,
+                has_stack_arguments,
+            )?
         });
         if needs_copy {
             copies.push(Interface {
                 as_callback: members.len(),
-                ..interface(member, false, true, true)?
+                ..interface(member, false, true, true, false)?
             });
             let copy = members[index].clone();
             members.push_mut(copy).to_mut().function.name += "__callback";
@@ -64,12 +74,16 @@ fn interface(
     is_called: bool,
     is_callback: bool,
     may_trap: bool,
+    has_stack_arguments: bool,
 ) -> Result<Interface> {
     let function = &member.function;
     let refuse = |kind, cause| Err(CompileError::in_function(&function.name, kind, cause));
     let is_internal = function.role == Role::Static && !is_callback;
     let reports_traps = is_internal && is_called && may_trap;
-    let convention = Convention::new(&function.body.signature, reports_traps);
+    let convention = match Convention::new(&function.body.signature, reports_traps) {
+        own if has_stack_arguments && is_internal => own.with_stack_arguments(),
+        own => own,
+    };
     if convention.uses_area() && !is_internal {
         let cause = "a program, a global subprogram or a callback takes at most five 64-bit arguments, and gives at most one result";
         return refuse(ErrorKind::Unsupported, cause.into());
@@ -87,7 +101,9 @@ fn interface(
         Role::Static => (is_callback, is_called || is_callback),
         Role::Global => (is_callback, is_callback),
     };
-    let is_one_word_each = convention.words_in_registers() == function.body.signature.params.len()
+    let is_one_word_each = usize::from(convention.argument_registers())
+        == function.body.signature.params.len()
+        && convention.stack_arguments() == 0
         && !convention.uses_area();
     Ok(Interface {
         convention,

@@ -185,8 +185,13 @@ impl Module<'_> {
             }
         }
         let mut bottom_up = self.bottom_up.to_vec();
-        let mut interfaces =
-            interfaces::decide(&mut members, &mut bottom_up, &is_inlined, &is_postponed)?;
+        let mut interfaces = interfaces::decide(
+            &mut members,
+            &mut bottom_up,
+            &is_inlined,
+            &is_postponed,
+            self.isa.target,
+        )?;
         bottom_up.retain(|&index| !waits(index));
 
         let count = members.len();

@@ -278,6 +278,16 @@ impl Target {
         !matches!(self.arch, Some(Arch::Riscv64 | Arch::Loongarch64))
     }
 
+    /// The most frames along a chain of calls.
+    #[doc(hidden)]
+    pub fn most_frames(&self) -> usize {
+        if self.has(Feature::SixteenFrames) {
+            16
+        } else {
+            8
+        }
+    }
+
     /// What the verifier counts for a frame of this many bytes.
     #[doc(hidden)]
     pub fn rounded_frame(&self, bytes: u64) -> u64 {

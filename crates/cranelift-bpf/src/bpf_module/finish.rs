@@ -37,6 +37,7 @@ impl BpfModule {
             }
         }
         self.check_trap_values(&unit)?;
+        self.settle_throws(&mut unit, &ids)?;
         self.inline_under_locks(&mut unit);
 
         let target = self.isa.target();
@@ -129,6 +130,7 @@ impl BpfModule {
             body,
             role,
             trap_value: function.trap_value.or(failure).unwrap_or(0),
+            throws: function.throws,
             inline: if is_replaceable {
                 Some(false)
             } else {

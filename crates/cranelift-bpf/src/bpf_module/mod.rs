@@ -8,6 +8,7 @@ mod interface;
 mod maps;
 mod queries;
 mod scratch;
+mod throw;
 mod trap_values;
 
 use std::fmt;
@@ -17,6 +18,7 @@ use cranelift_bpf_btf::Btf;
 use cranelift_codegen::ir;
 use cranelift_codegen::isa::OwnedTargetIsa;
 
+pub(crate) use self::throw::THROW;
 use crate::source::{Line, SourceLines};
 use crate::symbols::Symbols;
 use crate::{BpfIsa, Target};

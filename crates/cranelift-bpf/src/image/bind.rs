@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::mem::discriminant;
 
 use cranelift_bpf_btf::{Btf, TypeId};
 use cranelift_module::{DataId, FuncId};
@@ -18,12 +19,38 @@ const MISSING_FUNCTION: i32 = 2_002_000_000;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
+/// A type of the kernel or of one of its modules.
+pub(super) struct Found<'a> {
+    pub(super) types: &'a Btf,
+    id: TypeId,
+    /// Its place in `fd_array`.
+    index: usize,
+    fd: i32,
+}
+
+impl Found<'_> {
+    /// The two-slot load `inst`, of this variable's or function's address.
+    fn loaded_by(&self, inst: Inst) -> Patch {
+        let btf_id = self.id.get() as i32;
+        Patch::Replace(match (inst, self.fd.try_into()) {
+            (Inst::LoadImm64 { dst, .. }, Ok(btf_fd)) => Inst::LoadModuleAddress {
+                dst,
+                btf_id,
+                btf_fd,
+            },
+            _ => loading(inst, WideImm::Variable(btf_id)),
+        })
+    }
+}
+
 /// What a flat image refers to outside itself. Only what the entry point reaches is needed.
 #[derive(Clone, Default)]
 pub struct Bindings<'a> {
     maps: BTreeMap<String, i32>,
     addresses: BTreeMap<String, u64>,
-    pub(super) kernel: Option<&'a Btf>,
+    kernel: Option<&'a Btf>,
+    /// The types of each kernel module, and their descriptor.
+    modules: Vec<(&'a Btf, i32)>,
 }
 
 impl<'a> Bindings<'a> {
@@ -46,12 +73,63 @@ impl<'a> Bindings<'a> {
         self
     }
 
-    /// Gives the kernel's BTF, for CO-RE, kernel functions and typed kernel variables. Those of
-    /// kernel modules are not found.
+    /// Gives the kernel's BTF, for CO-RE, kernel functions and typed kernel variables.
     #[must_use]
     pub fn kernel_types(mut self, kernel: &'a Btf) -> Self {
         self.kernel = Some(kernel);
         self
+    }
+
+    /// Adds a kernel module, for what the kernel itself lacks. `types` come from
+    /// [`Btf::parse_module`], and `fd` from `BPF_BTF_GET_FD_BY_ID`.
+    #[must_use]
+    pub fn kernel_module(mut self, types: &'a Btf, fd: i32) -> Self {
+        self.modules.push((types, fd));
+        self
+    }
+
+    /// The kernel's `fd_array`, whose first entry stands for the kernel itself.
+    pub(super) fn descriptors(&self) -> Vec<i32> {
+        let kernel = self.modules.first().map(|_| 0);
+        kernel
+            .into_iter()
+            .chain(self.modules.iter().map(|it| it.1))
+            .collect()
+    }
+
+    /// The first of the kernel and its modules in which `find` finds something.
+    pub(super) fn search(
+        &self,
+        find: impl Fn(&Btf) -> Option<TypeId>,
+    ) -> Outcome<Option<Found<'a>>> {
+        let mut all = [(self.kernel()?, 0)]
+            .into_iter()
+            .chain(self.modules.iter().copied())
+            .enumerate();
+        Ok(all.find_map(|(index, (types, fd))| {
+            Some(Found {
+                types,
+                id: find(types)?,
+                index,
+                fd,
+            })
+        }))
+    }
+
+    /// As in libbpf, modules are asked only about a type whose name the kernel does not have.
+    fn types_for(&self, own: &Btf, root: TypeId) -> Outcome<&'a Btf> {
+        let root = own.get(root)?;
+        let name = root
+            .name()
+            .rsplit_once("___")
+            .map_or(root.name(), |it| it.0);
+        let found = self.search(|types| {
+            let mut named = types.named(name);
+            named
+                .find(|(_, ty)| discriminant(*ty) == discriminant(root))
+                .map(|(id, _)| id)
+        })?;
+        found.map_or(self.kernel(), |found| Ok(found.types))
     }
 
     pub(super) fn patch(&self, module: &CompiledModule, inst: Inst, item: Item) -> Outcome<Patch> {
@@ -65,7 +143,7 @@ impl<'a> Bindings<'a> {
             Data::Core { relocation, .. } => {
                 let value = relocation.resolve(
                     &module.types,
-                    self.kernel()?,
+                    self.types_for(&module.types, relocation.root())?,
                     module.target.endianness(),
                 )?;
                 return Ok(core_patch::apply(inst, value)?);
@@ -77,7 +155,14 @@ impl<'a> Bindings<'a> {
             Data::Variable(_) => self.in_section(module, id, addend(inst))?,
             Data::Extern { source, ty } => match source.provider {
                 Provider::Kconfig => self.in_section(module, id, addend(inst))?,
-                Provider::Kernel => self.kernel_variable(module, id, *source, *ty)?,
+                Provider::Kernel if module.is_untyped(*ty) => match self.addresses.get(&*name) {
+                    Some(&address) => WideImm::Value(address),
+                    None => missing(*source, "no address was given for it")?,
+                },
+                Provider::Kernel => match self.search(|types| module.variable_in(types, id))? {
+                    Some(variable) => return Ok(variable.loaded_by(inst)),
+                    None => missing(*source, "the kernel's BTF has no such variable")?,
+                },
                 Provider::Linker => missing(*source, "it is defined in another object")?,
             },
         };
@@ -102,25 +187,6 @@ impl<'a> Bindings<'a> {
         })
     }
 
-    fn kernel_variable(
-        &self,
-        module: &CompiledModule,
-        id: DataId,
-        source: Extern,
-        ty: Option<TypeId>,
-    ) -> Outcome<WideImm> {
-        if module.is_untyped(ty) {
-            return match self.addresses.get(&*module.symbols.data_name(id)) {
-                Some(&address) => Ok(WideImm::Value(address)),
-                None => missing(source, "no address was given for it"),
-            };
-        }
-        match module.variable_in(self.kernel()?, id) {
-            Some(variable) => Ok(WideImm::Variable(variable.get() as i32)),
-            None => missing(source, "the kernel's BTF has no such variable"),
-        }
-    }
-
     fn kernel_function(&self, module: &CompiledModule, inst: Inst, id: FuncId) -> Outcome<Patch> {
         let FunctionKind::Extern(source) = module.symbols.functions[id].kind else {
             return Err("a helper has no address".into());
@@ -135,25 +201,23 @@ impl<'a> Bindings<'a> {
         if source.provider != Provider::Kernel {
             return absent("it is defined in another object");
         }
-        let kernel = self.kernel()?;
-        let Some(func) = module.function_in(kernel, id) else {
+        let Some(func) = self.search(|types| module.function_in(types, id))? else {
             return absent("the kernel's BTF has no such function");
         };
         let signature = &module.symbols.declarations.get_function_decl(id).signature;
-        if kernel.prototype(func)?.1.len() != signature.params.len() {
+        if func.types.prototype(func.id)?.1.len() != signature.params.len() {
             return absent("the kernel's function takes another number of arguments");
         }
-        if source.is_weak && module.is_mistyped(kernel, Item::Import(id)) {
+        if source.is_weak && module.is_mistyped(func.types, Item::Import(id)) {
             return absent("the kernel's function has another type");
         }
-        let btf_id = func.get() as i32;
-        Ok(Patch::Replace(match inst {
-            Inst::Call(_) => Inst::Call(CallTarget::Kernel {
-                btf_id,
-                btf_index: 0,
-            }),
-            _ => loading(inst, WideImm::Variable(btf_id)),
-        }))
+        Ok(match inst {
+            Inst::Call(_) => Patch::Replace(Inst::Call(CallTarget::Kernel {
+                btf_id: func.id.get() as i32,
+                btf_index: func.index.try_into()?,
+            })),
+            _ => func.loaded_by(inst),
+        })
     }
 }
 

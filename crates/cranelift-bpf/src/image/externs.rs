@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use crate::flatten::Flat;
 use crate::object::{Item, variable_type};
 use crate::symbols::{Data, FunctionKind, Provider};
-use crate::{CompiledModule, Warning, WarningKind};
+use crate::{Bindings, CompiledModule, Warning, WarningKind};
 
 impl CompiledModule {
     pub(super) fn function_in(&self, kernel: &Btf, id: FuncId) -> Option<TypeId> {
@@ -22,6 +22,14 @@ impl CompiledModule {
         let mut named = kernel.named(&name);
         let found = named.find(|(_, ty)| matches!(ty, Type::Var { .. }));
         found.map(|(id, _)| id)
+    }
+
+    fn item_in(&self, kernel: &Btf, item: Item) -> Option<TypeId> {
+        match item {
+            Item::Import(id) => self.function_in(kernel, id),
+            Item::Data(id) => self.variable_in(kernel, id),
+            Item::Code(_) => None,
+        }
     }
 
     /// Whether a kernel variable that was declared with `ty` is only an address.
@@ -52,14 +60,15 @@ impl CompiledModule {
     }
 
     /// One for the first use of each extern that is bound in spite of its type.
-    pub(super) fn extern_warnings(&self, kernel: &Btf, flat: &Flat) -> Vec<Warning> {
+    pub(super) fn extern_warnings(&self, bindings: &Bindings, flat: &Flat) -> Vec<Warning> {
         let (mut seen, mut warnings) = (FxHashSet::default(), Vec::new());
         for &(index, _) in &flat.starts {
             for relocation in &self.code(index).relocations {
                 if let Some(item) = self.item_for(&relocation.target)
                     && self.is_bound_by_name(item)
                     && seen.insert(item)
-                    && self.is_mistyped(kernel, item)
+                    && let Ok(Some(found)) = bindings.search(|types| self.item_in(types, item))
+                    && self.is_mistyped(found.types, item)
                 {
                     let name = self.item_name(item);
                     warnings.push(self.warning_at(

@@ -26,6 +26,8 @@ pub struct Image {
     pub func_info: Vec<u8>,
     /// A `struct bpf_line_info` for each source line, of [`Image::LINE_INFO_BYTES`].
     pub line_info: Vec<u8>,
+    /// The kernel's `fd_array`, if the bindings have any kernel modules.
+    pub fd_array: Vec<i32>,
     /// The externs whose types are not the kernel's. The module's own warnings are not repeated.
     pub warnings: Vec<Warning>,
     endianness: Endianness,
@@ -80,14 +82,15 @@ impl CompiledModule {
             .loadable_types()?
             .write_for_load(self.target.endianness(), &code))
         .map_err(|error| Error::invalid(".BTF", error))?;
-        let warnings = (bindings.kernel).map(|kernel| self.extern_warnings(kernel, &flat));
+        let warnings = self.extern_warnings(bindings, &flat);
         Ok(Image {
             insts: flat.insts,
             license: self.license_text(),
             btf: info.btf,
             func_info: info.func_info,
             line_info: info.line_info,
-            warnings: warnings.unwrap_or_default(),
+            fd_array: bindings.descriptors(),
+            warnings,
             endianness: self.target.endianness(),
             lines,
         })

@@ -6,6 +6,7 @@ use cranelift_module::{DataId, FuncOrDataId};
 
 use super::{Instance, extern_number};
 use crate::asm::{CallTarget, Inst, WideImm};
+use crate::bpf_module::THROW;
 use crate::flatten::{Patch, addend, loading};
 use crate::object::Item;
 use crate::symbols::{Data, FunctionKind};
@@ -13,6 +14,7 @@ use crate::{DataKind, Error, Result};
 
 impl Instance<'_> {
     pub(super) fn load(&mut self) -> Result<()> {
+        self.machine.settings_mut().frame_limit = self.module.target.most_frames();
         self.create_sections();
         self.create_data()?;
         self.declare_extern_functions();
@@ -81,12 +83,18 @@ impl Instance<'_> {
 
     fn declare_extern_functions(&mut self) {
         let symbols = &self.module.symbols;
+        // A program that calls `bpf_throw` itself may have an exception callback, which is not modelled.
+        let has_throws = symbols.functions.values().any(|function| function.throws);
         for (id, function) in &symbols.functions {
             if let FunctionKind::Extern(_) = function.kind {
                 let number = extern_number(FuncOrDataId::Func(id));
                 let cause = format!("the extern `{}` is not defined", symbols.function_name(id));
-                let fail = move |_: &mut Memory, _| Err(Cause::Host(cause.clone()));
-                self.machine.define_kernel_function(number, fail);
+                let is_throw = has_throws && symbols.function_name(id) == THROW;
+                let call = move |_: &mut Memory, [cookie, ..]: [u64; 5]| match is_throw {
+                    true => Err(Cause::Thrown(cookie)),
+                    false => Err(Cause::Host(cause.clone())),
+                };
+                self.machine.define_kernel_function(number, call);
                 self.machine.define_variable(number, 0);
             }
         }

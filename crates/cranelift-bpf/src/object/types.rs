@@ -129,6 +129,12 @@ impl Describer<'_> {
             }
         };
         let given = id.and_then(|id| symbols.functions[id].prototype);
+        // From 7.2 the kernel looks for as many arguments as the prototype has.
+        let is_as_written = match symbol.item {
+            Item::Code(index) => self.module.functions[index].has_plain_convention,
+            _ => true,
+        };
+        let given = given.filter(|_| is_as_written);
         let prototype = match given {
             Some(given) => self.with_named_params(given)?,
             None => self.default_prototype(symbol, id),
@@ -179,7 +185,8 @@ impl Describer<'_> {
             }
             _ => {
                 let word = self.types.unsigned(8);
-                let count = compiled.map_or(0, |function| function.argument_registers.into());
+                let count =
+                    compiled.map_or(0, |it| (it.argument_registers + it.stack_arguments).into());
                 (
                     word,
                     (0..count).map(|index| numbered(index, word)).collect(),

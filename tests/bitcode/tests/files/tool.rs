@@ -1,4 +1,4 @@
-//! `clif-bpf compile`, `run` and `verify`, on bitcode.
+//! `clif-bpf compile`, `run` and `verify` on bitcode, and `disasm` on what LLVM writes.
 
 use std::path::Path;
 use std::process::Command;
@@ -169,5 +169,43 @@ fn verify_pins_nothing_and_shows_the_line_of_c() -> Result<()> {
             && error.contains("__sync_fetch_and_add(seen, 1);"),
         "{error}"
     );
+    Ok(())
+}
+
+#[test]
+fn disasm_reads_what_llvm_writes_and_goes_on_past_what_it_does_not_know() -> Result<()> {
+    let known = [
+        "r1 = addr_space_cast(r2, 0x0, 0x1)",
+        "r1 = addr_space_cast(r2, 0x1, 0x0)",
+        "w1 = load_acquire((u8 *)(r2 + 0x8))",
+        "store_release((u64 *)(r1 - 0x8), r2)",
+        "r1 = *(u64 *)(r11 + 0x8)",
+        "*(u64 *)(r11 - 0x10) = r3",
+        "callx r4",
+        "gotox r1",
+    ];
+    let source = known.join("\n") + "\n.quad -1\nr0 = 0x123456789 ll\nexit\n.byte 0x18";
+    for triple in ["bpfel", "bpfeb"] {
+        let mut assembler = Command::new("llvm-mc-22");
+        assembler.args(["-triple", triple, "-mcpu=v4", "-filetype=obj", "-o", "-"]);
+        let object = bitcode_tests::output_of(&mut assembler, "s", &source)?;
+        let (status, text) = tool(
+            tempfile::tempdir()?.path(),
+            "a.o",
+            &object,
+            &["disasm", "a.o"],
+        )?;
+        let lines = Vec::from_iter(
+            text.lines()
+                .filter_map(|line| Some(line.split_once(": ")?.1)),
+        );
+        let rest = [
+            "<unknown> [ff, ff, ff, ff, ff, ff, ff, ff]",
+            "r0 = 0x123456789 ll",
+            "exit",
+            "<unknown> [18]",
+        ];
+        assert_eq!((status, lines), (0, [&known[..], &rest].concat()));
+    }
     Ok(())
 }

@@ -14,7 +14,7 @@ pub(crate) use self::uses::{Form, Uses};
 use super::Escapes;
 use crate::collections::Lists;
 use crate::job::Job;
-use crate::mir::{CallKind, Cfg, Def, Exit, Op, SlotId, SlotKind, Src, Ssa, Unary, VReg};
+use crate::mir::{Addr, CallKind, Cfg, Def, Exit, Op, SlotId, SlotKind, Src, Ssa, Unary, VReg};
 use crate::value::Guess;
 
 /// In rising order of what is asked.
@@ -175,6 +175,13 @@ impl Search<'_> {
                 {
                     self.ask(src, Need::Bounds);
                 }
+            } else if let Op::Store {
+                addr: Addr::Argument(_),
+                src: Src::Reg(src),
+                ..
+            } = inst.op
+            {
+                self.ask(src, Need::Bounds);
             } else if let Op::Call { kind, args, .. } = inst.op
                 && !matches!(kind, CallKind::Packet(..))
             {
