@@ -7,18 +7,23 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cranelift_bpf::codegen::settings::{self, Configurable};
-use cranelift_bpf::{BpfIsa, BpfModule, CompiledModule, Cpu, Division, Feature, Target};
+use cranelift_bpf::{
+    BpfIsa, BpfModule, CompiledModule, Cpu, Division, Feature, KernelVersion, Target,
+};
 use cranelift_bpf_bitcode::Reader;
+use guest::{Guest, Kernel};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{cache_directory, llvm, run};
 
 /// How the backend is asked to compile.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Options {
     /// The level, for llc too.
     pub cpu: Cpu,
+    /// The kernel all of whose features are used, if any.
+    pub kernel: Option<KernelVersion>,
     /// Whether `opt_level` is `speed`, not `none`.
     pub optimise: bool,
     /// Whether Cranelift's verifier and regalloc2's checker run.
@@ -30,8 +35,22 @@ impl Options {
     pub fn new(cpu: Cpu) -> Self {
         Self {
             cpu,
+            kernel: None,
             optimise: true,
             verify: false,
+        }
+    }
+
+    /// The same for a guest. The newest gets v4, and all else that it has.
+    pub fn in_guest(self, guest: &Guest) -> Self {
+        let (major, minor) = guest.version();
+        match guest.kernel() {
+            Kernel::Newest => Self {
+                cpu: Cpu::V4,
+                kernel: Some(KernelVersion::new(major, minor)),
+                ..self
+            },
+            _ => self,
         }
     }
 
@@ -46,6 +65,7 @@ impl Options {
         let target = Target::for_cpu(self.cpu)
             .with(Feature::MayGoto)
             .with(Feature::CompactFrames);
+        let target = self.kernel.map_or(target, Target::for_kernel);
         Ok(BpfIsa::new(target, settings::Flags::new(flags)).with_division(Division::Total))
     }
 }

@@ -19,7 +19,7 @@ use crate::type_ids::TypeIds;
 type Observer<'a> = dyn Fn(&[u8]) -> Result<Result<Loaded, String>> + 'a;
 
 /// The kernels that the corpus is loaded into.
-pub const KERNELS: [Kernel; 2] = [Kernel::V6_12, Kernel::V6_1];
+pub const KERNELS: [Kernel; 3] = [Kernel::V6_12, Kernel::V6_1, Kernel::Newest];
 
 /// How one module fares on one kernel.
 pub enum Verdict {
@@ -118,8 +118,13 @@ pub fn run(cases: &[Case], options: Options, kernels: &[Kernel]) -> Result<Vec<R
     for case in cases {
         let objects = Objects::of(case, options)?;
         let verdicts = thread::scope(|scope| {
-            let check =
-                |checker: &Checker| Ok((checker.guest.kernel(), checker.check(case, &objects)?));
+            let check = |checker: &Checker| {
+                let verdict = match options.in_guest(&checker.guest) {
+                    own if own == options => checker.check(case, &objects),
+                    own => checker.check(case, &Objects::of(case, own)?),
+                };
+                Ok((checker.guest.kernel(), verdict?))
+            };
             let threads: Vec<_> = checkers
                 .iter()
                 .map(|checker| scope.spawn(move || check(checker)))

@@ -33,6 +33,12 @@ pub fn write(
         Ok(fs::write(path.with_extension("s"), assembly)?)
     };
 
+    let guest = kernel
+        .map(|(kernel, _)| crate::check::boot(kernel))
+        .transpose()?;
+    let options = guest
+        .as_ref()
+        .map_or(options, |guest| options.in_guest(guest));
     let text = case.text()?;
     let code = text
         .split_inclusive('\n')
@@ -56,8 +62,7 @@ pub fn write(
     });
     fs::write(folder.join("passes.txt"), passes.collect::<String>())?;
 
-    if let Some((kernel, log)) = kernel {
-        let guest = crate::check::boot(kernel)?;
+    if let Some(((kernel, log), guest)) = kernel.zip(guest) {
         let options = LoadOptions {
             log,
             only: choose_programs(&guest, &llc)?,

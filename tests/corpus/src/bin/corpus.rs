@@ -9,7 +9,7 @@ use corpus::case::{self, Case, Form, Options};
 use corpus::check::{self, KERNELS, Row, Verdict};
 use corpus::ratios::Ratios;
 use corpus::totals::Totals;
-use corpus::{baseline, cache_directory, inspect, selftests, size, timing};
+use corpus::{baseline, cache_directory, inspect, page, results, selftests, size, timing};
 use cranelift_bpf::Cpu;
 use guest::{Kernel, Log};
 
@@ -30,13 +30,16 @@ struct Arguments {
     /// Record the sizes of the fixed part, and do nothing else
     #[arg(long, requires = "fixed")]
     bless: bool,
-    /// The level for both compilers [default: v3, and for `size` v4 too]
+    /// Put the results into docs/internals/corpus.md
+    #[arg(long, conflicts_with_all = ["folder", "only", "fixed", "cpu", "unoptimised"])]
+    write_docs: bool,
+    /// The level for both compilers [default: v3, and for `size` v4 too]. The newest kernel always gets v4
     #[arg(long, global = true)]
     cpu: Option<Cpu>,
     /// Compile with opt_level=none
     #[arg(long, global = true)]
     unoptimised: bool,
-    /// Only this kernel [default: 6.12 and 6.1, and for `show` none]
+    /// Only this kernel [default: 6.12, 6.1 and the newest, and for `show` none]
     #[arg(long, global = true, value_parser = parse_kernel)]
     kernel: Option<Kernel>,
     #[command(subcommand)]
@@ -132,6 +135,14 @@ fn check(cases: &[Case], options: Options, arguments: &Arguments) -> Result<Exit
         .kernel
         .map_or(KERNELS.to_vec(), |kernel| vec![kernel]);
     let rows = check::run(cases, options, &kernels)?;
+    if arguments.write_docs {
+        let command = if arguments.plain {
+            "corpus --plain"
+        } else {
+            "corpus"
+        };
+        page::write_figures("corpus.md", command, &results::markdown(&rows)?)?;
+    }
     let is_whole = arguments.folder.is_none() && !arguments.fixed && arguments.only.is_empty();
     let mut misses: Vec<_> = rows.iter().flat_map(Row::failures).collect();
 

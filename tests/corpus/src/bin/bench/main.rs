@@ -1,6 +1,5 @@
 //! `tests/run bench`: see `docs/internals/benchmarks.md`.
 
-mod corpus_report;
 mod growth;
 mod modules;
 mod plot;
@@ -8,16 +7,15 @@ mod processes;
 mod report;
 mod targets;
 
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
 use corpus::case::{self, Form};
 use corpus::check::{KERNELS, Row};
 use corpus::synthetic::Shape;
-use corpus::{cache_directory, selftests, workspace};
+use corpus::{cache_directory, page, selftests, workspace};
 
 /// Measures the backend against LLVM.
 #[derive(Parser)]
@@ -46,7 +44,7 @@ struct Arguments {
     /// Print their functions as CLIF instead
     #[arg(long, requires = "size")]
     clif: bool,
-    /// Put the figures into benchmarks.md and corpus.md, in docs/internals
+    /// Put the figures into docs/internals/benchmarks.md
     #[arg(long, conflicts_with_all = ["folder", "plain", "only", "times", "generated", "shape"])]
     write_docs: bool,
 }
@@ -74,11 +72,7 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
-    let kernels = match (arguments.times, arguments.write_docs) {
-        (true, _) => &[][..],
-        (_, false) => &KERNELS[..1],
-        (_, true) => &KERNELS,
-    };
+    let kernels = &KERNELS[..usize::from(!arguments.times)];
     let measure = |form| {
         let folder = match &arguments.folder {
             Some(folder) => folder.clone(),
@@ -122,20 +116,7 @@ fn main() -> Result<()> {
     plot::draw(&figures.optimised.modules, &plot)?;
     println!("The plot is {}", plot.display());
     if arguments.write_docs {
-        let pages = [
-            ("benchmarks.md", summary),
-            (
-                "corpus.md",
-                corpus_report::markdown(&figures.plain.rows, &figures.optimised.rows)?,
-            ),
-        ];
-        for (name, figures) in pages {
-            let page = fs::read_to_string(docs.join(name))?;
-            fs::write(
-                docs.join(name),
-                with_figures(&page, &figures).context(name)?,
-            )?;
-        }
+        page::write_figures("benchmarks.md", "bench", &summary)?;
     }
     Ok(())
 }
@@ -148,17 +129,4 @@ fn run_once(shape: Shape, size: usize, as_clif: bool) -> Result<()> {
         println!("{} of {size} {}: {time:.2?}", shape.name, shape.unit);
     }
     Ok(())
-}
-
-/// Replaces what stands between a page's two markers.
-fn with_figures(page: &str, figures: &str) -> Result<String> {
-    const START: &str = "<!-- Written by `tests/run bench --write-docs`. -->\n";
-    const END: &str = "<!-- End of the figures. -->\n";
-    let (before, rest) = page
-        .split_once(START)
-        .context("the page lacks the first marker")?;
-    let (_, after) = rest
-        .split_once(END)
-        .context("the page lacks the second marker")?;
-    Ok(format!("{before}{START}\n{figures}\n{END}{after}"))
 }

@@ -8,17 +8,7 @@ use corpus::synthetic::{SIZES, SMALL};
 
 use crate::growth::{Cost, Growth, worst_step};
 use crate::modules::Module;
-
-pub fn table<const N: usize>(
-    heading: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
-    let mut text = format!("| {} |\n{}|\n", heading.join(" | "), "|---".repeat(N));
-    for row in rows {
-        text += &format!("| {} |\n", row.join(" | "));
-    }
-    text
-}
+use corpus::page::table;
 
 /// The ratio of each pair that `pair` gives.
 fn ratios<'a>(

@@ -13,7 +13,8 @@ use self::Target::{AtLeast, AtMost};
 use crate::growth::Growth;
 use crate::modules::{Corpus, llvm_fixed_cost};
 use crate::processes::{RULES, RuleChain};
-use crate::report::{self, Code, speedup, table, ten_largest};
+use crate::report::{self, Code, speedup, ten_largest};
+use corpus::page::table;
 
 pub struct Figures {
     pub plain: Corpus,

@@ -291,7 +291,7 @@ impl Generator {
 }
 
 fn config(rng: &mut Rng) -> Config {
-    const KERNELS: [(u16, u16); 5] = [(5, 10), (5, 15), (6, 1), (6, 6), (6, 12)];
+    const KERNELS: [(u16, u16); 6] = [(5, 10), (5, 15), (6, 1), (6, 6), (6, 12), (7, 3)];
     let mut config = Config::default();
     if rng.u8(..3) == 0 {
         let (major, minor) = KERNELS[rng.usize(..KERNELS.len())];

@@ -3,30 +3,24 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use corpus::check::{KERNELS, Row, Verdict};
-use corpus::selftests;
-use corpus::totals::Totals;
 
-use crate::report::table;
+use crate::check::{Row, Verdict};
+use crate::page::{table, table_of};
+use crate::selftests;
+use crate::totals::Totals;
 
-pub fn markdown(plain: &[Row], optimised: &[Row]) -> Result<String> {
-    Ok(format!(
-        "The selftests of `linux-source-6.12` {} give {} modules.\n\n### Plain\n\n{}\n### Optimised\n\n{}",
-        selftests::version()?,
-        optimised.len(),
-        results(plain),
-        results(optimised),
-    ))
-}
-
-fn results(rows: &[Row]) -> String {
-    let totals = KERNELS.map(|kernel| Totals::of(rows, kernel));
+/// The counts for one form of the selftests, and each module that is left out or fails.
+pub fn markdown(rows: &[Row]) -> Result<String> {
+    let kernels = Vec::from_iter(
+        rows.iter()
+            .take(1)
+            .flat_map(|row| &row.verdicts)
+            .map(|it| it.0),
+    );
+    let totals = Vec::from_iter(kernels.iter().map(|&kernel| Totals::of(rows, kernel)));
     let line = |name: &str, count: fn(&Totals) -> usize| {
-        [
-            name.into(),
-            count(&totals[0]).to_string(),
-            count(&totals[1]).to_string(),
-        ]
+        let counts = totals.iter().map(|it| count(it).to_string());
+        [name.into()].into_iter().chain(counts).collect()
     };
     let counts = [
         line("Modules that load from llc", |totals| totals.from_llc),
@@ -62,17 +56,24 @@ fn results(rows: &[Row]) -> String {
                 .push(row.name.as_str());
         }
     }
-    let [newer, older] = KERNELS.map(|kernel| format!("Linux {kernel}"));
-    let mut text = format!(
-        "{}\n{}",
-        table(["", &newer, &older], counts),
-        table(
-            ["Left out for", "Modules"],
-            left_out
-                .into_iter()
-                .map(|(reason, names)| [reason, names.join(", ")])
-        ),
+    let names = Vec::from_iter(kernels.iter().map(|kernel| kernel.to_string()));
+    let heading = Vec::from_iter(
+        ["Linux"]
+            .into_iter()
+            .chain(names.iter().map(String::as_str)),
     );
+    let mut text = format!(
+        "The selftests of `linux-source-6.12` {} give {} modules.\n\n{}",
+        selftests::version()?,
+        rows.len(),
+        table_of(&heading, counts),
+    );
+    if !left_out.is_empty() {
+        let reasons = left_out
+            .into_iter()
+            .map(|(reason, names)| [reason, names.join(", ")]);
+        text += &format!("\n{}", table(["Left out for", "Modules"], reasons));
+    }
     let failures: String = rows
         .iter()
         .flat_map(Row::failures)
@@ -81,5 +82,5 @@ fn results(rows: &[Row]) -> String {
     if !failures.is_empty() {
         text += &format!("\nThese load from llc and fail with the backend:\n\n{failures}");
     }
-    text
+    Ok(text)
 }
