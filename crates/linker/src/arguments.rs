@@ -109,11 +109,8 @@ fn byte_order(triple: &str) -> Result<Endianness> {
     })
 }
 
-fn lines(path: &Path) -> Result<Vec<String>> {
-    let text = fs::read_to_string(path);
-    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-    let lines = text.lines().filter(|line| !line.is_empty());
-    Ok(lines.map(Into::into).collect())
+fn text(path: &Path) -> Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// rustc puts a backslash before each space and backslash in a file of arguments.
@@ -128,7 +125,7 @@ impl Arguments {
         let mut words = Vec::new();
         for word in env::args_os() {
             match word.to_str().and_then(|word| word.strip_prefix('@')) {
-                Some(path) => words.extend(lines(path.as_ref())?.iter().map(|it| unescaped(it))),
+                Some(path) => words.extend(text(path.as_ref())?.lines().filter(|it| !it.is_empty()).map(unescaped)),
                 None => words.push(word),
             }
         }
@@ -147,7 +144,7 @@ impl Arguments {
     pub fn exports(&self) -> Result<Vec<String>> {
         let mut names = self.export.clone();
         for path in &self.export_symbols {
-            names.extend(lines(path)?);
+            names.extend(text(path)?.split_whitespace().map(String::from));
         }
         Ok(names)
     }
