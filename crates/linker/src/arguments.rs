@@ -125,7 +125,12 @@ impl Arguments {
         let mut words = Vec::new();
         for word in env::args_os() {
             match word.to_str().and_then(|word| word.strip_prefix('@')) {
-                Some(path) => words.extend(text(path.as_ref())?.lines().filter(|it| !it.is_empty()).map(unescaped)),
+                Some(path) => words.extend(
+                    text(path.as_ref())?
+                        .lines()
+                        .filter(|it| !it.is_empty())
+                        .map(unescaped),
+                ),
                 None => words.push(word),
             }
         }

@@ -4,7 +4,7 @@ use std::panic::resume_unwind;
 use std::{fmt, thread};
 
 use anyhow::{Context, Result};
-use cranelift_bpf::{Helper, Warning};
+use cranelift_bpf::{Helper, KernelVersion, Warning};
 use guest::{Guest, Kernel};
 
 use crate::case::{self, Case, Form, Options};
@@ -186,9 +186,13 @@ impl Objects {
     fn of(case: &Case, options: Options) -> Result<Self> {
         let llc = case.llc(options.cpu)?;
         let object = llc.as_deref().unwrap_or_default();
-        // What a timer's callback has done so far depends on when it is looked at.
-        let starts_timer = |elf: Elf| elf.calls_helper(Helper::TimerStart.number(), |_| true);
-        let rounds = match Elf::parse(object).is_ok_and(starts_timer) {
+        // What a timer's callback has done so far depends on when it is looked at. From 6.15 the
+        // budget of `may_goto` is a time too.
+        let is_timed = |elf: Elf| {
+            elf.calls_helper(Helper::TimerStart.number(), |_| true)
+                || (options.kernel >= Some(KernelVersion::new(6, 15)) && elf.has_loop_budget())
+        };
+        let rounds = match Elf::parse(object).is_ok_and(is_timed) {
             true => Vec::new(),
             false => interpret::rounds(object),
         };

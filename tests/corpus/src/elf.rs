@@ -40,10 +40,19 @@ impl<'a> Elf<'a> {
 
     /// Whether a section whose name passes `is_wanted` calls this helper.
     pub fn calls_helper(&self, number: i32, is_wanted: fn(&str) -> bool) -> bool {
+        (self.instructions(is_wanted)).any(|inst| inst == Inst::Call(CallTarget::Helper(number)))
+    }
+
+    /// Whether it has a `may_goto`.
+    pub fn has_loop_budget(&self) -> bool {
+        (self.instructions(|_| true)).any(|inst| matches!(inst, Inst::MayGoto { .. }))
+    }
+
+    fn instructions(&self, is_wanted: fn(&str) -> bool) -> impl Iterator<Item = Inst> {
         self.code()
-            .filter(|section| section.name().is_ok_and(is_wanted))
+            .filter(move |section| section.name().is_ok_and(is_wanted))
             .filter_map(|section| decode(section.data().ok()?, Endianness::Little).ok())
-            .any(|code| code.contains(&Inst::Call(CallTarget::Helper(number))))
+            .flatten()
     }
 
     fn symbols(&self, kind: SymbolKind) -> impl Iterator<Item = Symbol<'a>> {
