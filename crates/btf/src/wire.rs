@@ -8,7 +8,8 @@ pub(crate) const PLACES_OFFSET: usize = 8;
 
 pub(crate) const MAX_TYPES: usize = 0xf_ffff;
 pub(crate) const MAX_STRING_BYTES: usize = 0xff_ffff;
-pub(crate) const MAX_ITEMS: usize = 0xffff;
+/// Kernels before 7.2 take 16 of these bits.
+pub(crate) const MAX_ITEMS: usize = 0xff_ffff;
 /// Not the format's limit. Many types may share one string, and each gets a copy when it is read.
 pub(crate) const MAX_NAME: usize = 4096;
 

@@ -232,7 +232,7 @@ impl Writer {
 fn count<T>(items: &[T]) -> std::result::Result<u32, Refusal> {
     match items.len() {
         len @ ..=wire::MAX_ITEMS => Ok(len as u32),
-        _ => Err("has more than 65,535 items"),
+        _ => Err("has more than 16,777,215 items"),
     }
 }
 

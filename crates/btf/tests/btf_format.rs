@@ -178,7 +178,6 @@ fn the_writer_names_what_it_cannot_write() {
         bitfield_size: 1,
         ..Member::new("far", TypeId::VOID, 1 << 21)
     };
-    let crowd = vec![Param::new("", TypeId::VOID); 65_536];
     for (ty, cause) in [
         (Type::Pointer(TypeId::new(9)), "refers to [9]"),
         (
@@ -207,13 +206,6 @@ fn the_writer_names_what_it_cannot_write() {
                 members: vec![far],
             }),
             "offset is too large",
-        ),
-        (
-            Type::Prototype {
-                result: TypeId::VOID,
-                params: crowd,
-            },
-            "65,535",
         ),
     ] {
         let mut btf = Btf::new();
@@ -357,4 +349,25 @@ fn ext_has_the_three_tables() {
     };
     let error = btf.write_for_load(Little, &unordered).unwrap_err();
     assert!(matches!(error, Error::BadCode { slot: 5, .. }));
+}
+
+#[test]
+fn a_count_of_items_has_24_bits() {
+    let with_params = |count| {
+        let mut btf = Btf::new();
+        let id = btf.add(Type::Prototype {
+            result: TypeId::VOID,
+            params: vec![Param::new("", TypeId::VOID); count],
+        });
+        (btf, id)
+    };
+    let (btf, id) = with_params(0x1_0002);
+    let bytes = btf.write(Little).unwrap();
+    // After the header and the type's name come the count and the kind.
+    assert_eq!(bytes[28..32], [2, 0, 1, 13]);
+    let read = Btf::parse(&bytes).unwrap();
+    assert_eq!(read.get(id).unwrap(), btf.get(id).unwrap());
+
+    let message = with_params(1 << 24).0.write(Little).unwrap_err();
+    assert!(message.to_string().contains("16,777,215"), "{message}");
 }

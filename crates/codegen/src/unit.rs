@@ -94,6 +94,16 @@ pub trait Environment: Sync {
         None
     }
 
+    /// Whether the module declares an arena.
+    fn has_arena(&self) -> bool {
+        false
+    }
+
+    /// Whether `name` is a variable in the arena.
+    fn is_in_arena(&self, _name: &Name) -> bool {
+        false
+    }
+
     /// What a call of the helper with this number reaches.
     fn helper(&self, _number: i32) -> Option<Callee> {
         None
@@ -213,6 +223,11 @@ pub enum Intrinsic {
     LeaveScope,
     /// `(i64)`: makes the `trap` that comes next go on with this cause, in place of its own.
     ResumeTrap,
+    /// `(i64) -> i64`: the pointer through which a program reaches this address in the arena. As a
+    /// number it is the address's lower 32 bits, and sums with it wrap at 32 bits.
+    ArenaPointer,
+    /// `(i64) -> i64`: the address that user space has for this pointer into the arena. Null stays null.
+    ArenaAddress,
     /// `() -> i64`: the cause with which the call before it trapped, or 0.
     #[doc(hidden)]
     Caught,

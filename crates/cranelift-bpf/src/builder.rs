@@ -57,6 +57,13 @@ pub trait BpfBuilder: sealed::Sealed {
     /// other bound. The target must have [`Feature::MayGoto`](crate::Feature::MayGoto).
     fn can_loop(&mut self) -> Value;
 
+    /// The pointer for loads, stores and atomics at `address` in the module's arena. The address of
+    /// a variable in the arena needs no such cast.
+    fn arena_pointer(&mut self, address: Value) -> Value;
+
+    /// The address that user space has for a pointer into the module's arena. Null stays null.
+    fn arena_address(&mut self, pointer: Value) -> Value;
+
     /// Calls any intrinsic, and gives its result if `result` names a type.
     fn call_intrinsic(
         &mut self,
@@ -158,6 +165,14 @@ impl BpfBuilder for FunctionBuilder<'_> {
 
     fn can_loop(&mut self) -> Value {
         intrinsic_value(self, Intrinsic::CanLoop, &[], types::I8)
+    }
+
+    fn arena_pointer(&mut self, address: Value) -> Value {
+        intrinsic_value(self, Intrinsic::ArenaPointer, &[address], types::I64)
+    }
+
+    fn arena_address(&mut self, pointer: Value) -> Value {
+        intrinsic_value(self, Intrinsic::ArenaAddress, &[pointer], types::I64)
     }
 
     fn call_intrinsic(

@@ -116,22 +116,28 @@ impl CompiledModule {
     }
 
     /// The maps that a flat image may need: those that were declared, and then an array of one
-    /// entry for each data section and for `.kconfig`.
+    /// entry for each data section and for `.kconfig`. An arena holds its own variables.
     pub fn maps(&self) -> Vec<Map> {
         let declared = self.symbols.data.iter().filter_map(|(id, data)| {
             let Data::Map(map) = data else { return None };
+            let held = (self.arena_section())
+                .filter(|_| map.definition.map_type == MapType::Arena)
+                .and_then(|section| self.section_map(section));
+            let (contents, variables) = held
+                .map(|it| (it.contents, it.variables))
+                .unwrap_or_default();
             Some(Map {
                 name: self.symbols.data_name(id).into_owned(),
                 definition: for_kernel(map.definition.clone()),
                 entries: (map.entries.iter())
                     .map(|(&index, &entry)| (index, self.symbols.name(entry).into_owned()))
                     .collect(),
-                contents: None,
+                contents,
                 frozen: false,
-                variables: Vec::new(),
+                variables,
             })
         });
-        let sections = self.layout.sections.iter();
+        let sections = (self.layout.sections.iter()).filter(|it| it.kind != SectionKind::Arena);
         (declared.chain(sections.filter_map(|section| self.section_map(section)))).collect()
     }
 
@@ -170,7 +176,10 @@ impl CompiledModule {
         let frozen = match section.kind {
             SectionKind::Code | SectionKind::Maps | SectionKind::Kernel => return None,
             SectionKind::ReadOnly | SectionKind::Kconfig => true,
-            SectionKind::Writable | SectionKind::Zeroed => false,
+            SectionKind::Writable
+            | SectionKind::Zeroed
+            | SectionKind::Arena
+            | SectionKind::PerCpu => false,
         };
         if section.kind == SectionKind::Zeroed {
             return Some((vec![0; section.size], frozen));
@@ -180,6 +189,10 @@ impl CompiledModule {
         Some((contents, frozen))
     }
 
+    fn arena_section(&self) -> Option<&Section> {
+        (self.layout.sections.iter()).find(|section| section.kind == SectionKind::Arena)
+    }
+
     fn section_map(&self, section: &Section) -> Option<Map> {
         let (contents, frozen) = self.data_contents(section)?;
         let flags = if frozen {
@@ -187,10 +200,13 @@ impl CompiledModule {
         } else {
             0
         };
+        let map_type = match section.kind {
+            SectionKind::PerCpu => MapType::PercpuArray,
+            _ => MapType::Array,
+        };
         Some(Map {
             name: section.name.clone(),
-            definition: MapDefinition::new(MapType::Array, 4, section.size as u32, 1)
-                .with_flags(flags),
+            definition: MapDefinition::new(map_type, 4, section.size as u32, 1).with_flags(flags),
             entries: Vec::new(),
             contents: Some(contents),
             frozen,

@@ -20,6 +20,7 @@ pub(crate) struct Names<'a> {
     fields: CoreFields<'a>,
     lines: &'a SourceLines,
     target: Target,
+    has_arena: bool,
 }
 
 impl<'a> Names<'a> {
@@ -36,6 +37,7 @@ impl<'a> Names<'a> {
             fields: CoreFields::new(symbols, types),
             lines,
             target,
+            has_arena: symbols.arenas().next().is_some(),
         }
     }
 
@@ -120,6 +122,8 @@ impl Environment for Names<'_> {
             None => return Err(format!("no map or data is declared as `{name}`")),
         };
         Ok(match &self.symbols.data[id] {
+            // To the verifier its address is any number.
+            Data::Variable(variable) if variable.kind == DataKind::Arena => Symbol::Opaque,
             // A linker may choose another object's contents for weak data.
             Data::Variable(_) if self.symbols.data_linkage(id) == Linkage::Preemptible => {
                 Symbol::Data
@@ -177,9 +181,10 @@ impl Environment for Names<'_> {
             return None;
         };
         match &self.symbols.data[id] {
+            Data::Variable(variable) if variable.kind == DataKind::Arena => None,
             Data::Variable(variable) => Some(Object::Data {
                 size: variable.bytes.len().try_into().ok()?,
-                is_writable: variable.kind == DataKind::Mutable,
+                is_writable: variable.kind.is_writable(),
             }),
             Data::Map(MapSymbol { definition, .. }) => Some(Object::Map(
                 shape(definition),
@@ -190,6 +195,15 @@ impl Environment for Names<'_> {
             }
             Data::Extern { .. } | Data::Core { .. } => None,
         }
+    }
+
+    fn has_arena(&self) -> bool {
+        self.has_arena
+    }
+
+    fn is_in_arena(&self, name: &Name) -> bool {
+        matches!(self.symbols.find(name), Some(FuncOrDataId::Data(id))
+            if self.symbols.is_of_kind(id, DataKind::Arena))
     }
 
     fn helper(&self, number: i32) -> Option<Callee> {

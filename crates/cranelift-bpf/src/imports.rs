@@ -39,6 +39,8 @@ const INTRINSICS: &[(&str, Intrinsic)] = &[
     ("enter_scope", Intrinsic::EnterScope),
     ("leave_scope", Intrinsic::LeaveScope),
     ("resume_trap", Intrinsic::ResumeTrap),
+    ("arena_pointer", Intrinsic::ArenaPointer),
+    ("arena_address", Intrinsic::ArenaAddress),
 ];
 
 pub(crate) fn intrinsic_named(name: &str) -> Option<Intrinsic> {

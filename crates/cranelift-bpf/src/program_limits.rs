@@ -108,6 +108,9 @@ impl CompiledModule {
         match self.layout.sections[section].kind {
             SectionKind::Code | SectionKind::Kernel => None,
             SectionKind::Maps => Some(UsedMap::Declared(item)),
+            SectionKind::Arena => Some(UsedMap::Declared(Item::Data(
+                self.symbols.arenas().next()?.0,
+            ))),
             _ => Some(UsedMap::Section(section)),
         }
     }

@@ -10,7 +10,7 @@ use cranelift_codegen::ir;
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Linkage, ModuleDeclarations};
 
 use crate::imports::namespace;
-use crate::{Error, Helper, MapDefinition, Name, Result};
+use crate::{Error, Helper, MapDefinition, MapType, Name, Result};
 
 /// Who may change data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,7 +22,21 @@ pub enum DataKind {
     Config,
     /// Programs and user space.
     Mutable,
+    /// The same, in the module's arena. Its address is the one that user space has.
+    Arena,
+    /// The same, and each CPU has its own. Its address is that of the current CPU's.
+    PerCpu,
 }
+
+impl DataKind {
+    pub(crate) fn is_writable(self) -> bool {
+        !matches!(self, Self::Const | Self::Config)
+    }
+}
+
+/// Loaders know these sections by their names.
+pub(crate) const ARENA_SECTION: &str = ".addr_space.1";
+pub(crate) const PER_CPU_SECTION: &str = ".percpu";
 
 /// Where a function or variable outside the module comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -199,6 +213,8 @@ impl Variable {
             (Some(section), _) => section,
             (None, DataKind::Mutable) if self.is_zeroed => ".bss",
             (None, DataKind::Mutable) => ".data",
+            (None, DataKind::Arena) => ARENA_SECTION,
+            (None, DataKind::PerCpu) => PER_CPU_SECTION,
             (None, _) => ".rodata",
         }
     }
@@ -283,6 +299,20 @@ impl Symbols {
 
     pub fn data_linkage(&self, id: DataId) -> Linkage {
         self.declarations.get_data_decl(id).linkage
+    }
+
+    /// The maps of type arena. A module that is finished has at most one, if it uses any.
+    pub fn arenas(&self) -> impl Iterator<Item = (DataId, &MapDefinition)> {
+        self.data.iter().filter_map(|(id, data)| match data {
+            Data::Map(map) if map.definition.map_type == MapType::Arena => {
+                Some((id, &map.definition))
+            }
+            _ => None,
+        })
+    }
+
+    pub fn is_of_kind(&self, id: DataId, kind: DataKind) -> bool {
+        matches!(&self.data[id], Data::Variable(variable) if variable.kind == kind)
     }
 
     /// Whether data goes into the object even if nothing refers to it.

@@ -8,6 +8,9 @@ use crate::{Cause, Machine};
 impl Machine {
     #[inline]
     pub(crate) fn load_from(&mut self, address: u64, size: Size) -> Result<u64, Cause> {
+        if let Some(mut arena) = self.memory.arena_at(address) {
+            return Ok(arena.load(address, size));
+        }
         self.check_stack_alignment(address, size)?;
         match (&self.run.context, context_offset(address)) {
             (Some(context), Some(offset)) => context.load(offset, size, &self.memory),
@@ -33,11 +36,31 @@ impl Machine {
 
     #[inline]
     pub(crate) fn store_to(&mut self, address: u64, size: Size, value: u64) -> Result<(), Cause> {
+        if self.memory.arena_at(address).is_some() {
+            return self.store_shared(address, size, value);
+        }
         self.check_stack_alignment(address, size)?;
         match (&mut self.run.context, context_offset(address)) {
             (Some(context), Some(offset)) => context.store(offset, size, value),
             _ => self.memory.store(address, size, value),
         }
+    }
+
+    /// A load from memory that takes atomics, which the context does not.
+    pub(crate) fn load_shared(&mut self, address: u64, size: Size) -> Result<u64, Cause> {
+        match self.memory.arena_at(address) {
+            Some(mut arena) => Ok(arena.load(address, size)),
+            None => self.memory.load(address, size),
+        }
+    }
+
+    pub(crate) fn store_shared(&mut self, at: u64, size: Size, value: u64) -> Result<(), Cause> {
+        let charged = self.memory.charged;
+        match self.memory.arena_at(at) {
+            Some(mut arena) => arena.store(at, size, value),
+            None => self.memory.store(at, size, value)?,
+        }
+        self.check_memory(charged)
     }
 
     #[inline]

@@ -122,6 +122,8 @@ pub enum Cause {
     BadArgument { expected: &'static str, found: u64 },
     #[error("the helper does not work on a map of kind {0:?}")]
     WrongMap(MapKind),
+    #[error("the machine has no arena")]
+    NoArena,
     #[error("the call needs a packet, and the program was run without one")]
     NoPacket,
     #[error("the program exits while it holds {0}")]

@@ -164,6 +164,9 @@ impl Machine {
                     dst,
                     src,
                 } => regs[dst] = extension.apply(regs[src]),
+                Inst::CastAddressSpace { to, dst, src } => {
+                    regs[dst] = self.memory.arena()?.cast(to, regs[src])
+                }
                 Inst::Swap { kind, size, dst } => {
                     regs[dst] = kind.apply(size, endianness, regs[dst])
                 }
@@ -218,7 +221,7 @@ impl Machine {
                     if self.settings.check_alignment {
                         check_alignment(address, size)?;
                     }
-                    let old = self.memory.load(address, size)?;
+                    let old = self.load_shared(address, size)?;
                     let new = match op {
                         AtomicOp::Modify(op) | AtomicOp::Fetch(op) => {
                             AluOp::from(op).apply(width, old, regs[src])
@@ -226,7 +229,7 @@ impl Machine {
                         AtomicOp::CompareExchange if old != size.zero_extend(regs[Reg::R0]) => old,
                         AtomicOp::Exchange | AtomicOp::CompareExchange => regs[src],
                     };
-                    self.memory.store(address, size, new)?;
+                    self.store_shared(address, size, new)?;
                     match op {
                         AtomicOp::Modify(_) => {}
                         AtomicOp::Fetch(_) | AtomicOp::Exchange => regs[src] = old,

@@ -20,6 +20,7 @@
 //! ```
 
 mod access;
+mod arena;
 mod context;
 mod environment;
 mod error;
@@ -31,10 +32,12 @@ mod maps;
 mod memory;
 mod packet;
 mod path;
+mod per_cpu;
 mod program;
 mod random;
 mod route;
 
+pub use arena::Arena;
 pub use environment::Environment;
 pub use error::{Access, Cause, Fault, MapError};
 pub use host::Host;

@@ -9,6 +9,7 @@ use crate::host::{Callee, HostFunction};
 use crate::maps::MapState;
 use crate::memory::CONTEXT;
 use crate::path::Path;
+use crate::per_cpu::PerCpuBuffer;
 use crate::program::Program;
 use crate::random::Random;
 use crate::{Cause, Environment, Fault, MapId, Memory, Packet, ProgramId};
@@ -77,6 +78,7 @@ pub struct Machine {
     pub(crate) host_functions: BTreeMap<Callee, HostFunction>,
     pub(crate) result_filter: Option<ResultFilter>,
     pub(crate) variables: BTreeMap<i32, u64>,
+    pub(crate) per_cpu: Vec<PerCpuBuffer>,
     pub(crate) settings: Settings,
     pub(crate) environment: Environment,
     pub(crate) trace: Vec<String>,
@@ -96,6 +98,7 @@ impl Machine {
             host_functions: BTreeMap::new(),
             result_filter: None,
             variables: BTreeMap::new(),
+            per_cpu: Vec::new(),
             settings: Settings::default(),
             environment: Environment::default(),
             trace: Vec::new(),
@@ -144,6 +147,7 @@ impl Machine {
             context,
             ..Run::default()
         };
+        self.switch_cpu();
         let entry = self.program(program)?.entry;
         if args.len() > 5 {
             return Err(Fault::new(

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use cranelift_bpf_asm::{Endianness, Size};
 
+use crate::arena::Pages;
 use crate::{Access, Cause, MapId};
 
 pub(crate) const FRAME_BYTES: usize = 512;
@@ -92,6 +93,7 @@ pub struct Memory {
     unused: Vec<usize>,
     /// The bytes that count towards the limit in the settings.
     pub(crate) charged: u64,
+    pub(crate) arena: Option<Box<Pages>>,
 }
 
 impl Memory {
@@ -103,6 +105,7 @@ impl Memory {
             regions,
             unused: Vec::new(),
             charged: 0,
+            arena: None,
         }
     }
 

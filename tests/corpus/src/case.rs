@@ -60,10 +60,11 @@ impl Options {
         flags.set("opt_level", if self.optimise { "speed" } else { "none" })?;
         flags.set("enable_verifier", &self.verify.to_string())?;
         flags.set("regalloc_checker", &self.verify.to_string())?;
-        // llc takes `may_goto` at any level, leaves the depth of a chain of calls for the kernel
-        // to judge, and gives division by zero no meaning.
+        // llc takes `may_goto` and arenas at any level, leaves the depth of a chain of calls for the
+        // kernel to judge, and gives division by zero no meaning.
         let target = Target::for_cpu(self.cpu)
             .with(Feature::MayGoto)
+            .with(Feature::Arenas)
             .with(Feature::CompactFrames);
         let target = self.kernel.map_or(target, Target::for_kernel);
         Ok(BpfIsa::new(target, settings::Flags::new(flags)).with_division(Division::Total))

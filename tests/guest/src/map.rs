@@ -140,6 +140,12 @@ impl<'g> Map<'g> {
         call.send()?.succeeded().map(drop)
     }
 
+    /// Maps an arena, as a program that uses it needs, and copies `bytes` to its start.
+    pub fn fill_arena(&self, bytes: &[u8]) -> Result<()> {
+        let (fd, pages) = (self.fd(), self.spec.max_entries);
+        (self.descriptor.guest).request(Request::FillArena { fd, pages, bytes })
+    }
+
     /// Takes the records out of a ring buffer.
     pub fn records(&self) -> Result<Vec<Vec<u8>>> {
         let [_kind, map_id] = self.descriptor.info()?;

@@ -38,6 +38,12 @@ pub enum Request<'a> {
     Unload { object: u64 },
     /// Drains a ring buffer: `Vec<Vec<u8>>`.
     Records { map_id: u32 },
+    /// Maps an arena's `pages` for good, and copies `bytes` to its start: `()`.
+    FillArena {
+        fd: i32,
+        pages: u32,
+        bytes: &'a [u8],
+    },
     /// Writes an executable file, and makes its directories: `()`.
     Write { path: &'a str, bytes: &'a [u8] },
     /// Reads a file: `Vec<u8>`.

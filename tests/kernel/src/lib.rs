@@ -60,7 +60,9 @@ pub fn configs(guest: &Guest) -> Vec<Config> {
 /// Creates one of a module's maps, with its contents, but with no types and no entries.
 pub fn create_map<'g>(guest: &'g Guest, map: &cranelift_bpf::Map) -> Result<Map<'g>> {
     let created = create_empty(guest, &map.definition)?;
-    if let Some(contents) = &map.contents {
+    if map.definition.map_type == cranelift_bpf::MapType::Arena {
+        created.fill_arena(map.contents.as_deref().unwrap_or_default())?;
+    } else if let Some(contents) = &map.contents {
         created.set(&[0; 4], contents)?;
     }
     if map.frozen {

@@ -17,7 +17,7 @@ use crate::error::{Cause, Outcome, Result, unsupported};
 use crate::input::{FileId, Inputs};
 use crate::ir::{self, GlobalId, GlobalKind};
 use crate::link::{Item, Linker};
-use crate::translate::Symbol;
+use crate::translate::{ARENA, Symbol};
 
 /// Generics give names that are longer than a module takes.
 const LONGEST_NAME: usize = 1024;
@@ -107,8 +107,10 @@ impl<'r> Importer<'r, '_> {
     }
 
     fn declare(&mut self, item: Item<'r>) -> Outcome<Symbol> {
-        if item.global().address_space != 0 {
-            return Err(unsupported("an arena's address space"));
+        match (item.global().address_space, &item.global().kind) {
+            (0, _) => {}
+            (ARENA, GlobalKind::Variable { .. }) => {}
+            _ => return Err(unsupported("a global in this address space")),
         }
         let symbol = match item.global().kind {
             GlobalKind::Function { attributes, .. } => {

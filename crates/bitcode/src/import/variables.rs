@@ -8,7 +8,9 @@ use super::maps::Style;
 use crate::error::{Outcome, unsupported};
 use crate::ir::{self, GlobalKind, ValueKind};
 use crate::link::Item;
-use crate::translate::Symbol;
+use crate::translate::{ARENA, Symbol};
+
+const ARENA_SECTION: &str = ".addr_space.1";
 
 /// A few bytes of bitcode can ask for any number of zeros.
 const MOST_DATA_BYTES: u64 = 1 << 29;
@@ -104,8 +106,15 @@ impl<'r> Importer<'r, '_> {
             }
             _ => description.define(contents.bytes.into()),
         }
-        if let Some(section) = &global.section {
+        let section = global.section.as_deref();
+        let is_per_cpu = section.is_some_and(|it| it == ".percpu" || it.starts_with(".percpu."));
+        if global.address_space == ARENA || section == Some(ARENA_SECTION) {
+            self.module.set_data_kind(id, DataKind::Arena)?;
+        } else if let Some(section) = section {
             description.set_custom_section(section);
+            if is_per_cpu {
+                self.module.set_data_kind(id, DataKind::PerCpu)?;
+            }
         }
         description.set_align(alignment);
         // A skeleton shows static variables too.

@@ -120,7 +120,7 @@ impl Translator<'_> {
             let size = self.types.size(ty).into();
             let alignment = attributes.alignment.max(1);
             let slot = self.new_slot(size, alignment.max(self.types.alignment(ty)))?;
-            let from = self.pointer(arg)?;
+            let from = self.accessed(arg)?;
             let to = self.builder.ins().stack_addr(types::I64, slot, 0);
             let size = self.constant(Scalar::POINTER, size).value;
             let copy = Intrinsic::AlignedCopy(alignment.min(8) as u8);

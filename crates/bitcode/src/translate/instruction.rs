@@ -9,7 +9,7 @@ use super::float::FloatOp;
 use super::integer::condition;
 use super::word::{Scalar, Word, Words, member_count, parts};
 use super::{Translator, wrong_type};
-use crate::error::{Outcome, unsupported};
+use crate::error::Outcome;
 use crate::ir::{BinaryOp, BlockId, CastOp, Inst, Op, TypeId, Types, ValueId};
 
 impl Translator<'_> {
@@ -28,7 +28,7 @@ impl Translator<'_> {
                 value,
                 access,
             } => {
-                let (words, address) = (self.words(value)?, self.pointer(address)?);
+                let (words, address) = (self.words(value)?, self.accessed(address)?);
                 return self.store(address, &words, self.body.value(value).ty, access);
             }
             Op::Atomic { op, address, value } => smallvec![self.atomic(op, address, value)?],
@@ -73,6 +73,7 @@ impl Translator<'_> {
                 let x = self.word(x)?;
                 self.float_intrinsic(FloatOp::Unary(Opcode::Fneg), &[x])?
             }
+            Op::Cast(CastOp::AddressSpace, x) => Word::pointer(self.cast_address_space(x, ty)?),
             Op::Cast(op, x) => {
                 let (ty, x) = (Scalar::of(&self.types[ty])?, self.word(x)?);
                 self.cast(op, x, ty)?
@@ -119,7 +120,6 @@ impl Translator<'_> {
         use CastOp::*;
         use Scalar::{Float, Int};
         Ok(match (op, x.ty, ty) {
-            (AddressSpace, ..) => return Err(unsupported("an arena's address space")),
             (Bitcast, from, to) if from.bits() == to.bits() => self.reinterpret(x, ty),
             (
                 Trunc | Zext | Sext | PointerToInt | IntToPointer | PointerToAddress,

@@ -182,9 +182,10 @@ impl Translator<'_> {
                 };
                 let alignments = pointers.map(|index| attributes.param(index).alignment.max(1));
                 let intrinsic = with_alignment(alignments.fold(8, u64::min) as u8);
-                let (to, source) = (self.pointer(to)?, self.typed(source, source_type)?);
+                let (to, from) = (self.accessed(to)?, self.typed(source, source_type)?);
+                let source = self.reaching(from.value, source);
                 let size = self.int(size)?;
-                let args = [to, source.value, self.extended(size, types::I64, false)];
+                let args = [to, source, self.extended(size, types::I64, false)];
                 self.call_as_is(Import::Intrinsic(intrinsic), &args, &[]);
                 Ok(Words::new())
             }
@@ -301,9 +302,7 @@ impl Translator<'_> {
                 number => number - 1,
             })?,
         };
-        Ok((
-            Word::pointer(self.element_address(ty, base, indices)?),
-            access,
-        ))
+        let address = self.element_address(ty, base, indices)?;
+        Ok((Word::pointer(self.reaching(address, base)), access))
     }
 }

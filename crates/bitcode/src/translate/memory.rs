@@ -106,7 +106,7 @@ impl Translator<'_> {
             let value = Word::pointer(self.symbol_value(id));
             return Ok(smallvec![self.convert(value, ty, false)]);
         }
-        let address = self.pointer(from)?;
+        let address = self.accessed(from)?;
         self.load(address, ty, access)
     }
 
@@ -227,7 +227,7 @@ impl Translator<'_> {
             AtomicOp::Umax => AtomicRmwOp::Umax,
             AtomicOp::Umin => AtomicRmwOp::Umin,
         };
-        let (address, x) = (self.pointer(address)?, self.word(x)?);
+        let (address, x) = (self.accessed(address)?, self.word(x)?);
         if x.ty.padding() != 0 {
             return Err(wrong_type());
         }
@@ -243,7 +243,7 @@ impl Translator<'_> {
         expected: ValueId,
         new: ValueId,
     ) -> Outcome<[Word; 2]> {
-        let (address, (expected, new)) = (self.pointer(address)?, self.pair(expected, new)?);
+        let (address, (expected, new)) = (self.accessed(address)?, self.pair(expected, new)?);
         if !new.is_int() || new.ty.padding() != 0 {
             return Err(wrong_type());
         }

@@ -4,6 +4,7 @@
 //! parameters. The bitcode is not trusted: the type of each operand is checked where it is fetched,
 //! that of each result where it is defined, and dominance at the end.
 
+mod arena;
 mod assembly;
 mod bits;
 mod call;
@@ -26,6 +27,7 @@ use cranelift_bpf::frontend::{FunctionBuilder, FunctionBuilderContext, Variable}
 use cranelift_bpf::{BpfModule, DataId, FuncId};
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::arena::ARENA;
 use self::call::Import;
 use self::operand::Binding;
 use self::plan::Plan;
@@ -89,6 +91,7 @@ pub(crate) fn translate(
         bindings: vec![Binding::None; body.values.len()],
         imports: FxHashMap::default(),
         symbols: FxHashMap::default(),
+        arena_addresses: FxHashMap::default(),
         registers: Vec::new(),
         constant_depth: 0,
         constant_parts: 0,
@@ -124,6 +127,8 @@ struct Translator<'a> {
     bindings: Vec<Binding>,
     imports: FxHashMap<(Import, ir::Signature), ir::FuncRef>,
     symbols: FxHashMap<DataId, ir::GlobalValue>,
+    /// The address in the arena that each pointer was cast from.
+    arena_addresses: FxHashMap<ir::Value, ir::Value>,
     /// The registers of inline assembly. Each piece of it uses them afresh.
     registers: Vec<Variable>,
     /// How many constants enclose the one at hand, and how many the outermost has had so far.

@@ -4,6 +4,7 @@ use cranelift_bpf::codegen::ir::{self, AbiParam, types};
 use cranelift_bpf::codegen::isa::CallConv;
 use smallvec::SmallVec;
 
+use super::arena::ARENA;
 use super::wrong_type;
 use crate::error::{Outcome, malformed, unsupported};
 use crate::ir::{Attribute, AttributeList, Type, TypeId, Types};
@@ -28,10 +29,12 @@ impl Scalar {
         match *ty {
             Type::Int(bits @ ..=128) => Ok(Self::Int(bits)),
             Type::Float(bits @ (32 | 64)) => Ok(Self::Float(bits)),
-            Type::Pointer { address_space: 0 } => Ok(Self::POINTER),
+            Type::Pointer {
+                address_space: 0 | ARENA,
+            } => Ok(Self::POINTER),
             Type::Int(bits) => Err(unsupported(format_args!("an integer of {bits} bits"))),
             Type::Float(bits) => Err(unsupported(format_args!("a float of {bits} bits"))),
-            Type::Pointer { .. } => Err(unsupported("an arena's address space")),
+            Type::Pointer { .. } => Err(unsupported("an address space above 1")),
             Type::Vector { .. } => Err(unsupported("a vector")),
             Type::Other(name) => Err(unsupported(name)),
             _ => Err(wrong_type()),

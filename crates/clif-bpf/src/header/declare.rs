@@ -55,7 +55,7 @@ impl<'a> Declarations<'a> {
             } else {
                 Linkage::Global
             });
-            let is_writable = data.kind == DataKind::Mutable;
+            let is_writable = !is_const && data.kind != DataKind::Config;
             let id = this
                 .module
                 .declare_data(name.get_ref(), linkage.into(), is_writable, false);
@@ -342,11 +342,14 @@ impl<'a> Declarations<'a> {
             }
         }
         self.module.define_data(id, &description).at(line)?;
-        if data.kind == DataKind::Config {
-            self.module
-                .set_data_kind(id, bpf::DataKind::Config)
-                .at(line)?;
-        }
+        let kind = match data.kind {
+            DataKind::Const => bpf::DataKind::Const,
+            DataKind::Config => bpf::DataKind::Config,
+            DataKind::Mutable => bpf::DataKind::Mutable,
+            DataKind::Arena => bpf::DataKind::Arena,
+            DataKind::Percpu => bpf::DataKind::PerCpu,
+        };
+        self.module.set_data_kind(id, kind).at(line)?;
         ty.map_or(Ok(()), |ty| self.module.set_data_type(id, ty).at(line))
     }
 

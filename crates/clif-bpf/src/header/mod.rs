@@ -159,6 +159,8 @@ pub enum DataKind {
     Const,
     Config,
     Mutable,
+    Arena,
+    Percpu,
 }
 
 #[derive(Deserialize)]

@@ -48,6 +48,9 @@ pub(crate) fn step_back(code: &Allocated, live: &mut Places, op: &Op<Reg>) -> bo
     let (read, spoilt, written) = code.effects(op);
     let is_needed = match *op {
         Op::Unary { op, dst, src } if op == Unary::Copy && dst == src => false,
+        Op::Unary {
+            op: Unary::Opaque, ..
+        } => true,
         Op::Const { .. } | Op::Unary { .. } | Op::Alu { .. } | Op::Fill { .. } => {
             *live & written != 0
         }

@@ -223,6 +223,7 @@ impl Emitter<'_> {
             Unary::Opaque => {}
             Unary::Copy => self.mov(Width::W64, dst, Operand::Reg(src)),
             Unary::ZeroExtend => self.mov(Width::W32, dst, Operand::Reg(src)),
+            Unary::Cast(to) => self.push(asm::Inst::CastAddressSpace { to, dst, src }),
             Unary::Neg(width) => self.push(asm::Inst::Neg { width, dst }),
             Unary::Swap(size) => {
                 let kind = match self.target.endianness() {

@@ -46,7 +46,7 @@ impl<'a> Lower<'a> {
         &list.as_slice(&self.func.dfg.value_lists)[from..]
     }
 
-    fn result(&self) -> Option<Value> {
+    pub(super) fn result(&self) -> Option<Value> {
         self.func
             .dfg
             .inst_results(self.source_inst?)
@@ -62,6 +62,9 @@ impl<'a> Lower<'a> {
         src: Reg,
         expected: Option<Reg>,
     ) -> Reg {
+        if self.modify_in_arena(op, width, addr, src) {
+            return src;
+        }
         self.mir.define(|dst| Op::Atomic {
             op,
             width,

@@ -1,6 +1,6 @@
 //! The operations that CLIF lacks, which are written as calls.
 
-use cranelift_bpf_asm::Size;
+use cranelift_bpf_asm::{AddressSpace, Size};
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{self, LibCall, Opcode, Type, Value};
 use smallvec::smallvec;
@@ -144,6 +144,12 @@ impl Lower<'_> {
             }
             (Intrinsic::AlignedFill(align), ..) => {
                 self.library_call(LibCall::Memset, align, signature, args)
+            }
+            (Intrinsic::ArenaPointer, &[I64], &[I64]) => {
+                smallvec![self.cast_in_arena(AddressSpace::Kernel, args[0])]
+            }
+            (Intrinsic::ArenaAddress, &[I64], &[I64]) => {
+                smallvec![self.cast_in_arena(AddressSpace::User, args[0])]
             }
             (Intrinsic::DiscardSlot, &[I64], &[]) => {
                 let address = self.reg_of(args[0]);

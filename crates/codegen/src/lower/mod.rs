@@ -2,6 +2,7 @@
 //! instructions, and `build` makes them.
 
 mod abi;
+mod arena;
 mod bulk;
 mod calls;
 mod edges;

@@ -1,6 +1,6 @@
 //! Instructions, generic in their kind of register.
 
-use cranelift_bpf_asm::{AluOp, AtomicOp, NarrowSize, Reg, Size, SwapSize, Width};
+use cranelift_bpf_asm::{AddressSpace, AluOp, AtomicOp, NarrowSize, Reg, Size, SwapSize, Width};
 
 use super::{RefId, SlotId};
 use crate::unit::{Behaviour, Control};
@@ -64,6 +64,8 @@ pub(crate) enum Unary {
     /// A 64-bit right shift that is made in 32 bits if the operand is small, which keeps the range
     /// of the lower half.
     ShiftInHalf(AluOp, u8),
+    /// The same place in the arena, as the kernel or user space sees it.
+    Cast(AddressSpace),
     /// An operation whose immediate CO-RE will patch.
     Patched(AluOp, Width, CoreValue),
 }
@@ -90,7 +92,10 @@ pub(crate) enum Extension {
 impl Unary {
     /// Whether the result overwrites the operand.
     pub(crate) fn is_in_place(self) -> bool {
-        !matches!(self, Unary::Copy | Unary::ZeroExtend | Unary::SignExtend(_))
+        !matches!(
+            self,
+            Unary::Copy | Unary::ZeroExtend | Unary::SignExtend(_) | Unary::Cast(_)
+        )
     }
 }
 

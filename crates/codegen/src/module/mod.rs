@@ -1,5 +1,6 @@
 //! What concerns a whole module: the call graph, inlining, interfaces and the stack limit.
 
+mod arena;
 mod entry;
 mod fields;
 mod graph;

@@ -18,7 +18,8 @@ pub(super) fn admit(
 ) -> Result<Member, CompileError> {
     check::verify(&function.name, &function.body, &isa.flags)?;
     function.body.dfg.resolve_all_aliases();
-    let calls = Calls::new(&mut function, Callees::new(), isa, environment)?;
+    let callees = super::arena::place_casts(&mut function, isa, environment)?;
+    let calls = Calls::new(&mut function, callees, isa, environment)?;
     let mut member = Member::new(function, calls);
     if member.calls.has_scopes {
         member.tells_causes = super::scopes::prepare(&mut member)?;

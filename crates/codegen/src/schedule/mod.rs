@@ -11,6 +11,7 @@ pub(crate) use self::blocks::order_blocks;
 pub(crate) use self::constants::place_constants;
 pub(crate) use self::sink::{remove_unused, sink};
 use crate::mir::{BlockId, Cfg, Def, Op, Src, Ssa, SsaInst, VReg, commutes};
+use crate::value::Provenance;
 
 /// An instruction with one operand waits for its first use. That never takes more registers, and
 /// often makes it the operand's last use, which saves a copy.
@@ -102,7 +103,13 @@ pub(crate) fn overwrite_dying_operands(ssa: &mut Ssa, cfg: &Cfg) {
         };
         // The verifier follows the other operations only if it knows their second operand.
         let stays_visible = matches!(op, AluOp::Add | AluOp::And) || !ssa.vregs[rhs].known.exact;
-        if commutes(op) && stays_visible && !dies(lhs) && dies(rhs) {
+        // Linux 6.12 takes a sum for one with an arena's pointer only if that comes first.
+        let in_arena = |reg: VReg| (ssa.vregs[reg].provenance).points_only_into(Provenance::ARENA);
+        let is_better = match (in_arena(lhs), in_arena(rhs)) {
+            (false, false) => stays_visible && !dies(lhs) && dies(rhs),
+            (is_first, _) => !is_first,
+        };
+        if commutes(op) && is_better {
             ssa.insts[index].op = Op::Alu {
                 op,
                 width,

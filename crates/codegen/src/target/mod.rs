@@ -288,6 +288,16 @@ impl Target {
         }
     }
 
+    /// Whether an arena takes atomics, which came a release after it.
+    pub(crate) fn has_atomics_in_arenas(&self) -> bool {
+        (self.kernel).is_none_or(|kernel| kernel >= KernelVersion::new(6, 10))
+    }
+
+    /// Whether the JIT takes an `and`, `or` or `xor` that fetches from an arena. x86-64's does not.
+    pub(crate) fn fetches_logic_in_arenas(&self) -> bool {
+        self.arch == Some(Arch::Arm64)
+    }
+
     /// What the verifier counts for a frame of this many bytes.
     #[doc(hidden)]
     pub fn rounded_frame(&self, bytes: u64) -> u64 {

@@ -243,6 +243,17 @@ impl Values {
                     .place(state, slot)
                     .is_none_or(|place| std::mem::replace(&mut state[place], number) != number);
             }
+            // It keeps the load of a map's address, by which a program refers to its arena.
+            Op::Unary {
+                op: Unary::Opaque,
+                src,
+                ..
+            } if let Some(Constant::Address(_)) =
+                self.data[state[src as usize] as usize].constant =>
+            {
+                state[src as usize] = UNKNOWN;
+                return true;
+            }
             _ => {
                 if let Op::Call { .. } = op {
                     state[..=Reg::R5 as usize].fill(UNKNOWN);

@@ -27,8 +27,9 @@ impl Provenance {
     pub(crate) const MEMORY: Self = Self(4);
     pub(crate) const PACKET: Self = Self(8);
     pub(crate) const SOCKET: Self = Self(16);
+    pub(crate) const ARENA: Self = Self(64);
     /// Those, and the context, a caller's frame, a map, a function or an object of the kernel.
-    pub(crate) const ANY: Self = Self(63);
+    pub(crate) const ANY: Self = Self(127);
 
     pub(crate) fn may_be(self, kinds: Self) -> bool {
         self.0 & kinds.0 != 0
@@ -113,6 +114,7 @@ impl Pointee {
     pub(crate) const NUMBER: Self = Self::new(Provenance::NUMBER, Guess::Unknown);
     pub(crate) const STACK: Self = Self::new(Provenance::STACK, Guess::Stack);
     pub(crate) const DATA: Self = Self::new(Provenance::MEMORY, Guess::Memory);
+    pub(crate) const ARENA: Self = Self::new(Provenance::ARENA, Guess::NotContext);
     /// What a 32-bit load gives: the context's packet fields are such loads.
     pub(crate) const WORD: Self = Self::new(
         Provenance(Provenance::NUMBER.0 | Provenance::PACKET.0),

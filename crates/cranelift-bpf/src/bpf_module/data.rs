@@ -59,7 +59,7 @@ impl BpfModule {
         data: Data,
     ) -> Result<DataId> {
         limits::check_symbol(name.unwrap_or("anonymous data"), self.symbols.data.len())?;
-        let writable = matches!(&data, Data::Variable(v) if v.kind == DataKind::Mutable);
+        let writable = matches!(&data, Data::Variable(v) if v.kind.is_writable());
         match name {
             Some(name) if self.get_name(name).is_some() => return Err(Error::duplicate(name)),
             Some(name) => (self.symbols.declarations)

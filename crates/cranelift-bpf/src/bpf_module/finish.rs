@@ -39,6 +39,8 @@ impl BpfModule {
         self.check_trap_values(&unit)?;
         self.settle_throws(&mut unit, &ids)?;
         self.inline_under_locks(&mut unit);
+        self.check_data_kinds()?;
+        self.refer_to_arena(&mut unit)?;
 
         let target = self.isa.target();
         let mut layout = Layout::before_compiling(&self.symbols, &self.types)?;
@@ -62,6 +64,7 @@ impl BpfModule {
             warnings: Vec::new(),
         };
         layout.complete(&module, &self.types)?;
+        super::arena::check_room(&module.symbols, &layout)?;
         describe_symbols(&module, &mut layout, &mut self.types)?;
         (module.layout, module.types) = (layout, self.types);
         module.warnings.extend(module.code_warnings());

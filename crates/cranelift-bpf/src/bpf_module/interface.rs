@@ -93,7 +93,9 @@ impl Module for BpfModule {
         }
         let declarations = &mut self.symbols.declarations;
         let (id, _) = declarations.declare_data(name, linkage, writable, false)?;
-        if let (Data::Variable(variable), true) = (&mut self.symbols.data[id], writable) {
+        if let (Data::Variable(variable), true) = (&mut self.symbols.data[id], writable)
+            && !variable.kind.is_writable()
+        {
             variable.kind = DataKind::Mutable;
         }
         Ok(id)

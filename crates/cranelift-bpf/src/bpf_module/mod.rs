@@ -1,5 +1,6 @@
 //! The module that a front end fills.
 
+mod arena;
 mod data;
 mod externs;
 mod finish;

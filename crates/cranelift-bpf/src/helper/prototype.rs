@@ -24,6 +24,7 @@ impl Helper {
         match self {
             MapLookupElem => &[
                 "hash",
+                "rhash",
                 "array",
                 "percpu_hash",
                 "percpu_array",
@@ -40,6 +41,7 @@ impl Helper {
             ],
             MapUpdateElem | MapDeleteElem => &[
                 "hash",
+                "rhash",
                 "array",
                 "percpu_hash",
                 "percpu_array",

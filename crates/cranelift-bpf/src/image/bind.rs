@@ -10,7 +10,7 @@ use cranelift_module::{DataId, FuncId};
 use super::core_patch;
 use crate::asm::{CallTarget, Inst, WideImm};
 use crate::flatten::{Patch, addend, loading};
-use crate::object::Item;
+use crate::object::{Item, SectionKind};
 use crate::symbols::{Data, FunctionKind, Provider};
 use crate::{CompiledModule, Extern};
 
@@ -181,8 +181,15 @@ impl<'a> Bindings<'a> {
     fn in_section(&self, module: &CompiledModule, id: DataId, addend: i64) -> Outcome<WideImm> {
         let layout = &module.layout;
         let (section, offset) = layout.place_of(id).ok_or("it was left out of the object")?;
+        let section = &layout.sections[section];
+        let map = match section.kind {
+            SectionKind::Arena if let Some((arena, _)) = module.symbols.arenas().next() => {
+                module.symbols.data_name(arena)
+            }
+            _ => section.name.as_str().into(),
+        };
         Ok(WideImm::MapValueByFd {
-            fd: self.descriptor(&layout.sections[section].name)?,
+            fd: self.descriptor(&map)?,
             offset: addend.saturating_add(offset as i64).try_into()?,
         })
     }

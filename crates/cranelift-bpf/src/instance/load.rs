@@ -8,16 +8,18 @@ use super::{Instance, extern_number};
 use crate::asm::{CallTarget, Inst, WideImm};
 use crate::bpf_module::THROW;
 use crate::flatten::{Patch, addend, loading};
-use crate::object::Item;
+use crate::object::{Item, SectionKind};
 use crate::symbols::{Data, FunctionKind};
-use crate::{DataKind, Error, Result};
+use crate::{Error, Result};
 
 impl Instance<'_> {
     pub(super) fn load(&mut self) -> Result<()> {
         self.machine.settings_mut().frame_limit = self.module.target.most_frames();
-        self.create_sections();
+        self.create_arena()?;
+        self.create_sections()?;
         self.create_data()?;
         self.declare_extern_functions();
+        self.define_arena_functions()?;
         self.load_code()?;
         self.write_pointers()?;
         self.fill_maps()
@@ -38,19 +40,24 @@ impl Instance<'_> {
     }
 
     /// As in the kernel, each section is one piece of memory.
-    fn create_sections(&mut self) {
+    fn create_sections(&mut self) -> Result<()> {
         let module = self.module;
         for section in &module.layout.sections {
             let Some((contents, is_frozen)) = module.data_contents(section) else {
                 continue;
             };
-            let start = self.allocate(contents, !is_frozen);
+            let start = match section.kind {
+                SectionKind::Arena => self.place_in_arena(&section.name, contents)?,
+                SectionKind::PerCpu => self.machine.allocate_per_cpu(contents),
+                _ => self.allocate(contents, !is_frozen),
+            };
             for symbol in module.layout.symbols_in(section) {
                 if let Item::Data(id) = symbol.item {
                     (self.variables).insert(id, (start + symbol.offset as u64, symbol.size));
                 }
             }
         }
+        Ok(())
     }
 
     fn create_data(&mut self) -> Result<()> {
@@ -60,7 +67,7 @@ impl Instance<'_> {
                 _ if self.variables.contains_key(&id) => {}
                 // A function that was left out of the object may still use it.
                 Data::Variable(variable) => {
-                    self.create_variable(id, &variable.bytes, variable.kind == DataKind::Mutable);
+                    self.create_variable(id, &variable.bytes, variable.kind.is_writable());
                 }
                 Data::Map(map) => {
                     let map = &map.definition;
@@ -127,14 +134,14 @@ impl Instance<'_> {
                 }));
             }
             (Item::Import(id), _) => WideImm::Variable(extern_number(FuncOrDataId::Func(id))),
-            (Item::Data(id), _) => match (&self.module.symbols.data[id], self.variables.get(&id)) {
-                (Data::Core { .. }, _) => return Ok(inst),
-                (Data::Map(_), _) => WideImm::MapByIndex(self.maps[&id].index() as i32),
-                (_, Some(&(address, _))) => {
-                    WideImm::Value(address.wrapping_add_signed(addend(inst)))
+            (Item::Data(id), _) => {
+                match (&self.module.symbols.data[id], self.address_in_code(id)) {
+                    (Data::Core { .. }, _) => return Ok(inst),
+                    (Data::Map(_), _) => WideImm::MapByIndex(self.maps[&id].index() as i32),
+                    (_, Some(address)) => WideImm::Value(address.wrapping_add_signed(addend(inst))),
+                    (_, None) => WideImm::Variable(extern_number(FuncOrDataId::Data(id))),
                 }
-                (_, None) => WideImm::Variable(extern_number(FuncOrDataId::Data(id))),
-            },
+            }
             (Item::Code(_), _) => return Ok(inst),
         };
         Ok(loading(inst, imm))
@@ -149,7 +156,7 @@ impl Instance<'_> {
             };
             for pointer in &variable.pointers {
                 if let FuncOrDataId::Data(target) = pointer.target
-                    && let Some(&(target, _)) = self.variables.get(&target)
+                    && let Some(target) = self.address_in_code(target)
                 {
                     let bytes = module.word_bytes(target.wrapping_add_signed(pointer.addend));
                     let address = self.variables[&id].0 + pointer.offset as u64;

@@ -1,5 +1,6 @@
 //! Runs a finished module in the interpreter.
 
+mod arena;
 mod load;
 mod path;
 mod probe;
@@ -35,6 +36,8 @@ pub struct Instance<'a> {
     maps: FxHashMap<DataId, MapId>,
     /// The address and size of each variable.
     variables: FxHashMap<DataId, (u64, usize)>,
+    /// What is added to the address of a variable in the arena, to give the one that programs have.
+    arena_bias: u64,
 }
 
 /// The interpreter's number for an extern, which takes the place of a BTF id.
@@ -74,6 +77,7 @@ impl CompiledModule {
             entries: FxHashMap::default(),
             maps: FxHashMap::default(),
             variables: FxHashMap::default(),
+            arena_bias: 0,
         };
         instance.load()?;
         Ok(instance)
@@ -144,14 +148,14 @@ impl Instance<'_> {
         id.copied().ok_or_else(|| Error::undefined(name))
     }
 
-    /// The bytes that a variable holds now.
+    /// The bytes that a variable holds now. A per-CPU one is that of the latest run's CPU.
     pub fn data(&self, name: &str) -> Result<&[u8]> {
         let place = self.variables.get(&self.data_id(name)?);
         let &(address, size) = place.ok_or_else(|| Error::undefined(name))?;
         (self.machine.memory().read(address, size)).map_err(|cause| Error::invalid(name, cause))
     }
 
-    /// Sets all of a `Config` or `Mutable` variable, or defines an extern one.
+    /// Sets all of a variable that is not `Const`, or defines an extern one.
     pub fn set_data(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
         let id = self.data_id(name)?;
         match (&self.module.symbols.data[id], self.variables.get(&id)) {

@@ -24,12 +24,14 @@ const PER_CPU: Allowed = Range(1..=limits::PER_CPU_BYTES);
 /// A hash table's element is one allocation, of at most 4 MiB.
 const ELEMENT: Allowed = Range(1..=4 << 20);
 const PAGE_BYTES: u32 = 4096;
+const ZERO_SEED: u32 = 1 << 6;
 
 /// The key size, the value size and the number of entries.
 fn allowed(map_type: MapType) -> [Allowed; 3] {
     match map_type {
         Hash | LruHash => [ELEMENT, ELEMENT, SOME],
         PercpuHash | LruPercpuHash => [ELEMENT, PER_CPU, SOME],
+        Rhash => [Range(1..=0xffff), ELEMENT, Range(1..=1 << 31)],
         Array => [FOUR, Range(1..=i32::MAX as u32), SOME],
         PercpuArray => [FOUR, PER_CPU, SOME],
         ProgArray | CgroupArray | ArrayOfMaps | Xskmap => [FOUR, FOUR, SOME],
@@ -98,10 +100,11 @@ fn check_sizes(map: &MapDefinition) -> Result<(), String> {
 fn check_options(map: &MapDefinition) -> Result<(), &'static str> {
     let kind = map.map_type;
     let has = |flags: u32| map.flags & flags == flags;
-    let needs_lazy = kind == LpmTrie || kind.is_local_storage();
-    let may_be_lazy = needs_lazy || matches!(kind, Hash | PercpuHash | HashOfMaps | Arena);
+    let needs_lazy = matches!(kind, LpmTrie | Rhash) || kind.is_local_storage();
+    let may_be_lazy = needs_lazy || matches!(kind, Hash | PercpuHash | HashOfMaps);
     let holds_maps = matches!(kind, ArrayOfMaps | HashOfMaps);
     let fills_pages = map.max_entries.is_power_of_two() && map.max_entries >= PAGE_BYTES;
+    let arena_bytes = u64::from(map.max_entries) * u64::from(PAGE_BYTES);
     Err(match kind {
         StructOps => "is declared as data in the section `.struct_ops`",
         Ringbuf | UserRingbuf if !fills_pages => {
@@ -111,8 +114,18 @@ fn check_options(map: &MapDefinition) -> Result<(), &'static str> {
             "needs a value_size that is a multiple of 8"
         }
         Arena if !has(MapDefinition::MMAPABLE) => "needs the flag BPF_F_MMAPABLE (1024)",
+        Arena if !map.extra.is_multiple_of(PAGE_BYTES.into()) => {
+            "needs a map_extra that is the address of a page"
+        }
+        Arena if u64::from(map.extra as u32) + arena_bytes > 1 << 32 => {
+            "cannot be larger than 4 GiB, or cross a multiple of that"
+        }
+        Rhash if map.extra > map.max_entries.min(0xffff).into() => {
+            "takes a map_extra of at most 65535, and at most its max_entries"
+        }
+        Rhash if has(ZERO_SEED) => "cannot have the flag BPF_F_ZERO_SEED",
         BloomFilter if map.extra > 15 => "takes at most 15 hash functions",
-        _ if map.extra != 0 && !matches!(kind, BloomFilter | Arena) => "takes no map_extra",
+        _ if map.extra != 0 && !matches!(kind, BloomFilter | Arena | Rhash) => "takes no map_extra",
         _ if needs_lazy && !has(MapDefinition::NO_PREALLOC) => {
             "needs the flag BPF_F_NO_PREALLOC (1)"
         }

@@ -70,6 +70,7 @@ map_types! {
     32 CgrpStorage "cgrp_storage" since (6, 2): "A value for each control group.";
     33 Arena "arena" since (6, 9): "Memory shared with user space. Its entries are pages.";
     34 InsnArray "insn_array" since (6, 19): "Places in a program.";
+    35 Rhash "rhash" since (7, 2): "A hash table that grows and shrinks.";
 }
 
 impl MapType {
@@ -93,6 +94,7 @@ impl MapType {
                 | PercpuArray
                 | LruHash
                 | LruPercpuHash
+                | Rhash
                 | LpmTrie
                 | CgroupStorage
                 | PercpuCgroupStorage
@@ -115,7 +117,7 @@ impl MapType {
         use MapType::*;
         self.is_local_storage()
             || matches!(self, Hash | Array | PercpuHash | PercpuArray | LruHash)
-            || matches!(self, LruPercpuHash | LpmTrie | BloomFilter)
+            || matches!(self, LruPercpuHash | Rhash | LpmTrie | BloomFilter)
             || matches!(self, CgroupStorage | PercpuCgroupStorage)
     }
 }

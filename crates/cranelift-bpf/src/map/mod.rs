@@ -36,7 +36,8 @@ pub struct MapDefinition {
     pub pinned: bool,
     /// The NUMA node, with `BPF_F_NUMA_NODE`.
     pub numa_node: u32,
-    /// A Bloom filter's number of hash functions, or an arena's address.
+    /// A Bloom filter's number of hash functions, an arena's address, or the entries that a
+    /// resizable hash table has room for at first.
     pub extra: u64,
     /// What a map of maps holds.
     pub inner: Option<Box<MapDefinition>>,
@@ -125,7 +126,8 @@ pub struct Map {
     pub definition: MapDefinition,
     /// The programs or maps to put into it, by index and name.
     pub entries: Vec<(u32, String)>,
-    /// For a data section, the value to store at key 0. For `.kconfig` it is zeros, to be filled in.
+    /// For a data section, the value to store at key 0, for every CPU if the map is per-CPU. For
+    /// `.kconfig` it is zeros, to be filled in. For an arena, what to copy to the start of its memory.
     pub contents: Option<Vec<u8>>,
     /// Whether to freeze the map once it is filled, so that the verifier trusts its contents.
     pub frozen: bool,

@@ -24,6 +24,9 @@ pub(crate) enum SectionKind {
     ReadOnly,
     Writable,
     Zeroed,
+    /// Its bytes go into the arena's map.
+    Arena,
+    PerCpu,
     Maps,
     /// `.ksyms`, which exists in BTF only.
     Kernel,
@@ -226,9 +229,11 @@ impl Layout {
         }
         let section = &mut self.sections[index];
         if section.kind != kind {
-            return Err(format!(
-                "the section `{name}` would hold both code and data"
-            ));
+            let both = match [section.kind, kind].contains(&SectionKind::Code) {
+                true => "code and data",
+                false => "this and another kind of data",
+            };
+            return Err(format!("the section `{name}` would hold both {both}"));
         }
         let offset = section.size.next_multiple_of(request.alignment);
         // Even empty data needs an address inside its section.

@@ -5,7 +5,9 @@ use cranelift_module::Linkage;
 
 use super::{Item, SectionKind, variable_type};
 use crate::asm::SLOT_BYTES;
-use crate::symbols::{Data, FunctionKind, MapSymbol, Provider, Variable};
+use crate::symbols::{
+    ARENA_SECTION, Data, FunctionKind, MapSymbol, PER_CPU_SECTION, Provider, Variable,
+};
 use crate::{CompiledModule, DataKind, Extern, map};
 
 /// What one symbol needs.
@@ -77,7 +79,16 @@ impl<'a> Request<'a> {
         types: &Btf,
     ) -> Result<Self, String> {
         let (name, size) = (variable.section(), variable.bytes.len());
-        let kind = SectionKind::of_data_section(name);
+        let is_per_cpu = (name.strip_prefix(PER_CPU_SECTION))
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let kind = match variable.kind {
+            DataKind::Arena if name == ARENA_SECTION => SectionKind::Arena,
+            DataKind::PerCpu if is_per_cpu => SectionKind::PerCpu,
+            DataKind::Arena | DataKind::PerCpu => {
+                return Err(format!("no loader looks for its kind of data in `{name}`"));
+            }
+            _ => SectionKind::of_data_section(name),
+        };
         if kind == SectionKind::ReadOnly && variable.kind == DataKind::Mutable {
             return Err(format!("it is mutable, and `{name}` is read-only"));
         }

@@ -1,5 +1,6 @@
 //! The library through its public API, with no kernel.
 
+mod arenas;
 mod building;
 mod data;
 mod elf;

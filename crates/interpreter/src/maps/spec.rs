@@ -50,6 +50,9 @@ impl MapKind {
     /// A value for each cgroup. A key is the 8 bytes of its address.
     pub const CGRP_STORAGE: Self = Self::Other(32);
 
+    /// A hash table that grows and shrinks.
+    pub const RHASH: Self = Self::Other(35);
+
     /// The kind with this number in Linux.
     pub fn from_number(number: u32) -> Self {
         match number {
@@ -96,7 +99,7 @@ impl MapKind {
     }
 
     pub(crate) fn is_hash(self) -> bool {
-        self.is_lru() || matches!(self, Self::Hash | Self::PercpuHash)
+        self.is_lru() || matches!(self, Self::Hash | Self::PercpuHash | Self::RHASH)
     }
 
     pub(crate) fn is_lru(self) -> bool {
@@ -239,7 +242,7 @@ impl MapSpec {
                 "the spin lock must be within the value"
             }
             // A loader gives a perf event array one entry for each CPU.
-            MapKind::Other(_) | MapKind::PerfEventArray => return Ok(()),
+            MapKind::Other(_) | MapKind::PerfEventArray if !kind.is_hash() => return Ok(()),
             MapKind::Ringbuf if !max_entries.is_power_of_two() => {
                 "a ring buffer's size must be a power of two"
             }

@@ -115,7 +115,7 @@ fn what_has_no_translation_is_named() {
         (&copy("<2 x i32>"), "a vector"),
         (&copy("i129"), "an integer of 129 bits"),
         (&copy("half"), "a float of 16 bits"),
-        (&copy("ptr addrspace(1)"), "an arena's address space"),
+        (&copy("ptr addrspace(2)"), "an address space above 1"),
         (
             "call void @g(i64 1, i64 2)",
             "a call of `g` with variable arguments, or with other types",

@@ -1,6 +1,7 @@
 //! What LLVM's instructions, intrinsics and inline assembly become, mostly by running it.
 
 mod aggregates;
+mod arenas;
 mod assembly;
 mod c;
 mod damage;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
 use cranelift_bpf::btf::{Btf, TypeId};
-use cranelift_bpf::{Bindings, CompiledModule, MapDefinition};
+use cranelift_bpf::{Bindings, CompiledModule, MapDefinition, MapType};
 use guest::{
     Guest, Input, Kernel, LoadOptions, Loader, Map, MapBtf, MapSpec, Object, Pinned, Program,
     RawProgram, program_type,
@@ -236,7 +236,9 @@ fn load_flat(
     for mut described in compiled.maps() {
         let map =
             create(guest, &described.definition, types.fd()).context(described.name.clone())?;
-        if let Some(contents) = &mut described.contents {
+        if described.definition.map_type == MapType::Arena {
+            map.fill_arena(described.contents.as_deref().unwrap_or_default())?;
+        } else if let Some(contents) = &mut described.contents {
             for (name, place) in &described.variables {
                 if name == "LINUX_KERNEL_VERSION" {
                     let (major, minor) = guest.version();

@@ -1,5 +1,6 @@
 //! The effect of each feature of the library in real kernels, under each loader that has it.
 
+mod arenas;
 mod btf;
 mod calls;
 mod examples;

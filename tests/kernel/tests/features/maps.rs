@@ -23,6 +23,7 @@ fn sample(map_type: MapType) -> Option<MapDefinition> {
         }
         Ringbuf | UserRingbuf => new(0, 0, 4096),
         Arena => new(0, 0, 1).with_flags(MapDefinition::MMAPABLE),
+        Rhash => new(4, 4, 1).with_flags(MapDefinition::NO_PREALLOC),
         InsnArray => new(4, 16, 1),
         _ => new(4, 4, 1),
     })

@@ -34,7 +34,7 @@ fn map_keys(kind: &str) -> String {
     let (key, value, entries, more) = match kind {
         "ringbuf" | "user_ringbuf" => (0, 0, 4096, ""),
         "queue" | "stack" | "bloom_filter" => (0, 8, 1, ""),
-        "lpm_trie" => (8, 8, 1, ", flags = 1"),
+        "lpm_trie" | "rhash" => (8, 8, 1, ", flags = 1"),
         "stack_trace" => (4, 8, 1, ""),
         "cgroup_storage" | "percpu_cgroup_storage" => (8, 8, 0, ""),
         "array_of_maps" | "hash_of_maps" => (

@@ -6,13 +6,14 @@ mod operands;
 mod syntax;
 
 use cranelift_bpf::Intrinsic;
-use cranelift_bpf::codegen::ir::InstBuilder;
+use cranelift_bpf::codegen::ir::{InstBuilder, types::I64};
 
 use self::listing::{Listing, without_comments};
 use self::machine::Machine;
 use self::operands::{Operands, mismatch};
 use self::syntax::{Condition, Expression, Source, Statement, Test};
 use super::Translator;
+use super::arena::spelt_cast;
 use super::integer::is_signed;
 use super::word::{Scalar, Word, Words, parts};
 use crate::error::{Outcome, unsupported};
@@ -30,6 +31,14 @@ impl Translator<'_> {
         }
         self.spend(code.text.len() + code.constraints.len())?;
         let text = operands.expand(&without_comments(&code.text))?;
+        if let Some(cast) = spelt_cast(&text)
+            && let ([(register, input)], [output]) = (&operands.inputs[..], &operands.outputs[..])
+            && output.register == *register
+        {
+            let (mut contents, x) = (vec![None; operands.register_count()], self.pointer(*input)?);
+            contents[*register] = Some(Word::pointer(self.call_for_value(cast, &[x], I64)));
+            return self.outputs(&operands, &contents, ty);
+        }
         let listing = Listing::parse(&text)?;
         let contents = match listing.lines.iter().all(|it| does_nothing(it.statement)) {
             true => self.barrier(&operands)?,
@@ -135,7 +144,7 @@ impl Translator<'_> {
             let [part] = parts(self.types, ty)?[..] else {
                 return Err(too_wide());
             };
-            let (word, address) = (self.output(content, part.ty)?, self.pointer(address)?);
+            let (word, address) = (self.output(content, part.ty)?, self.accessed(address)?);
             self.store(address, &[word], ty, access)?;
         }
         Ok(results)

@@ -130,7 +130,9 @@ pub enum Shape {
 
 pub fn shape(map: &Map) -> Option<Shape> {
     match map.definition.map_type {
-        MapType::Array | MapType::Hash | MapType::LruHash | MapType::LpmTrie => Some(Shape::Keyed),
+        MapType::Array | MapType::Hash | MapType::LruHash | MapType::LpmTrie | MapType::Rhash => {
+            Some(Shape::Keyed)
+        }
         MapType::PercpuArray | MapType::PercpuHash | MapType::LruPercpuHash => Some(Shape::PerCpu),
         MapType::Queue | MapType::Stack => Some(Shape::Queue),
         MapType::Ringbuf => Some(Shape::Ring),

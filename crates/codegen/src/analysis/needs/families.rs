@@ -153,7 +153,7 @@ pub(crate) fn each_shared(ssa: &Ssa, narrowest: &Narrowest, mut visit: impl FnMu
 fn hands_on_range(op: Op<VReg>) -> bool {
     use AluOp::*;
     match op {
-        Op::Unary { op, .. } => !matches!(op, Unary::Swap(_)),
+        Op::Unary { op, .. } => !matches!(op, Unary::Swap(_) | Unary::Cast(_)),
         Op::Alu {
             op: Add | Sub | Mul | Lsh | Arsh,
             ..

@@ -247,7 +247,7 @@ impl Search<'_> {
             },
             Some(Op::Unary { op, .. }) => match op {
                 Unary::Copy | Unary::Opaque | Unary::Patched(Add, Width::W64, _) => need,
-                Unary::Swap(_) => return,
+                Unary::Swap(_) | Unary::Cast(_) => return,
                 _ if need == Need::Bounds => need,
                 _ => return,
             },

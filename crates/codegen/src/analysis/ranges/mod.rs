@@ -49,7 +49,9 @@ fn of_unary(op: Unary, operand: &Known) -> Known {
         Unary::ZeroExtend => operand.zero_extend(),
         Unary::SignExtend(size) => operand.move_signed(Size::from(size).bits()),
         Unary::ShiftPair(size) => operand.sign_extend(Size::from(size).bits()),
-        Unary::Opaque | Unary::Extend(..) | Unary::ShiftInHalf(..) => Known::NOTHING,
+        Unary::Opaque | Unary::Cast(_) | Unary::Extend(..) | Unary::ShiftInHalf(..) => {
+            Known::NOTHING
+        }
     }
 }
 

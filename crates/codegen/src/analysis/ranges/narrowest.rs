@@ -123,7 +123,11 @@ impl Narrowest {
                 }
                 _ => NO_RANGE,
             },
-            Op::Unary { op, src, .. } if !matches!(op, Unary::Neg(_) | Unary::Swap(_)) => of(src),
+            Op::Unary { op, src, .. }
+                if !matches!(op, Unary::Neg(_) | Unary::Swap(_) | Unary::Cast(_)) =>
+            {
+                of(src)
+            }
             Op::Load { size, addr, .. } if size == Size::DW && ssa.may_be_a_frame(addr) => {
                 addr.base().map_or(ANY_RANGE, |_| self.from_caller)
             }

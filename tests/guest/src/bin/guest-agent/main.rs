@@ -85,6 +85,7 @@ impl Agent {
                 encode(Ok(()))
             }
             Request::Records { map_id } => encode(libbpf_loader::records(map_id)),
+            Request::FillArena { fd, pages, bytes } => encode(system::fill_arena(fd, pages, bytes)),
             Request::Write { path, bytes } => encode(write_file(path.as_ref(), bytes)),
             Request::Read { path } => encode(fs::read(path).context(path.to_owned())),
             Request::Spawn { command } => encode(self.processes.spawn(&command)),

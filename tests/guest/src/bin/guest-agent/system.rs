@@ -147,3 +147,17 @@ impl Bpf {
         .concat()
     }
 }
+
+/// Maps an arena, which gives it its address, and copies `bytes` to its start.
+pub fn fill_arena(fd: i32, pages: u32, bytes: &[u8]) -> Result<()> {
+    let (size, access) = (pages as usize * 4096, libc::PROT_READ | libc::PROT_WRITE);
+    anyhow::ensure!(bytes.len() <= size, "the arena is too small");
+    // SAFETY: the kernel chooses a place that nothing else has.
+    let start = unsafe { libc::mmap(std::ptr::null_mut(), size, access, libc::MAP_SHARED, fd, 0) };
+    if start == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error()).context("mmap");
+    }
+    // SAFETY: the mapping is new, writable and large enough.
+    unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), start.cast(), bytes.len()) };
+    Ok(())
+}
