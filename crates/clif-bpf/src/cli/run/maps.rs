@@ -136,6 +136,8 @@ pub fn shape(map: &Map) -> Option<Shape> {
         MapType::PercpuArray | MapType::PercpuHash | MapType::LruPercpuHash => Some(Shape::PerCpu),
         MapType::Queue | MapType::Stack => Some(Shape::Queue),
         MapType::Ringbuf => Some(Shape::Ring),
+        // Its variables are read as those of a data section are.
+        MapType::Arena if map.contents.is_some() => Some(Shape::Keyed),
         _ => None,
     }
 }
