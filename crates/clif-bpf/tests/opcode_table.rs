@@ -21,7 +21,7 @@ const PREAMBLE: &str = "ss0 = explicit_slot 16, align = 16
 /// A function that uses an opcode once.
 struct Probe {
     text: String,
-    is_integer: bool,
+    is_scalar: bool,
 }
 
 /// Of a set that holds only addresses, BPF's own type.
@@ -69,7 +69,7 @@ fn probes(opcode: Opcode) -> Vec<Probe> {
     if let Some(text) = whole_probe(opcode) {
         return vec![Probe {
             text: text.into(),
-            is_integer: false,
+            is_scalar: false,
         }];
     }
     for control in constraints.ctrl_typeset().map_or(vec![INVALID], choices) {
@@ -93,11 +93,11 @@ fn probes(opcode: Opcode) -> Vec<Probe> {
             {
                 continue;
             }
-            let is_integer = params.iter().chain(&results).all(|ty| ty.is_int());
+            let is_scalar = params.iter().chain(&results).all(|ty| !ty.is_vector());
             probes.extend(
                 texts(opcode, control, &params, &results)
                     .into_iter()
-                    .map(|text| Probe { text, is_integer }),
+                    .map(|text| Probe { text, is_scalar }),
             );
         }
     }
@@ -195,23 +195,23 @@ fn operands(opcode: Opcode, arguments: &str) -> Vec<String> {
     }
 }
 
-/// `yes`: every integer form compiles. `no`: no form does. `partly`: anything between.
+/// `yes`: every scalar form compiles. `no`: no form does. `partly`: anything between.
 fn status(opcode: Opcode) -> Result<&'static str, String> {
-    let (mut compiled, mut refused, mut refused_integers) = (0, 0, 0);
-    for Probe { text, is_integer } in probes(opcode) {
+    let (mut compiled, mut refused, mut refused_scalars) = (0, 0, 0);
+    for Probe { text, is_scalar } in probes(opcode) {
         for target in ["v1 none", "v4"] {
             let options = Options::checked(target.parse::<Config>().unwrap());
             match ClifFile::parse("probe", &text).and_then(|file| file.compile(&options)) {
                 Ok(_) => compiled += 1,
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     refused += 1;
-                    refused_integers += usize::from(is_integer);
+                    refused_scalars += usize::from(is_scalar);
                 }
                 Err(error) => return Err(format!("{opcode}: {error}")),
             }
         }
     }
-    match (compiled, refused, refused_integers) {
+    match (compiled, refused, refused_scalars) {
         (0, 0, _) => Err(format!("{opcode} has no probe")),
         (0, ..) => Ok("no"),
         (.., 0) => Ok("yes"),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clif_bpf::{ClifFile, Config};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-const LEAST_PASSES: usize = 4650;
+const LEAST_PASSES: usize = 10_200;
 
 fn main() {
     let suites = std::env::var_os("CLIF_BPF_SUITES");

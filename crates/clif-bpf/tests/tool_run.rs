@@ -148,3 +148,18 @@ fn bad_captures_and_bad_accesses_are_reported() {
     workshop.fails("run a.clif radio.pcap", 1, &["not Ethernet"]);
     workshop.fails("run a.clif runt.pcap", 1, &["packet 2", "a.clif:16"]);
 }
+
+#[test]
+fn a_float_is_given_in_decimal_or_as_clif_writes_it() {
+    let text = "function %scale(f32, f64) -> f64 {
+        block0(v0: f32, v1: f64):
+            v2 = fpromote.f64 v0
+            v3 = fmul v1, v2
+            return v3
+        }";
+    let workshop = Workshop::with(&[("a.clif", text)]);
+    for arguments in ["-2.5 4", "0x1.4p1 -4e0", "-- -0x1.4p1 0x1.0p2"] {
+        let outcome = workshop.succeeds(&format!("run a.clif {arguments}"));
+        assert_eq!(outcome.stdout, "-0x1.4000000000000p3\n");
+    }
+}

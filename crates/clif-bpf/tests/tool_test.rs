@@ -5,8 +5,8 @@ mod common;
 use clif_bpf::{ClifFile, Garbage};
 use common::{ADD, Workshop};
 
-const FLOAT: &str =
-    "function %half(f32) -> f32 {\nblock0(v0: f32):\nv1 = fmul v0, v0\nreturn v1\n}\n";
+const UNSUPPORTED: &str =
+    "function %half(f16) -> f16 {\nblock0(v0: f16):\nv1 = fmul v0, v0\nreturn v1\n}\n";
 
 #[track_caller]
 fn ends_with(text: &str, options: &str, summary: &str, phrases: &[&str]) {
@@ -77,7 +77,7 @@ fn a_malformed_run_line_fails() {
 #[test]
 fn an_unsupported_function_is_skipped_and_stops_no_other() {
     let text = format!(
-        "{FLOAT}; run: %half(0x1.0) == 0x1.0\n; run: %half(0x2.0) == 0x4.0\n{ADD}; run: %add(1, 1) == 2"
+        "{UNSUPPORTED}; run: %half(0x1.0) == 0x1.0\n; run: %half(0x2.0) == 0x4.0\n{ADD}; run: %add(1, 1) == 2"
     );
     ends_with(
         &text,
@@ -166,7 +166,7 @@ fn each_check_of_the_code_can_fail() {
         );
     }
     ends_with(
-        &format!("{FLOAT}; compile-error: vector"),
+        &format!("{UNSUPPORTED}; compile-error: vector"),
         "",
         "0 passed, 1 failed, 0 skipped",
         &["does not say `vector`"],
@@ -198,7 +198,7 @@ fn blessing_writes_the_assembly_once_and_keeps_the_rest() {
     let failures = |text: &str| ClifFile::parse("a.clif", text).unwrap().test_strictly();
     assert_eq!(failures(&blessed), [""; 0]);
     assert!(failures(&text)[0].contains("--bless"));
-    assert!(failures(&format!("{blessed}{FLOAT}"))[0].contains("half"));
+    assert!(failures(&format!("{blessed}{UNSUPPORTED}"))[0].contains("half"));
 }
 
 #[test]
@@ -217,4 +217,21 @@ fn every_bit_above_a_narrow_argument_is_both_set_and_clear() {
     let [first, second] = Garbage::BOTH
         .map(|garbage| u64::from_le_bytes(call.packet(garbage)[..8].try_into().unwrap()));
     assert_eq!((first as u32, first ^ second), (7, 0xffff_ffff_0000_0000));
+}
+
+#[test]
+fn a_test_for_cranelifts_runner_calls_the_function_above_each_line() {
+    let function = |name, opcode| {
+        format!("function %{name}(i8) -> i8 {{\nblock0(v0: i8):\nv1 = {opcode} v0\nreturn v1\n}}\n")
+    };
+    let functions = function("negate", "ineg") + &function("invert", "bnot");
+    for (commands, result) in [
+        ("test run\ntarget aarch64", -2),
+        ("test run\ntarget aarch64\ntarget bpfel", -1),
+        ("test interpret\ntarget aarch64", -1),
+        ("test run", -1),
+    ] {
+        let text = format!("{commands}\n{functions}; run: %negate(1) == {result}");
+        ends_with(&text, "", "1 passed, 0 failed, 0 skipped", &[]);
+    }
 }

@@ -20,6 +20,7 @@ use cranelift_codegen::ir::{self, AbiParam, LibCall, Type};
 use cranelift_codegen::isa::CallConv;
 
 use crate::CompiledFunction;
+use crate::float::Operation;
 
 const ARGUMENT_REGISTERS: usize = 5;
 const MOST_WITH_STACK_ARGUMENTS: usize = 12;
@@ -181,16 +182,15 @@ pub(crate) enum Routine {
     Copy,
     Fill,
     Compare,
+    Float(Operation),
 }
 
 impl Routine {
-    const ALL: [Routine; 5] = [
-        Routine::Divide128,
-        Routine::Move,
-        Routine::Copy,
-        Routine::Fill,
-        Routine::Compare,
-    ];
+    fn all() -> impl Iterator<Item = Self> {
+        use Routine::*;
+        let on_integers = [Divide128, Move, Copy, Fill, Compare];
+        on_integers.into_iter().chain(Operation::all().map(Float))
+    }
 
     pub(crate) fn for_libcall(libcall: LibCall) -> Option<Self> {
         match libcall {
@@ -204,17 +204,18 @@ impl Routine {
 
     /// The index that stands for the routine until it is known which ones a unit of `count` functions needs.
     pub(crate) fn index(self, count: usize) -> usize {
-        count + self as usize
+        count + Self::all().take_while(|&other| other != self).count()
     }
 
     pub(crate) fn at_index(index: usize, count: usize) -> Option<Self> {
-        Self::ALL.get(index.checked_sub(count)?).copied()
+        Self::all().nth(index.checked_sub(count)?)
     }
 
     pub(crate) fn signature(self) -> ir::Signature {
         let (params, returns): (&[Type], &[Type]) = match self {
             Routine::Divide128 => (&[I128; 2], &[I128; 2]),
             Routine::Compare => (&[I64; 3], &[I64]),
+            Routine::Float(operation) => (&[I64; 3][..operation.argument_count()], &[I64]),
             _ => (&[I64; 3], &[]),
         };
         let as_params = |types: &[Type]| types.iter().copied().map(AbiParam::new).collect();

@@ -13,6 +13,7 @@ mod emit;
 mod error;
 #[doc(hidden)]
 pub mod facts;
+mod float;
 mod isa;
 mod job;
 mod lower;
@@ -45,6 +46,7 @@ pub use warning::{CompileWarning, WarningKind};
 /// The analyses and the list of rules, for the proofs. This is not a stable interface.
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::float::{Operation, Operator, Recipe, Step};
     pub use crate::target::{Kernels, QUIRKS, Quirk, QuirkRow};
     pub use crate::value::numbers::{alu_immediate, outcome};
     pub use crate::value::{Interval, Known, Order, Range, Tnum, as_unsigned, immediate, mirrored};

@@ -9,6 +9,7 @@ use cranelift_codegen::ir;
 
 use crate::Name;
 use crate::facts::{Context, Custody, Object, Prototype, Resource};
+use crate::float::Operation;
 
 /// A function of the module, and what CLIF does not say about it.
 #[derive(Clone, Debug)]
@@ -234,6 +235,9 @@ pub enum Intrinsic {
     /// `(i64) -> ..`: the results of the call that such a 0 came from.
     #[doc(hidden)]
     Collect,
+    /// An operation on the bits of floats, which a routine does. It has no effect but its result.
+    #[doc(hidden)]
+    Float(Operation),
 }
 
 /// What a `symbol` global value stands for.

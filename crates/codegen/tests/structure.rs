@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["mir", "job"],
     &["abi", "clif", "value"],
     &["unit"],
-    &["compiled", "isa"],
+    &["compiled", "float", "isa"],
     &["collections", "error", "facts", "isle", "target", "warning"],
 ];
 

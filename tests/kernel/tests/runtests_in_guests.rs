@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use libtest_mimic::{Arguments, Trial};
 
-const LEAST_PASSES: usize = 4100;
+const LEAST_PASSES: usize = 9600;
 
 fn main() {
     let suites = std::env::var_os("CLIF_BPF_SUITES").map(PathBuf::from);

@@ -7,6 +7,7 @@ mod constants;
 mod enumerate;
 mod environment;
 mod filetest;
+mod floats;
 mod goal;
 mod isle;
 mod jobs;
@@ -45,6 +46,8 @@ enum Part {
     Constants,
     /// Faults that are planted and must be found
     Faults,
+    /// The routines for floats, against the solver's theory of IEEE 754
+    Floats,
     /// Every case, and the rules that the cases reach
     Rules,
 }
@@ -161,6 +164,7 @@ fn run(part: Part, options: &Options) -> Result<String> {
         Part::Analyses => analyses::check(solver),
         Part::Constants => constants::check(&mut Solver::start(solver)?),
         Part::Faults => checks::faults(solver, &cases),
+        Part::Floats => floats::check(solver),
         Part::Rules => prove_rules(options, &cases),
     }
 }

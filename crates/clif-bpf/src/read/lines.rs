@@ -32,6 +32,8 @@ pub struct Parts<'a> {
     pub comments: Vec<(usize, &'a str)>,
     /// The triple of each `target` line.
     pub targets: Vec<&'a str>,
+    /// There is a `test run` line.
+    pub has_test_run: bool,
 }
 
 /// Each line of a file without its comment and its indentation.
@@ -112,9 +114,11 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
             let mut words = code.split_whitespace();
             match words.next() {
                 Some(command) if COMMANDS.contains(&command) => {
+                    let subject = words.next();
                     parts
                         .targets
-                        .extend(words.next().filter(|_| command == "target"));
+                        .extend(subject.filter(|_| command == "target"));
+                    parts.has_test_run |= (command, subject) == ("test", Some("run"));
                     code = "";
                 }
                 Some(_) => before_functions = false,

@@ -29,6 +29,8 @@ pub struct ClifFile {
     by_name: HashMap<String, usize>,
     /// The triples of the file's `target` lines.
     pub(crate) targets: Vec<String>,
+    /// It asks for Cranelift's `test run`, and only on other machines.
+    pub(crate) is_native_test: bool,
 }
 
 /// Windows PowerShell's `>` writes UTF-16, for which a parser would blame the first character.
@@ -106,6 +108,9 @@ impl ClifFile {
                 .collect(),
             code: parts.code,
             by_name,
+            is_native_test: parts.has_test_run
+                && !parts.targets.is_empty()
+                && !parts.targets.iter().any(|triple| triple.starts_with("bpf")),
             targets: parts.targets.iter().map(|&triple| triple.into()).collect(),
         })
     }

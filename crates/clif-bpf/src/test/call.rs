@@ -1,7 +1,7 @@
 //! A call to a function with given arguments, and what a `; run:` line expects of it.
 
 use cranelift_codegen::data_value::{DataValue, DisplayDataValues};
-use cranelift_codegen::ir::{AbiParam, ArgumentExtension, Signature};
+use cranelift_codegen::ir::{AbiParam, ArgumentExtension, Signature, Type, types};
 use cranelift_reader::{Comparison, RunCommand, parse_run_command};
 
 use super::directive::{self, Directive, Kind};
@@ -293,6 +293,12 @@ impl ClifFile {
         let text = text.split(';').next().unwrap_or_default().trim();
         if let Some((name, _)) = text.strip_prefix('%').and_then(|call| call.split_once('(')) {
             function = match self.function(name.trim()) {
+                // Cranelift's `test run` calls the function above a line, whichever the line names.
+                Some(named)
+                    if self.is_native_test && named.body.signature == function.body.signature =>
+                {
+                    function
+                }
                 Some(named) => named,
                 // CLIF cannot write a call to `u0:3`, so any name stands for such a function.
                 None if function.body.name.get_user().is_some() => function,
@@ -367,6 +373,16 @@ fn parse_value(text: &str, param: &AbiParam) -> Result<DataValue, String> {
     signature.params.push(*param);
     match parse_command(&format!("print: %f({text})"), &signature) {
         Ok(RunCommand::Print(mut call)) if !text.contains(')') => Ok(call.args.remove(0)),
-        _ => Err(format!("`{text}` is not an {}", param.value_type)),
+        _ => decimal(text, param.value_type)
+            .ok_or_else(|| format!("`{text}` is not an {}", param.value_type)),
+    }
+}
+
+/// CLIF itself writes floats only in hexadecimal.
+fn decimal(text: &str, ty: Type) -> Option<DataValue> {
+    match ty {
+        types::F32 => Some(DataValue::F32(text.parse::<f32>().ok()?.into())),
+        types::F64 => Some(DataValue::F64(text.parse::<f64>().ok()?.into())),
+        _ => None,
     }
 }

@@ -55,10 +55,7 @@ pub(crate) fn verify(name: &str, func: &ir::Function, flags: &Flags) -> Result<(
 
 fn value_type(ty: Type) -> Result<(), String> {
     match ty {
-        _ if ty.is_int() => Ok(()),
-        _ if ty.is_float() => Err(format!(
-            "BPF has no floating point, so the type {ty} is not supported"
-        )),
+        _ if ty.is_int() || ty.is_float() => Ok(()),
         _ => Err(format!(
             "BPF has no vectors, so the type {ty} is not supported"
         )),

@@ -8,6 +8,7 @@ use smallvec::smallvec;
 use super::abi::Words;
 use super::memory::Access;
 use super::{Lower, rules};
+use crate::abi::Routine;
 use crate::build::Cond;
 use crate::mir::{CallKind, Constant, Op, Test, Unary};
 use crate::unit::{CallResult, Callee, Intrinsic};
@@ -135,6 +136,10 @@ impl Lower<'_> {
                 self.emit_call(kind, &regs, Some((loaded, Pointee::NUMBER)))
                     .into_iter()
                     .collect()
+            }
+            (Intrinsic::Float(operation), ..) => {
+                let words: Words = args.iter().map(|&arg| self.reg_of(arg)).collect();
+                self.call_routine(Routine::Float(operation), &words)
             }
             (Intrinsic::AlignedCopy(align), ..) => {
                 self.library_call(LibCall::Memcpy, align, signature, args)

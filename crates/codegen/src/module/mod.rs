@@ -3,6 +3,7 @@
 mod arena;
 mod entry;
 mod fields;
+mod floats;
 mod graph;
 mod inline;
 mod interfaces;

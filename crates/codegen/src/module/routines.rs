@@ -18,7 +18,13 @@ pub(super) fn build(routine: Routine, isa: &BpfIsa) -> UnitFunction {
     builder.append_block_params_for_function_params(entry);
     builder.switch_to_block(entry);
     let args = builder.block_params(entry).to_vec();
+    let float_name;
     let (name, results) = match routine {
+        Routine::Float(operation) => {
+            float_name = operation.name();
+            let result = super::floats::routine(&mut builder, operation, &args);
+            (&*float_name, vec![result])
+        }
         Routine::Divide128 => ("udivmod128", divide(&mut builder, args[0], args[1])),
         Routine::Copy => ("memcpy", copy(&mut builder, &args, false)),
         Routine::Move => ("memmove", copy_overlapping(&mut builder, &args)),

@@ -3,6 +3,7 @@
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value, ValueList, types};
 
+use super::floats;
 use crate::abi::MOST_INLINE_BYTES;
 use crate::clif::scopes::resumption;
 use crate::clif::{check, constant, definition, instructions, name_of};
@@ -19,7 +20,11 @@ pub(super) fn admit(
     check::verify(&function.name, &function.body, &isa.flags)?;
     function.body.dfg.resolve_all_aliases();
     let callees = super::arena::place_casts(&mut function, isa, environment)?;
-    let calls = Calls::new(&mut function, callees, isa, environment)?;
+    let mut calls = Calls::new(&mut function, callees, isa, environment)?;
+    if floats::occur_in(&function.body) {
+        floats::remove(&mut function, &mut calls.callees)?;
+        calls = Calls::new(&mut function, calls.callees, isa, environment)?;
+    }
     let mut member = Member::new(function, calls);
     if member.calls.has_scopes {
         member.tells_causes = super::scopes::prepare(&mut member)?;
@@ -78,6 +83,9 @@ impl Calls {
                             Some(Callee::Intrinsic(
                                 Intrinsic::EnterScope | Intrinsic::LeaveScope,
                             )) => calls.has_scopes = true,
+                            Some(Callee::Intrinsic(Intrinsic::Float(_))) => {
+                                calls.needs_routine = true
+                            }
                             Some(_) => {}
                         }
                     }

@@ -7,6 +7,8 @@ use cranelift_codegen::ir::{
 };
 
 use super::body::Body;
+use crate::clif::scopes::intrinsic;
+use crate::float::Operation;
 use crate::unit::{Callee, Control, Intrinsic};
 
 /// The flags of every access that the optimiser makes.
@@ -153,6 +155,13 @@ impl Body<'_> {
             if matches!(self.callees[func_ref], Some(Callee::Local(_))))
     }
 
+    pub fn float_operation(&self, inst: Inst) -> Option<Operation> {
+        match intrinsic(self.func, self.callees, inst)? {
+            Intrinsic::Float(operation) => Some(operation),
+            _ => None,
+        }
+    }
+
     pub fn is_memcmp(&self, inst: Inst) -> bool {
         matches!(self.func.dfg.insts[inst], InstructionData::Call { func_ref, .. }
             if self.func.dfg.ext_funcs[func_ref].name == ExternalName::LibCall(LibCall::Memcmp))
@@ -175,7 +184,7 @@ impl Body<'_> {
             }
             _ if is_tail => return Effect::Call(Call::KEEPS_ALL),
             (Some(Callee::Intrinsic(intrinsic)), _) => match (intrinsic, args) {
-                (Opaque | ArenaPointer | ArenaAddress, _) => return Effect::None,
+                (Opaque | ArenaPointer | ArenaAddress | Float(_), _) => return Effect::None,
                 (DiscardSlot, &[slot]) if !dfg.has_results(inst) => return Effect::Discard(slot),
                 (VolatileLoad, _) => return Effect::Call(Call::default()),
                 (VolatileStore, _) => return Effect::Call(Call::keeping(1)),

@@ -84,6 +84,13 @@ impl Body<'_> {
                 opcode: Opcode::Select,
                 args: [choice, a, b],
             } => known(if known(choice)? != 0 { a } else { b })?,
+            InstructionData::Call { .. } => {
+                let (operation, mut words) = (self.float_operation(inst)?, [0; 3]);
+                for (word, &arg) in words.iter_mut().zip(self.func.dfg.inst_args(inst)) {
+                    *word = known(arg)?;
+                }
+                operation.recipe().evaluate(words)
+            }
             _ => return None,
         };
         Some(truncated(result()?, value))

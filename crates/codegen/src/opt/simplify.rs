@@ -155,7 +155,7 @@ impl Simplifier<'_, '_> {
             return None;
         };
         let decided = match data {
-            InstructionData::Call { .. } => return None,
+            InstructionData::Call { .. } => Some(self.body.fold(inst, |it| self.body.int(it))?),
             InstructionData::IntCompare { .. } => self
                 .facts
                 .truth(self.body, self.block, result)

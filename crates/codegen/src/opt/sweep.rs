@@ -101,7 +101,7 @@ fn has_effect(body: &Body, inst: Inst) -> bool {
         Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem => {
             body.isa.division == Division::Trapping
         }
-        Opcode::Call if body.is_memcmp(inst) => false,
+        Opcode::Call if body.is_memcmp(inst) || body.float_operation(inst).is_some() => false,
         opcode => {
             opcode.is_terminator()
                 || opcode.is_call()

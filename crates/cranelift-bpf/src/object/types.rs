@@ -136,7 +136,7 @@ impl Describer<'_> {
         };
         let given = given.filter(|_| is_as_written);
         let prototype = match given {
-            Some(given) => self.with_named_params(given)?,
+            Some(given) => self.acceptable_prototype(given)?,
             None => self.default_prototype(symbol, id),
         };
         let func = Type::Func {
@@ -160,16 +160,27 @@ impl Describer<'_> {
         Ok(self.types.push(declaration))
     }
 
-    /// The kernel refuses a function with an unnamed parameter.
-    fn with_named_params(&mut self, given: TypeId) -> Result<TypeId, btf::Error> {
+    /// The kernel refuses a function with an unnamed parameter, and a global one that takes or gives a float.
+    fn acceptable_prototype(&mut self, given: TypeId) -> Result<TypeId, btf::Error> {
         let (result, params) = self.types.prototype(given)?;
-        let params = (params.iter().enumerate())
-            .map(|(index, param)| match param.name.as_str() {
-                "" if param.ty != TypeId::VOID => numbered(index, param.ty),
-                _ => param.clone(),
-            })
-            .collect();
+        let mut params = params.to_vec();
+        for (index, param) in params.iter_mut().enumerate() {
+            param.ty = self.without_float(param.ty);
+            if param.name.is_empty() && param.ty != TypeId::VOID {
+                *param = numbered(index, param.ty);
+            }
+        }
+        let result = self.without_float(result);
         Ok(self.types.add(Type::Prototype { result, params }))
+    }
+
+    fn without_float(&mut self, ty: TypeId) -> TypeId {
+        match self.types.underlying(ty) {
+            Ok((_, &Type::Float { size, .. })) if matches!(size, 2 | 4 | 8) => {
+                self.types.unsigned(size)
+            }
+            _ => ty,
+        }
     }
 
     fn default_prototype(&mut self, symbol: &Symbol, id: Option<FuncId>) -> TypeId {

@@ -1,8 +1,8 @@
-//! Floats, as far as their CLIF shows.
+//! Floats: the CLIF that they become, and what C computes with them.
 
 use anyhow::Result;
 
-use crate::{listing, refusal};
+use crate::{for_each_build, listing, refusal};
 
 fn function(instruction: &str, result: &str) -> String {
     format!(
@@ -125,4 +125,34 @@ fn a_class_is_a_range_of_bits() -> Result<()> {
 #[test]
 fn a_remainder_is_refused() {
     assert!(refusal(&function("frem double %x, %y", "double")).contains("`frem`"));
+}
+
+#[test]
+fn c_computes_as_the_host_does() {
+    let source = r#"
+        typedef unsigned long u64;
+        static __attribute__((noinline)) double decay(double mean, float sample) {
+            return mean + (sample - mean) / 8;
+        }
+        double average(u64 count) {
+            double mean = 0.1;
+            for (u64 i = 0; i < count; i++) mean = decay(mean, (float)(i * i) / 3);
+            return mean;
+        }
+        int percent(long part, unsigned whole) { return 100.0f * part / whole; }
+        double distance(double x, double y) {
+            return x < y ? __builtin_fabs(x - y) : __builtin_isnan(x) ? -1.0 : x * y + 0.1;
+        }"#;
+    for_each_build(source, |compiled, _| {
+        let mut instance = compiled.interpreter()?;
+        let decay = |mean: f64, i: u64| mean + (f64::from((i * i) as f32 / 3.) - mean) / 8.;
+        let mean = (0..20).fold(0.1, decay);
+        assert_eq!(instance.run("average", &[20])?, mean.to_bits());
+        assert_eq!(instance.run("percent", &[-2i64 as u64, 3])? as i32, -66);
+        for (x, y, expected) in [(0.1, 0.3, 0.3 - 0.1), (4., 0.5, 2.1), (f64::NAN, 0., -1.)] {
+            let found = instance.run("distance", &[x, y].map(f64::to_bits))?;
+            assert_eq!(f64::from_bits(found), expected);
+        }
+        Ok(())
+    });
 }

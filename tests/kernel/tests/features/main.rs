@@ -5,6 +5,7 @@ mod btf;
 mod calls;
 mod examples;
 mod externs;
+mod floats;
 mod kernel_modules;
 mod loaders;
 mod maps;
