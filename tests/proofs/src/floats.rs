@@ -15,8 +15,6 @@ use crate::jobs;
 /// The work that one claim may take, in Z3's own units.
 const RESOURCE_LIMIT: u64 = 4_000_000_000;
 
-const TACTIC: &str = "(then simplify propagate-values solve-eqs fpa2bv simplify propagate-values bit-blast simplify aig sat)";
-
 const ZERO: &str = "(_ bv0 64)";
 
 /// A truth about a routine's arguments `a0` and `a1`, and its `result`.
@@ -164,7 +162,14 @@ fn question(claim: &Claim, steps: &[Step]) -> Result<String> {
         "(let ((result w{last})) (not {})){closing})",
         claim.truth
     )?;
-    writeln!(text, "(check-sat-using {TACTIC})")?;
+    // `fpa2bv` leaves a function for the integers that the theory does not define, which `sat` cannot take.
+    let has_function = claim.truth.contains("fp.to_");
+    let removal = if has_function { "ackermannize_bv" } else { "" };
+    writeln!(
+        text,
+        "(check-sat-using (then simplify propagate-values solve-eqs fpa2bv simplify {removal}
+            propagate-values bit-blast simplify aig sat))"
+    )?;
     Ok(text)
 }
 
