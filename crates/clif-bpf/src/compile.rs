@@ -82,6 +82,10 @@ impl Options {
             header::Division::Trapping => Division::Trapping,
             header::Division::Total => Division::Total,
         });
+        let isa = match self.config.jump_tables {
+            true => isa.with_jump_tables(),
+            false => isa,
+        };
         let isa = match self.keeps_lines_apart {
             true => isa.with_lines_apart(),
             false => isa,

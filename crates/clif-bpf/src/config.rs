@@ -23,6 +23,8 @@ pub struct Config {
     pub optimise: bool,
     /// Whether guards are on for the functions whose header says nothing.
     pub guards: bool,
+    /// Whether a large `br_table` may become a jump table, where the target has them.
+    pub jump_tables: bool,
 }
 
 impl Default for Config {
@@ -34,6 +36,7 @@ impl Default for Config {
             endianness: Endianness::Little,
             optimise: true,
             guards: false,
+            jump_tables: false,
         }
     }
 }
@@ -112,6 +115,9 @@ impl fmt::Display for Config {
         if self.guards {
             f.write_str(" guards")?;
         }
+        if self.jump_tables {
+            f.write_str(" jump-tables")?;
+        }
         Ok(())
     }
 }
@@ -139,6 +145,7 @@ impl FromStr for Config {
             endianness: (words.orders.first().copied()).unwrap_or(Self::usual_endianness(arch)),
             optimise: words.levels.first().copied().unwrap_or(true),
             guards: words.guards,
+            jump_tables: words.jump_tables,
         })
     }
 }
@@ -153,6 +160,7 @@ pub(crate) struct Selector {
     orders: Vec<Endianness>,
     levels: Vec<bool>,
     guards: bool,
+    jump_tables: bool,
 }
 
 impl Selector {
@@ -166,6 +174,7 @@ impl Selector {
             && among(&self.orders, Some(config.endianness))
             && among(&self.levels, Some(config.optimise))
             && (config.guards || !self.guards)
+            && (config.jump_tables || !self.jump_tables)
     }
 }
 
@@ -181,13 +190,14 @@ impl FromStr for Selector {
                 ("none", ..) => selector.levels.push(false),
                 ("speed", ..) => selector.levels.push(true),
                 ("guards", ..) => selector.guards = true,
+                ("jump-tables", ..) => selector.jump_tables = true,
                 (_, Ok(cpu), ..) => selector.cpus.push(cpu),
                 (_, _, Ok(kernel), _) => selector.kernels.push(kernel),
                 (.., Ok(arch)) => selector.arches.push(arch),
                 _ => {
                     return Err(format!(
                         "`{word}` is not v1 to v4, a kernel such as 6.12, a machine such as arm64, \
-                         bpfel, bpfeb, none, speed or guards"
+                         bpfel, bpfeb, none, speed, guards or jump-tables"
                     ));
                 }
             }

@@ -36,6 +36,8 @@ pub struct CompiledFunction {
     pub insts: Vec<Inst>,
     /// The instructions that refer to something outside the function, in order.
     pub relocations: Vec<Relocation>,
+    /// The tables of its `gotox` instructions, in order.
+    pub jump_tables: Vec<JumpTable>,
     /// The bytes of stack that the function uses, before the kernel's rounding.
     pub frame_size: u32,
     /// The bytes along the heaviest chain of calls from it, as the kernel rounds and limits them.
@@ -66,6 +68,16 @@ impl CompiledFunction {
     pub fn slots(&self) -> usize {
         self.insts.iter().map(Inst::slots).sum()
     }
+}
+
+/// The places to which one `gotox` may go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JumpTable {
+    /// The first slot of the two-slot load that a linker or loader gives the table's address.
+    pub slot: u32,
+    /// The slot for each index.
+    pub targets: Vec<u32>,
 }
 
 /// A check that the backend added before an access, and that traps if it fails.

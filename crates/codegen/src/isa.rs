@@ -32,6 +32,7 @@ pub struct BpfIsa {
     pub(crate) division: Division,
     pub(crate) keep_passes: bool,
     pub(crate) keeps_lines_apart: bool,
+    pub(crate) wants_jump_tables: bool,
 }
 
 impl BpfIsa {
@@ -44,6 +45,7 @@ impl BpfIsa {
             division: Division::default(),
             keep_passes: false,
             keeps_lines_apart: false,
+            wants_jump_tables: false,
         }
     }
 
@@ -76,6 +78,16 @@ impl BpfIsa {
     pub fn with_lines_apart(self) -> Self {
         Self {
             keeps_lines_apart: true,
+            ..self
+        }
+    }
+
+    /// Lets a large `br_table` become a jump table, if the target has
+    /// [`JumpTables`](crate::Feature::JumpTables). Of the ELF loaders, only libbpf 1.7 and later take one.
+    #[must_use]
+    pub fn with_jump_tables(self) -> Self {
+        Self {
+            wants_jump_tables: true,
             ..self
         }
     }

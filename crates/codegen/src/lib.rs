@@ -32,8 +32,8 @@ mod verifier;
 mod warning;
 
 pub use compiled::{
-    CompiledFunction, Guard, GuardKind, Name, Relocation, RelocationKind, RelocationTarget,
-    SourceRun,
+    CompiledFunction, Guard, GuardKind, JumpTable, Name, Relocation, RelocationKind,
+    RelocationTarget, SourceRun,
 };
 pub use error::{CompileError, ErrorKind};
 pub use isa::{BpfIsa, Division, LookupError};

@@ -3,13 +3,26 @@
 use std::fmt::Display;
 
 use crate::analysis::{Escapes, Liveness, Needs, lifetimes, pressure};
+use crate::emit::fast_calls;
 use crate::job::Job;
-use crate::mir::{Allocated, Check};
+use crate::mir::{Allocated, Check, FastCalls};
 use crate::{CompileError, CompiledFunction, ErrorKind};
 use crate::{emit, lower, regalloc, schedule, tidy, verifier};
 
 /// Gives the function's code, which is laid out but not encoded, and all else that is known of it.
 pub(crate) fn compile(job: &Job) -> Result<(Allocated, CompiledFunction), CompileError> {
+    let plain = run(job, FastCalls::default())?;
+    for attempt in fast_calls::attempts(job, &plain.0) {
+        match run(job, attempt) {
+            Ok(fast) if fast_calls::is_better(&fast.0, &plain.0) => return Ok(fast),
+            Err(error) if error.kind == ErrorKind::Internal => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(plain)
+}
+
+fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), CompileError> {
     let mut output = job.interface.describe(&job.function.name);
     (output.passes, output.rules) = (job.log.passes.clone(), job.log.rules.clone());
     if output.passes.is_empty() {
@@ -43,6 +56,7 @@ pub(crate) fn compile(job: &Job) -> Result<(Allocated, CompiledFunction), Compil
     lifetimes::find(&mut ssa, &cfg, &escapes);
     pressure::check(job, &ssa, &cfg)?;
 
+    ssa.tables.fast = fast;
     let mut code = regalloc::allocate(job, ssa, &cfg)?;
     after(job, "regalloc", &code, &mut output)?;
     let (mut live, optimises) = (Liveness::default(), job.optimises());
@@ -57,6 +71,7 @@ pub(crate) fn compile(job: &Job) -> Result<(Allocated, CompiledFunction), Compil
         "tails" if optimises && shares => tidy::merge_tails(&mut code, &mut live);
         "arms" if optimises && shares => tidy::hoist_arms(&mut code, &mut live);
         "flow" => emit::order_blocks(job, &mut code);
+        "fast" if code.tables.fast.kept > 0 => fast_calls::protect(&mut code);
     }
     Ok((code, output))
 }

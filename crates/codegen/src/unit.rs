@@ -120,6 +120,11 @@ pub trait Environment: Sync {
         None
     }
 
+    /// Whether the verifier removes the spills around a call of the kernel's function `name`.
+    fn is_fast(&self, _name: &Name) -> bool {
+        false
+    }
+
     /// The number of the helper that gives up a resource and publishes nothing.
     fn releaser(&self, _resource: Resource) -> Option<i32> {
         None

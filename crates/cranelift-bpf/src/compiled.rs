@@ -103,6 +103,13 @@ impl CompiledModule {
             // Writing to a string cannot fail.
             let _ = match relocations.next_if(|relocation| relocation.slot as usize == slot) {
                 Some(found) => writeln!(text, "{inst}  ; {}", self.symbol_name(&found.target)),
+                None if let Some(table) = function
+                    .jump_tables
+                    .iter()
+                    .find(|it| it.slot as usize == slot) =>
+                {
+                    writeln!(text, "{inst}  ; slots {:?}", table.targets)
+                }
                 None => writeln!(text, "{inst}"),
             };
             slot += inst.slots();

@@ -13,6 +13,9 @@ use crate::source::SourceLines;
 use crate::symbols::{Data, FunctionKind, MapSymbol, Provider, Symbols};
 use crate::{DataKind, Helper, MapDefinition, Name, Target, helper};
 
+/// The kernel's functions that have the declaration tag `bpf_fastcall`, as of Linux 7.3.
+const FAST_FUNCTIONS: [&str; 2] = ["bpf_cast_to_kern_ctx", "bpf_rdonly_cast"];
+
 pub(crate) struct Names<'a> {
     symbols: &'a Symbols,
     /// Of the data that has its place already.
@@ -216,6 +219,15 @@ impl Environment for Names<'_> {
 
     fn custody(&self, name: &Name) -> Option<Custody> {
         helper::custody_by_name(&self.symbols.name(self.symbols.find(name)?))
+    }
+
+    fn is_fast(&self, name: &Name) -> bool {
+        let Some(FuncOrDataId::Func(id)) = self.symbols.find(name) else {
+            return false;
+        };
+        let kind = &self.symbols.functions[id].kind;
+        matches!(kind, FunctionKind::Extern(source) if source.provider == Provider::Kernel)
+            && FAST_FUNCTIONS.contains(&&*self.symbols.function_name(id))
     }
 
     fn releaser(&self, resource: Resource) -> Option<i32> {

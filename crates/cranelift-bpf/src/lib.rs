@@ -53,6 +53,7 @@ mod image;
 mod imports;
 mod instance;
 mod iterator;
+mod jump_tables;
 mod limits;
 mod map;
 mod object;
@@ -80,8 +81,8 @@ pub use target_lexicon;
 pub use cranelift_bpf_asm::Endianness;
 pub use cranelift_bpf_codegen::{
     Arch, BpfIsa, CompileError, CompileWarning, CompiledFunction, Cpu, Division, ErrorKind,
-    Feature, Guard, GuardKind, Intrinsic, KernelVersion, LookupError, Name, ParseTargetError,
-    Relocation, RelocationKind, RelocationTarget, SourceRun, Target, WarningKind,
+    Feature, Guard, GuardKind, Intrinsic, JumpTable, KernelVersion, LookupError, Name,
+    ParseTargetError, Relocation, RelocationKind, RelocationTarget, SourceRun, Target, WarningKind,
 };
 pub use cranelift_module::{DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module};
 

@@ -8,7 +8,7 @@ use crate::asm::{
     AluOp, AtomicOp, CallTarget, Inst, JumpCond, Operand, SignExtension, Size, SwapKind, SwapSize,
     Width, encode,
 };
-use crate::{Arch, Endianness, Feature, KernelVersion, Target};
+use crate::{Arch, Endianness, Feature, Helper, KernelVersion, Target};
 
 const HOST: Endianness = if cfg!(target_endian = "big") {
     Endianness::Big
@@ -124,6 +124,33 @@ fn sample(feature: Feature) -> Option<Vec<Inst>> {
             Inst::Call(CallTarget::Local(1)),
             Inst::Exit,
             store(Size::DW, R10, -496),
+            CLEAR_R0,
+        ],
+        Feature::AcquireRelease => vec![Inst::StoreRelease {
+            size: Size::DW,
+            base: R10,
+            offset: -8,
+            src: R0,
+        }],
+        // The frames fit in 512 bytes only if the first loses the slot of its spill.
+        // That needs a helper which the kernel makes inline, and so a JIT that can.
+        Feature::FastCalls => vec![
+            Inst::Store {
+                size: Size::DW,
+                base: R10,
+                offset: -40,
+                src: Operand::Reg(R1),
+            },
+            Inst::Call(CallTarget::Helper(Helper::GetSmpProcessorId.number())),
+            Inst::Load {
+                size: Size::DW,
+                dst: R1,
+                base: R10,
+                offset: -40,
+            },
+            Inst::Call(CallTarget::Local(1)),
+            Inst::Exit,
+            store(Size::DW, R10, -480),
             CLEAR_R0,
         ],
         _ => return None,

@@ -7,7 +7,7 @@ use cranelift_bpf_asm::{AluOp, AtomicOp, CallTarget, Inst, Operand, Reg, Size, W
 use crate::access::check_alignment;
 use crate::helpers::TAIL_CALL;
 use crate::host::Callee;
-use crate::memory::MAX_FRAMES;
+use crate::memory::{CODE, MAX_FRAMES};
 use crate::program::Program;
 use crate::{Cause, Fault, Machine, ProgramId};
 
@@ -217,10 +217,8 @@ impl Machine {
                     offset,
                     src,
                 } => {
-                    let (address, size) = (regs.address(base, offset), Size::from(width));
-                    if self.settings.check_alignment {
-                        check_alignment(address, size)?;
-                    }
+                    let size = Size::from(width);
+                    let address = self.aligned(regs.address(base, offset), size)?;
                     let old = self.load_shared(address, size)?;
                     let new = match op {
                         AtomicOp::Modify(op) | AtomicOp::Fetch(op) => {
@@ -236,6 +234,25 @@ impl Machine {
                         AtomicOp::CompareExchange => regs[Reg::R0] = old,
                     }
                 }
+                Inst::LoadAcquire {
+                    size,
+                    dst,
+                    base,
+                    offset,
+                } => {
+                    let address = self.aligned(regs.address(base, offset), size)?;
+                    regs[dst] = self.load_shared(address, size)?;
+                }
+                Inst::StoreRelease {
+                    size,
+                    base,
+                    offset,
+                    src,
+                } => {
+                    let address = self.aligned(regs.address(base, offset), size)?;
+                    self.store_shared(address, size, regs[src])?;
+                }
+                Inst::JumpIndirect { target } => next = regs[target].wrapping_sub(CODE) as usize,
                 Inst::LoadPacket {
                     size,
                     index,
@@ -304,6 +321,14 @@ impl Machine {
                 _ => return Err(Cause::UnknownInstruction(inst).into()),
             }
         }
+    }
+
+    /// The address of an atomic access.
+    fn aligned(&self, address: u64, size: Size) -> Result<u64, Cause> {
+        if self.settings.check_alignment {
+            check_alignment(address, size)?;
+        }
+        Ok(address)
     }
 
     fn return_from_call(&mut self, regs: &mut Registers, result: u64) {

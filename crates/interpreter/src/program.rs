@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use cranelift_bpf_asm::{AtomicOp, CallTarget, Inst, Reg, WideImm};
+use cranelift_bpf_asm::{AtomicOp, CallTarget, Endianness, Inst, Reg, WideImm};
 
 use crate::memory::CODE;
 use crate::{Cause, Fault, Machine};
@@ -42,6 +42,17 @@ impl Machine {
             labels: Arc::default(),
             entry,
         })
+    }
+
+    /// Makes a table of the addresses of these slots, from which code loads the operand of a
+    /// `gotox`. Gives the table's own address.
+    pub fn create_jump_table(&mut self, slots: &[u32]) -> u64 {
+        let addresses = slots.iter().map(|&slot| CODE + u64::from(slot));
+        let bytes = addresses.flat_map(match self.memory.endianness() {
+            Endianness::Little => u64::to_le_bytes,
+            Endianness::Big => u64::to_be_bytes,
+        });
+        self.memory.allocate_read_only(Vec::from_iter(bytes))
     }
 
     /// Makes another program of the code of `program`, which starts at slot `entry`.
@@ -124,6 +135,7 @@ fn writes_frame_pointer(inst: Inst) -> bool {
         | Inst::LoadImm64 { dst, .. }
         | Inst::Load { dst, .. }
         | Inst::LoadSx { dst, .. }
+        | Inst::LoadAcquire { dst, .. }
         | Inst::LoadArgument { dst, .. }
         | Inst::Atomic {
             op: AtomicOp::Fetch(_) | AtomicOp::Exchange,

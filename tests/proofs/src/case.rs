@@ -27,6 +27,8 @@ pub struct Case {
     pub method: Method,
     /// A feature that is taken from every target.
     pub without: Option<Feature>,
+    /// A feature of no level, which is given to every target.
+    pub with: Option<Feature>,
     /// A part of the error that it must get.
     refusal: Option<Foretold>,
     /// The kind of a warning that it must get, and get for no other target.
@@ -75,6 +77,7 @@ impl Case {
             division: Division::Trapping,
             method: Method::Proof,
             without: None,
+            with: None,
             refusal: None,
             warning: None,
         };
@@ -93,11 +96,8 @@ impl Case {
             ["tested"] => self.method = Method::Test,
             ["division", "trapping"] => self.division = Division::Trapping,
             ["division", "total"] => self.division = Division::Total,
-            ["without", name] => {
-                let is_named = |feature: &&Feature| format!("{feature:?}") == name;
-                let feature = Feature::ALL.iter().find(is_named);
-                self.without = Some(*feature.with_context(|| format!("`{name}` is no feature"))?);
-            }
+            ["without", name] => self.without = Some(feature_named(name)?),
+            ["with", name] => self.with = Some(feature_named(name)?),
             ["refused", ref targets @ ..] => self.refusal = Some(Foretold::new(targets, cause)),
             ["warned", ref targets @ ..] => self.warning = Some(Foretold::new(targets, cause)),
             [role, name] => {
@@ -149,8 +149,15 @@ impl Case {
             .without
             .into_iter()
             .fold(config.target(), Target::without);
+        let target = self.with.into_iter().fold(target, Target::with);
         BpfIsa::new(target, settings::Flags::new(flags)).with_division(self.division)
     }
+}
+
+fn feature_named(name: &str) -> Result<Feature> {
+    let is_named = |feature: &Feature| format!("{feature:?}") == name;
+    let feature = Feature::ALL.iter().copied().find(is_named);
+    feature.with_context(|| format!("`{name}` is no feature"))
 }
 
 /// The text of each case in a file: each paragraph, for every choice that its `;! for` lines offer.

@@ -170,6 +170,9 @@ fn raw(
     let mut insts = Vec::new();
     let mut unresolved = BTreeSet::new();
     for index in order {
+        if !functions[index].jump_tables.is_empty() {
+            unresolved.insert(format!("the jump tables of {}", functions[index].name).into());
+        }
         let mut relocations = functions[index].relocations.iter().peekable();
         let mut slot = 0;
         for mut inst in functions[index].insts.iter().copied() {

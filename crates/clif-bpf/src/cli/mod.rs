@@ -84,6 +84,9 @@ struct TargetArgs {
     /// Add a check that traps before each access that the verifier would not see to be safe
     #[arg(long)]
     guards: bool,
+    /// Let a large br_table become a jump table, from Linux 6.19. libbpf loads these, and aya does not
+    #[arg(long)]
+    jump_tables: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -112,6 +115,7 @@ impl TargetArgs {
             endianness,
             optimise: self.opt_level == OptLevel::Speed,
             guards: self.guards,
+            jump_tables: self.jump_tables,
         }
     }
 }

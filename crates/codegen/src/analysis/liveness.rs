@@ -24,6 +24,14 @@ impl Liveness {
         }
     }
 
+    /// Of every block, in whatever order the blocks are numbered.
+    pub(crate) fn of(code: &Allocated) -> Self {
+        let (mut this, preds) = (Self::default(), code.preds(|_| true));
+        let order: Vec<BlockId> = code.blocks.keys().rev().collect();
+        fixed_point(&order, |id| preds.of(id), |id| this.update(code, id));
+        this
+    }
+
     /// Works out what is live at the start of a block. Tells whether that changed.
     pub(crate) fn update(&mut self, code: &Allocated, id: BlockId) -> bool {
         let mut live = self.at_end(&code.blocks[id]);

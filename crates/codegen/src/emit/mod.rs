@@ -1,9 +1,11 @@
 //! The frame, the order of the blocks, and the instructions themselves.
 
+pub(crate) mod fast_calls;
 mod frame;
 mod layout;
 mod ranges;
 mod relax;
+mod tables;
 
 use cranelift_bpf_asm::{
     self as asm, AluOp, CallTarget, Endianness, NarrowSize, Operand, Reg, SignExtension, Size,
@@ -40,7 +42,9 @@ pub(crate) fn emit(
     code: &Allocated,
     mut output: CompiledFunction,
 ) -> Result<CompiledFunction, CompileError> {
-    let (order, target) = (&code.order, job.isa.target);
+    let (tables, mut entries) = (tables::find(code), Vec::new());
+    let (mut order, target) = (code.order.clone(), job.isa.target);
+    order.retain(|block| !tables.replaced.contains(block));
     let is_irreducible = code.is_irreducible && job.has_quirk(Quirk::BackEdgeByFallingThrough);
     let size = order
         .iter()
@@ -56,12 +60,19 @@ pub(crate) fn emit(
     for (index, &id) in order.iter().enumerate() {
         let block = &code.blocks[id];
         emitter.items.push(Item::Label(label(id)));
+        if let Some(&reg) = tables.padded.get(&id) {
+            emitter.mov(Width::W32, reg, Operand::Imm(0));
+        }
         for inst in &block.insts {
             emitter.location = inst.location;
             emitter.op(inst.op);
             emitter.allow_for(growth(inst));
         }
         emitter.location = block.location;
+        if let Some(table) = tables.at.get(&id) {
+            entries.push(emitter.jump_by_table(table));
+            continue;
+        }
         let next = order.get(index + 1).copied();
         let must_jump = |&next: &BlockId| {
             is_irreducible && block.exit == Exit::Jump(next) && !is_bare_exit(&code.blocks[next])
@@ -74,7 +85,7 @@ pub(crate) fn emit(
                      compile for v4, which has the long jump";
         job.error(ErrorKind::Unsupported, cause.into())
     })?;
-    encoded.finish(&code.tables, &mut output);
+    encoded.finish(&code.tables, &entries, &mut output);
     output.frame_size = code.frame.size as u32;
     output.warnings.dedup();
     Ok(output)
@@ -358,6 +369,24 @@ impl Emitter<'_> {
                     base,
                     offset,
                     src: operand(src),
+                }
+            }
+            Op::LoadAcquire { size, dst, addr } => {
+                let (base, offset) = self.address(addr);
+                asm::Inst::LoadAcquire {
+                    size,
+                    dst,
+                    base,
+                    offset,
+                }
+            }
+            Op::StoreRelease { size, addr, src } => {
+                let (base, offset) = self.address(addr);
+                asm::Inst::StoreRelease {
+                    size,
+                    base,
+                    offset,
+                    src,
                 }
             }
             Op::Atomic {

@@ -9,7 +9,7 @@ use cranelift_bpf_asm::Inst;
 use cranelift_codegen::ir::SourceLoc;
 
 use crate::mir::{RefId, Tables};
-use crate::{CompiledFunction, Relocation, RelocationKind, SourceRun};
+use crate::{CompiledFunction, JumpTable, Relocation, RelocationKind, SourceRun};
 
 pub(super) type Label = u32;
 
@@ -27,6 +27,8 @@ pub(super) enum Item {
     Label(Label),
     /// It applies to the next item.
     Relocation(RelocationKind, RefId),
+    /// The next item loads the address of the next jump table.
+    Table,
     Inst(Inst, SourceLoc),
     Jump(Inst, Label, SourceLoc),
     /// The kernel may add this many slots here.
@@ -51,7 +53,8 @@ impl Item {
     fn never_falls_through(&self) -> bool {
         matches!(
             self,
-            Item::Inst(Inst::Exit, _) | Item::Jump(Inst::Jump { .. } | Inst::JumpLong { .. }, ..)
+            Item::Inst(Inst::Exit | Inst::JumpIndirect { .. }, _)
+                | Item::Jump(Inst::Jump { .. } | Inst::JumpLong { .. }, ..)
         )
     }
 }
@@ -200,13 +203,26 @@ impl Code {
         Some(())
     }
 
-    pub(crate) fn finish(mut self, tables: &Tables, compiled: &mut CompiledFunction) {
+    pub(crate) fn finish(
+        mut self,
+        tables: &Tables,
+        entries: &[Vec<Label>],
+        compiled: &mut CompiledFunction,
+    ) {
         compiled.insts.reserve(self.items.len());
         compiled.source_locations.reserve(self.items.len() / 4);
         self.place_labels(Item::slots);
         for (slot, item) in self.with_slots(Item::slots) {
             let (inst, location) = match item {
                 Item::Label(_) | Item::Growth(_) => continue,
+                Item::Table => {
+                    let labels = entries[compiled.jump_tables.len()].iter();
+                    compiled.jump_tables.push(JumpTable {
+                        slot: slot as u32,
+                        targets: labels.map(|&it| self.labels[it as usize] as u32).collect(),
+                    });
+                    continue;
+                }
                 Item::Relocation(kind, reference) => {
                     compiled.relocations.push(Relocation {
                         slot: slot as u32,

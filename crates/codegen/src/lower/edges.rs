@@ -265,7 +265,9 @@ impl Lower<'_> {
         } else {
             self.extend(Form::Zero, I32, index)
         };
+        let (root, first_inner) = (self.mir.at.block, self.mir.ssa.blocks.len());
         self.search(index, &runs);
+        self.allow_table(runs.len(), root, first_inner);
         self.pass_arguments_on(edges);
     }
 

@@ -301,6 +301,10 @@ impl rules::Context for Lower<'_> {
         fn emit_load(ty: Type, addr: Addr) -> Reg = self.mir.load(ty, false, addr);
         fn emit_signed_load(ty: Type, addr: Addr) -> Reg = self.mir.load(ty, true, addr);
         fn emit_store(ty: Type, addr: Addr, src: Src) -> Unit = _ = self.mir.push(Op::Store { size: numbers::size(ty), addr, src });
+        fn takes_ordered_access(ty: Type, address: Value) -> bool = self.values[address].word().is_some_and(|reg| self.is_aligned_memory(ty, reg));
+        fn stores_have_one_order() -> bool = self.job.isa.target.arch() != Some(crate::Arch::Ppc64);
+        fn emit_load_acquire(ty: Type, addr: Addr) -> Reg = self.mir.define(|dst| Op::LoadAcquire { size: numbers::size(ty), dst, addr });
+        fn emit_store_release(ty: Type, addr: Addr, src: Reg) -> Unit = _ = self.mir.push(Op::StoreRelease { size: numbers::size(ty), addr, src });
         fn emit_atomic(op: &AtomicAluOp, width: &Width, addr: Addr, src: Reg) -> Unit =
             _ = self.mir.push(Op::Atomic { op: AtomicOp::Modify(*op), width: *width, dst: None, addr, src, expected: None });
         fn emit_fetch(op: &AtomicAluOp, width: &Width, addr: Addr, src: Reg) -> Reg = self.fetch(AtomicOp::Fetch(*op), *width, addr, src, None);

@@ -10,6 +10,8 @@ mod glue;
 mod intrinsics;
 mod loops;
 mod memory;
+mod ordered;
+mod tables;
 
 generated_rules!("lower", {
     use super::glue::types::*;

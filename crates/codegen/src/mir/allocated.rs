@@ -147,7 +147,7 @@ impl Allocated {
         match *op {
             Op::Spill { slot, src } => (bit(src), 0, spill_slot(slot)),
             Op::Fill { slot, .. } => (spill_slot(slot), 0, result),
-            Op::Call { .. } => (op.registers(), CALLER_SAVED, result),
+            Op::Call { .. } => (op.registers(), self.tables.spoilt_by(op), result),
             _ => (op.registers(), 0, result),
         }
     }

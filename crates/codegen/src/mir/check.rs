@@ -39,6 +39,7 @@ fn is_legal<R: Copy>(op: &Op<R>, tables: &Tables, target: Target) -> bool {
                 op: Unary::SignExtend(_),
                 ..
             } => target.has(Feature::SignExtension),
+            Op::LoadAcquire { .. } | Op::StoreRelease { .. } => target.has(Feature::AcquireRelease),
             Op::Atomic { op, .. } => {
                 op == AtomicOp::Modify(AtomicAluOp::Add) || target.has(Feature::FetchAtomics)
             }

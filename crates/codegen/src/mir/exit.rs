@@ -22,6 +22,8 @@ pub(crate) struct Compare<R> {
     /// Where it equals an immediate, the verifier marks the whole of `lhs` as that number.
     pub marks_known: bool,
     pub split: Option<Split>,
+    /// It is part of the search of a `br_table`, which may become a jump table.
+    pub is_in_table: bool,
 }
 
 /// An unsigned test with an immediate may be made by two jumps, of which the first looks at a
@@ -44,6 +46,7 @@ impl<R> Test<R> {
             refines: false,
             marks_known: false,
             split: None,
+            is_in_table: false,
         })
     }
 }
@@ -101,6 +104,7 @@ impl<R: Copy> Exit<R> {
                     refines: test.refines,
                     marks_known: test.marks_known,
                     split: test.split,
+                    is_in_table: test.is_in_table,
                 };
                 Exit::Branch(Test::Compare(test), targets)
             }

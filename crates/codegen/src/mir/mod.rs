@@ -81,11 +81,20 @@ impl Slot {
     }
 }
 
+/// The calls that are taken to leave some of r1 to r5 alone.
+#[derive(Clone, Default)]
+pub(crate) struct FastCalls {
+    pub calls: Vec<CallKind>,
+    /// How many registers, from r5 down, unless they carry arguments.
+    pub kept: usize,
+}
+
 /// What a function's instructions name by number.
 #[derive(Default)]
 pub(crate) struct Tables {
     pub slots: PrimaryMap<SlotId, Slot>,
     pub references: PrimaryMap<RefId, RelocationTarget>,
+    pub fast: FastCalls,
 }
 
 impl Tables {
@@ -94,6 +103,17 @@ impl Tables {
         match self.references[reference] {
             RelocationTarget::Function(index) => Some(index),
             _ => None,
+        }
+    }
+
+    /// The registers that an instruction spoils. They are always the lowest.
+    pub(crate) fn spoilt_by<R: Copy>(&self, op: &Op<R>) -> Places {
+        match op {
+            Op::Call { kind, args, .. } if self.fast.calls.contains(kind) => {
+                (2 << args.iter().count().max(5 - self.fast.kept)) - 1
+            }
+            Op::Call { .. } => CALLER_SAVED,
+            _ => 0,
         }
     }
 

@@ -180,6 +180,16 @@ pub(crate) enum Op<R> {
         addr: Addr<R>,
         src: Src<R>,
     },
+    LoadAcquire {
+        size: Size,
+        dst: R,
+        addr: Addr<R>,
+    },
+    StoreRelease {
+        size: Size,
+        addr: Addr<R>,
+        src: R,
+    },
     /// The old value overwrites `expected` if there is one, and otherwise `src`.
     Atomic {
         op: AtomicOp,
@@ -312,6 +322,16 @@ impl<R: Copy> Op<R> {
                 addr: addr.map(f),
                 src: src.map(f),
             },
+            Op::LoadAcquire { size, dst, addr } => Op::LoadAcquire {
+                size,
+                addr: addr.map(f),
+                dst: f(dst, Constraint::Def),
+            },
+            Op::StoreRelease { size, addr, src } => Op::StoreRelease {
+                size,
+                addr: addr.map(f),
+                src: f(src, Constraint::Use),
+            },
             Op::Atomic {
                 op,
                 width,
@@ -370,6 +390,8 @@ impl<R: Copy> Op<R> {
             | Op::Alu { dst, .. }
             | Op::Load { dst, .. }
             | Op::Fill { dst, .. } => Some(dst),
+            Op::LoadAcquire { dst, .. } => Some(dst),
+            Op::StoreRelease { .. } => None,
             Op::Atomic { dst, .. } | Op::Call { dst, .. } => dst,
             Op::Store { .. } | Op::Spill { .. } | Op::Discard(_) => None,
         }
@@ -378,6 +400,7 @@ impl<R: Copy> Op<R> {
     pub(crate) fn addr(&self) -> Option<Addr<R>> {
         match *self {
             Op::Load { addr, .. } | Op::Store { addr, .. } | Op::Atomic { addr, .. } => Some(addr),
+            Op::LoadAcquire { addr, .. } | Op::StoreRelease { addr, .. } => Some(addr),
             _ => None,
         }
     }
@@ -436,7 +459,12 @@ impl<R: Copy> Op<R> {
     pub(crate) fn writes_memory(&self) -> bool {
         matches!(
             self,
-            Op::Store { .. } | Op::Atomic { .. } | Op::Call { .. } | Op::Discard(_)
+            Op::Store { .. }
+                | Op::LoadAcquire { .. }
+                | Op::StoreRelease { .. }
+                | Op::Atomic { .. }
+                | Op::Call { .. }
+                | Op::Discard(_)
         )
     }
 }

@@ -54,6 +54,10 @@ impl<R: Display + Copy> Display for Op<R> {
                 size.bits()
             ),
             Op::Store { size, addr, src } => write!(f, "Store.{} {addr}, {src}", size.bits()),
+            Op::LoadAcquire { size, addr, .. } => write!(f, "LoadAcquire.{} {addr}", size.bits()),
+            Op::StoreRelease { size, addr, src } => {
+                write!(f, "StoreRelease.{} {addr}, {src}", size.bits())
+            }
             Op::Atomic {
                 op,
                 width,

@@ -13,7 +13,7 @@ const MANY_BLOCKS: usize = 1024;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Plain,
-    Call { keeps_r0: bool },
+    Call { keeps_r0: bool, spoilt: u8 },
     Branch,
     Return,
 }
@@ -83,6 +83,7 @@ impl Problem {
                 self.end_inst(if let Op::Call { dst, .. } = inst.op {
                     Kind::Call {
                         keeps_r0: dst.is_some(),
+                        spoilt: ssa.tables.spoilt_by(&inst.op).count_ones() as u8,
                     }
                 } else {
                     Kind::Plain
@@ -239,7 +240,9 @@ impl ra::Function for Problem {
 
     fn inst_clobbers(&self, inst: ra::Inst) -> ra::PRegSet {
         match self.kinds[inst.index()] {
-            Kind::Call { keeps_r0 } => reg_set(&Reg::ALL[usize::from(keeps_r0)..6]),
+            Kind::Call { keeps_r0, spoilt } => {
+                reg_set(&Reg::ALL[usize::from(keeps_r0)..spoilt.into()])
+            }
             _ => ra::PRegSet::empty(),
         }
     }

@@ -48,7 +48,7 @@ pub(crate) fn remove_unused(ssa: &mut Ssa, cfg: &Cfg) {
     {
         match &mut inst.op {
             Op::Call { dst, .. } => *dst = None,
-            Op::Atomic { .. } => {}
+            Op::Atomic { .. } | Op::LoadAcquire { .. } => {}
             _ => inst.remove(),
         }
     }

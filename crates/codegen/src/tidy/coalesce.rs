@@ -123,7 +123,8 @@ impl Webs {
             for inst in &block.insts {
                 inst.op
                     .map(|reg, constraint| self.add_operand(&mut current, reg, constraint));
-                self.add_conflicts(&inst.op, &current, live_after.pop().unwrap_or(0));
+                let spoilt = code.tables.spoilt_by(&inst.op) as Registers;
+                self.add_conflicts(&inst.op, spoilt, &current, live_after.pop().unwrap_or(0));
             }
             block
                 .exit
@@ -167,11 +168,17 @@ impl Webs {
         self.operands.push(current[reg as usize]);
     }
 
-    fn add_conflicts(&mut self, op: &Op<Reg>, current: &[WebId; 10], mut live: Registers) {
+    fn add_conflicts(
+        &mut self,
+        op: &Op<Reg>,
+        spoilt: Registers,
+        current: &[WebId; 10],
+        mut live: Registers,
+    ) {
         live &= !op.dst().map_or(0, bit);
         if let Op::Call { .. } = op {
             return registers(live)
-                .for_each(|reg| self.get(current[reg as usize]).allowed &= !CALLER_SAVED);
+                .for_each(|reg| self.get(current[reg as usize]).allowed &= !spoilt);
         }
         let Some(dst) = op.dst() else { return };
         if let Op::Unary {

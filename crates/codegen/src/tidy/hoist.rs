@@ -108,6 +108,9 @@ fn way_up(
         block = frontier.pop()?;
 
         let data = &code.blocks[block];
+        if data.exit.compare().is_some_and(|test| test.is_in_table) {
+            return None;
+        }
         let mut wanted = data
             .exit
             .successors()

@@ -100,7 +100,7 @@ fn linked_sets(ssa: &Ssa, cfg: &Cfg, needs: &Needs) -> Sets<VReg, Linked> {
                     sets.of(arg).is_read_as_unsigned |= kind.needs_bound(index);
                 }
             }
-            Op::Load { size, dst, .. } => {
+            Op::Load { size, dst, .. } | Op::LoadAcquire { size, dst, .. } => {
                 sets.of(dst).is_no_pointer |= size.bits() < Size::W.bits()
             }
             Op::Alu { dst, .. } if let Some((src, _)) = link(inst.op) => sets.join(dst, src),

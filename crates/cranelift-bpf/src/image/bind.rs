@@ -59,7 +59,8 @@ impl<'a> Bindings<'a> {
         Self::default()
     }
 
-    /// Gives the file descriptor of one of [`CompiledModule::maps`].
+    /// Gives the file descriptor of one of [`CompiledModule::maps`], or of a
+    /// [jump table](CompiledModule::jump_tables).
     #[must_use]
     pub fn map(mut self, name: &str, fd: i32) -> Self {
         self.maps.insert(name.to_owned(), fd);
@@ -173,7 +174,7 @@ impl<'a> Bindings<'a> {
         Ok(self.kernel.ok_or("the kernel's types were not given")?)
     }
 
-    fn descriptor(&self, map: &str) -> Outcome<i32> {
+    pub(super) fn descriptor(&self, map: &str) -> Outcome<i32> {
         let fd = self.maps.get(map);
         Ok(*fd.ok_or_else(|| format!("no descriptor was given for the map `{map}`"))?)
     }

@@ -6,7 +6,7 @@ mod externs;
 
 use cranelift_bpf_btf::Code;
 
-use crate::asm::{Inst, encode};
+use crate::asm::{Inst, WideImm, encode};
 use crate::object::Item;
 use crate::symbols::Data;
 use crate::{CompiledModule, Endianness, Error, Result, SourceLine, Warning};
@@ -63,8 +63,13 @@ impl CompiledModule {
     /// If the target names a kernel, the BTF is rewritten to hold only what that kernel knows.
     pub fn link(&self, entry: &str, bindings: &Bindings) -> Result<Image> {
         let root = self.entry_point(entry)?;
-        let flat = self.flatten([root], |inst, item| {
+        let mut flat = self.flatten([root], |inst, item| {
             (bindings.patch(self, inst, item)).map_err(|e| Error::link(self.item_name(item), e))
+        })?;
+        self.bind_jump_tables(&mut flat, |name, _| {
+            let cause = "no descriptor was given for this jump table, which `jump_tables` lists";
+            let fd = (bindings.descriptor(&name)).map_err(|_| Error::link(&name, cause))?;
+            Ok(WideImm::MapValueByFd { fd, offset: 0 })
         })?;
 
         let (mut code, mut lines) = (Code::default(), Vec::new());

@@ -113,7 +113,10 @@ impl Instance<'_> {
             Some(patch) => Ok(patch),
             None => Ok(Patch::Replace(self.bind(inst, item)?)),
         };
-        let flat = module.flatten(0..module.functions.len(), patch)?;
+        let mut flat = module.flatten(0..module.functions.len(), patch)?;
+        module.bind_jump_tables(&mut flat, |_, slots| {
+            Ok(WideImm::Value(self.machine.create_jump_table(&slots)))
+        })?;
         self.starts = flat.starts.iter().map(|&(_, start)| start).collect();
         if !flat.insts.is_empty() {
             let code = self.machine.load(&flat.insts, 0);

@@ -25,6 +25,8 @@ pub(super) enum Base {
     Symbol(Item),
     /// The start of the layout's section at this index.
     Section(usize),
+    /// The jump table at this index among the object's.
+    JumpTable(usize),
 }
 
 impl CompiledModule {

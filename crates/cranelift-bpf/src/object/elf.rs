@@ -27,9 +27,10 @@ impl CompiledModule {
     }
 
     fn write_elf(&self, layout: &Layout, types: &Btf) -> Result<Vec<u8>> {
-        let references = (layout.sections.iter())
+        let mut references = (layout.sections.iter())
             .map(|section| self.references(layout, section))
             .collect::<Result<Vec<_>>>()?;
+        let tables = self.lay_out_jump_tables(layout, &mut references);
         let code = self.code_info(layout);
         let btf = (!types.is_empty())
             .then(|| types.write_with_ext(self.target.endianness(), &code))
@@ -51,11 +52,25 @@ impl CompiledModule {
                 }));
             }
         }
+        let table_section = (!tables.bytes.is_empty()).then(|| {
+            let header = plain_header(elf::SectionFlags(0), 8);
+            file.add(".jumptables", header, |out| out.extend(&tables.bytes))
+        });
         let bases = base_sections(&references);
+        let mut leading =
+            Vec::from_iter(bases.iter().map(|&it| section_entry(section_numbers[it])));
+        leading.extend(tables.symbols.iter().map(|(name, offset, size)| Sym {
+            st_name: file.string(name),
+            st_info: elf::SymbolInfo::new(elf::STB_LOCAL, elf::STT_OBJECT),
+            st_value: *offset as u64,
+            st_size: *size as u64,
+            ..section_entry(table_section)
+        }));
         let (symbol_table, symbol_numbers) =
-            file.add_symbols(&layout.symbols, &section_numbers, &bases);
+            file.add_symbols(&layout.symbols, &section_numbers, &leading);
         let number_of = |base| match base {
             Base::Section(index) => 1 + bases.partition_point(|&other| other < index) as u32,
+            Base::JumpTable(index) => (1 + bases.len() + index) as u32,
             Base::Symbol(item) => {
                 symbol_numbers[layout.find(item).expect("what is referred to is kept")]
             }
@@ -149,7 +164,7 @@ fn base_sections(references: &[Vec<Reference>]) -> Vec<usize> {
     let bases: BTreeSet<usize> = (references.iter().flatten())
         .filter_map(|reference| match reference.target {
             Base::Section(index) => Some(index),
-            Base::Symbol(_) => None,
+            Base::Symbol(_) | Base::JumpTable(_) => None,
         })
         .collect();
     bases.into_iter().collect()
@@ -233,20 +248,21 @@ impl File {
     }
 
     /// Gives the table's number, and each symbol's. The strings must be the next section.
+    /// `leading` are local symbols that come before the layout's.
     fn add_symbols(
         &mut self,
         symbols: &[Symbol],
         sections: &[Option<u32>],
-        bases: &[usize],
+        leading: &[Sym],
     ) -> (u32, Vec<u32>) {
         let is_local = |symbol: &Symbol| symbol.linkage == Linkage::Local;
         let encoder = self.encoder;
         let mut table = Vec::with_capacity((symbols.len() + 1) * encoder.sym_size() as usize);
         encoder.null_symbol(&mut table);
-        for &base in bases {
-            encoder.symbol(&mut table, &section_entry(sections[base]));
+        for entry in leading {
+            encoder.symbol(&mut table, entry);
         }
-        let first = 1 + bases.len() as u32;
+        let first = 1 + leading.len() as u32;
         let mut numbers = vec![0; symbols.len()];
         let locals = (0..symbols.len()).filter(|&index| is_local(&symbols[index]));
         let others = (0..symbols.len()).filter(|&index| !is_local(&symbols[index]));

@@ -3,6 +3,7 @@
 mod contents;
 mod elf;
 mod info;
+mod jump_tables;
 mod layout;
 mod prune;
 mod reach;

@@ -226,6 +226,24 @@ fn create(guest: &'static Guest, map: &MapDefinition, btf: i32) -> Result<Map<'s
     })
 }
 
+fn create_jump_table(guest: &'static Guest, slots: &[u32]) -> Result<Map<'static>> {
+    const INSN_ARRAY: u32 = 34;
+    let map = guest.create_map(&MapSpec {
+        kind: INSN_ARRAY,
+        key_size: 4,
+        value_size: 16,
+        max_entries: slots.len() as u32,
+        flags: 0,
+        inner: None,
+        btf: None,
+    })?;
+    for (index, &slot) in (0u32..).zip(slots) {
+        map.set(&index.to_le_bytes(), &u128::from(slot).to_le_bytes())?;
+    }
+    map.freeze()?;
+    Ok(map)
+}
+
 fn load_flat(
     compiled: &CompiledModule,
     guest: &'static Guest,
@@ -256,6 +274,11 @@ fn load_flat(
 
     let mut programs = HashMap::new();
     for (name, _) in compiled.programs() {
+        let (mut tables, mut bindings) = (Vec::new(), bindings.clone());
+        for (table, slots) in compiled.jump_tables(name)? {
+            let map = tables.push_mut(create_jump_table(guest, &slots)?);
+            bindings = bindings.map(&table, map.fd());
+        }
         let image = compiled.link(name, &bindings)?;
         let btf = guest.load_btf(&image.btf)?;
         let program = guest.load_raw(&RawProgram {

@@ -6,6 +6,7 @@ mod calls;
 mod examples;
 mod externs;
 mod floats;
+mod jumps_and_fast_calls;
 mod kernel_modules;
 mod loaders;
 mod maps;

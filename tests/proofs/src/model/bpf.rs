@@ -216,6 +216,12 @@ impl Machine<'_> {
                 dst,
                 base,
                 offset,
+            }
+            | Inst::LoadAcquire {
+                size,
+                dst,
+                base,
+                offset,
             } => {
                 let address = regs[at(base)] + field(offset.into()).low(16).sext(64);
                 Some((dst, self.world.load(path, address, size.bits())))
@@ -246,6 +252,17 @@ impl Machine<'_> {
                     Operand::Imm(imm) => Term::word(imm as u64),
                 };
                 self.world.store(path, address, value.low(size.bits()));
+                None
+            }
+            Inst::StoreRelease {
+                size,
+                base,
+                offset,
+                src,
+            } => {
+                let address = regs[at(base)] + field(offset.into()).low(16).sext(64);
+                self.world
+                    .store(path, address, regs[at(src)].low(size.bits()));
                 None
             }
             Inst::Atomic {

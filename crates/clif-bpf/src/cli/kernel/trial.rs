@@ -33,6 +33,7 @@ pub fn prepare_for_any_loader(file: &mut Input, options: &mut Options) -> Result
 /// Fits a file to aya.
 pub fn prepare(file: &mut Input, options: &mut Options) -> Result<()> {
     prepare_for_any_loader(file, options)?;
+    options.config.jump_tables = false;
     match file {
         Input::Clif(file) => prepare_clif(file, options),
         Input::Bitcode(file) => {

@@ -32,6 +32,7 @@ impl Escapes {
                 Op::Store {
                     src: Src::Reg(src), ..
                 }
+                | Op::StoreRelease { src, .. }
                 | Op::Atomic { src, .. } => this.escape(ssa, src, true),
                 Op::Call { kind, args, .. } => {
                     let is_function = |arg| matches!(ssa.constant(arg), Some(Constant::Address(callback)) if ssa.tables.is_function(callback));

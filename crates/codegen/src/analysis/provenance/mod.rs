@@ -14,7 +14,9 @@ use crate::value::{Guess, Known, Pointee, Provenance};
 pub(crate) fn of_result(ssa: &Ssa, op: &Op<VReg>, known: &Known) -> Pointee {
     let mut pointee = match *op {
         Op::Load { size: Size::W, .. } => Pointee::WORD,
-        Op::Load { size: Size::DW, .. } | Op::Atomic { .. } => Pointee::UNKNOWN,
+        Op::Load { size: Size::DW, .. }
+        | Op::LoadAcquire { size: Size::DW, .. }
+        | Op::Atomic { .. } => Pointee::UNKNOWN,
         Op::Unary {
             op: Unary::Copy | Unary::Opaque | Unary::Patched(AluOp::Add | AluOp::Sub, Width::W64, _),
             src,

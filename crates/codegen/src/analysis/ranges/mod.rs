@@ -12,7 +12,9 @@ use crate::value::{Known, Range};
 pub(crate) fn of_result(ssa: &Ssa, op: &Op<VReg>) -> Known {
     match *op {
         Op::Load { size, signed, .. } if signed => Known::NOTHING.sign_extend(size.bits()),
-        Op::Load { size, .. } => Known::visible(Range::unsigned(size.bits())),
+        Op::Load { size, .. } | Op::LoadAcquire { size, .. } => {
+            Known::visible(Range::unsigned(size.bits()))
+        }
         Op::Atomic { width, .. } => Known::visible(Range::unsigned(width.bits())),
         Op::Unary { op, src, .. } => of_unary(op, &ssa.vregs[src].known),
         Op::Alu {

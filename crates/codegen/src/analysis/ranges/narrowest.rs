@@ -131,7 +131,7 @@ impl Narrowest {
             Op::Load { size, addr, .. } if size == Size::DW && ssa.may_be_a_frame(addr) => {
                 addr.base().map_or(ANY_RANGE, |_| self.from_caller)
             }
-            Op::Load { size, .. } => Span::Bits(size.bits()),
+            Op::Load { size, .. } | Op::LoadAcquire { size, .. } => Span::Bits(size.bits()),
             Op::Call {
                 kind: CallKind::Linked(_),
                 ..
