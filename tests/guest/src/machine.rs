@@ -165,7 +165,8 @@ fn qemu_command(kernel: Kernel, image: &Path, initrd: &Path) -> Command {
         .arg("-initrd")
         .arg(initrd)
         .arg("-append")
-        .arg("console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests BPF_GUEST=1");
+        // On a busy host the timer's test at boot can see too few ticks, and panic.
+        .arg("console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests BPF_GUEST=1");
     command
 }
 

@@ -167,14 +167,17 @@ impl Placer<'_> {
             | (_, Some(AlignedCopy(_) | AlignedMove(_)), 0 | 1) => Use::Accesses,
             (.., 0) if libcall.is_some() => Use::Accesses,
             (.., 1) if libcall.is_some_and(|it| it != LibCall::Memset) => Use::Accesses,
-            (InstructionData::Ternary { opcode, .. }, _, _)
-                if matches!(opcode, Opcode::Select | Opcode::SelectSpectreGuard) =>
-            {
-                match result {
-                    Some(&result) if index > 0 => self.merged_into(result),
-                    _ => Use::Observes,
-                }
-            }
+            (
+                InstructionData::Ternary {
+                    opcode: Opcode::Select | Opcode::SelectSpectreGuard,
+                    ..
+                },
+                _,
+                _,
+            ) => match result {
+                Some(&result) if index > 0 => self.merged_into(result),
+                _ => Use::Observes,
+            },
             _ if result.is_some_and(|&it| self.classes.of[it].is_in_arena()) => Use::Derives,
             (InstructionData::Store { .. }, ..) => Use::PassesOn,
             _ if data.opcode().is_call() || data.opcode().is_return() => Use::PassesOn,
