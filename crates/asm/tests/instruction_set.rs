@@ -31,6 +31,9 @@ fn every_encoding() -> Vec<(Vec<u8>, Inst)> {
         0xa1,
         0xe1,
         0xf1,
+        0x100,
+        0x110,
+        0x1_0000,
         -1,
         i32::MIN,
         i32::MAX,
@@ -66,10 +69,10 @@ fn every_instruction_round_trips_in_both_byte_orders() {
         assert_eq!(decode(&encode(&[*inst], Big), Big), Ok(vec![*inst]));
     }
     // Arithmetic: 12 operations in 4 forms, 2 negations, 3 swaps. Jumps: 11 conditions in 4
-    // forms, goto, gotol, may_goto, call, exit. Memory: 4 + 3 loads, 8 stores, 2 atomics,
-    // 6 packet loads, the two-slot load.
+    // forms, goto, gotol, gotox, may_goto, call, callx, exit. Memory: 4 + 3 loads, 8 stores,
+    // 4 atomics, 6 packet loads, the two-slot load.
     let opcodes: BTreeSet<u8> = all.iter().map(|(bytes, _)| bytes[0]).collect();
-    assert_eq!(opcodes.len(), 53 + 49 + 24);
+    assert_eq!(opcodes.len(), 53 + 51 + 26);
 }
 
 #[test]
@@ -96,7 +99,8 @@ fn errors_name_the_slot_and_the_cause() {
         (slot(0x07, 1, 2, 0, 1), ReservedField(0x07)),
         (slot(0x0f, 1, 2, 0, 1), ReservedField(0x0f)),
         (slot(0x0f, 11, 2, 0, 0), UnknownRegister(11)),
-        (slot(0x8d, 0, 0, 0, 0), UnknownInstruction(0x8d)),
+        (slot(0x61, 1, 11, 8, 0), UnknownRegister(11)),
+        (slot(0x8e, 0, 0, 0, 0), UnknownInstruction(0x8e)),
         (slot(0xbc, 1, 2, 32, 0), UnknownInstruction(0xbc)),
         (slot(0xd3, 1, 2, 0, 0), UnknownInstruction(0xd3)),
     ] {
