@@ -8,7 +8,7 @@ use crate::asm::{
     AluOp, AtomicOp, CallTarget, Inst, JumpCond, Operand, SignExtension, Size, SwapKind, SwapSize,
     Width, encode,
 };
-use crate::{Arch, Endianness, Feature, Helper, KernelVersion, Target};
+use crate::{Arch, Endianness, Feature, KernelVersion, Target};
 
 const HOST: Endianness = if cfg!(target_endian = "big") {
     Endianness::Big
@@ -19,7 +19,7 @@ const HOST: Endianness = if cfg!(target_endian = "big") {
 /// The target that the running kernel is.
 ///
 /// The release, which decides the helpers and maps that may be used, is the kernel's own word.
-/// Each feature is found by loading a few instructions as a socket filter, so a backport counts.
+/// Most features are found by loading a few instructions as a socket filter, so a backport counts.
 /// Nothing is attached or run.
 ///
 /// # Errors
@@ -132,27 +132,7 @@ fn sample(feature: Feature) -> Option<Vec<Inst>> {
             offset: -8,
             src: R0,
         }],
-        // The frames fit in 512 bytes only if the first loses the slot of its spill.
-        // That needs a helper which the kernel makes inline, and so a JIT that can.
-        Feature::FastCalls => vec![
-            Inst::Store {
-                size: Size::DW,
-                base: R10,
-                offset: -40,
-                src: Operand::Reg(R1),
-            },
-            Inst::Call(CallTarget::Helper(Helper::GetSmpProcessorId.number())),
-            Inst::Load {
-                size: Size::DW,
-                dst: R1,
-                base: R10,
-                offset: -40,
-            },
-            Inst::Call(CallTarget::Local(1)),
-            Inst::Exit,
-            store(Size::DW, R10, -480),
-            CLEAR_R0,
-        ],
+        // The rest need a map, BTF or another type of program, so the release decides.
         _ => return None,
     })
 }

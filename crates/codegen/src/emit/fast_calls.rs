@@ -13,8 +13,8 @@ use crate::mir::{Addr, Allocated, CallKind, FastCalls, Inst, Op, Slot, SlotKind,
 use crate::target::Quirk;
 use crate::{Feature, RelocationTarget};
 
-/// `bpf_get_smp_processor_id`, the only helper that allows it.
-const FAST_HELPER: i32 = 8;
+/// The only helper that allows it.
+const FAST_HELPER: &str = "get_smp_processor_id";
 
 /// The least to which a verifier rounds a frame.
 const FRAME_STEP: u64 = 16;
@@ -55,7 +55,9 @@ fn candidates(job: &Job, code: &Allocated) -> Vec<CallKind> {
     for op in code.emitted() {
         let Op::Call { kind, .. } = op else { continue };
         let is_fast = match kind {
-            CallKind::Helper { number, .. } => number == FAST_HELPER,
+            CallKind::Helper { number, .. } => {
+                (job.environment.prototype(number)).is_some_and(|it| it.name == FAST_HELPER)
+            }
             CallKind::Linked(callee) => matches!(
                 &code.tables.references[callee],
                 RelocationTarget::Symbol(name) if job.environment.is_fast(name)

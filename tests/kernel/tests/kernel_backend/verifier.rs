@@ -54,6 +54,18 @@ fn every_program_loads_everywhere_and_agrees_with_the_interpreter() -> Result<()
     Ok(())
 }
 
+/// With no optimiser these are refused as they are written.
+#[test]
+fn the_optimiser_makes_these_load() -> Result<()> {
+    for name in ["field-address-is-passed", "pointer-meets-its-end"] {
+        let file = read(&format!("tests/filetests/optimiser/{name}.clif"))?;
+        for (guest, config) in every_target().filter(|(_, config)| config.optimise) {
+            load_and_compare(guest, config, &file).with_context(|| format!("[{config}] {name}"))?;
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn a_dynptr_keeps_its_slot() -> Result<()> {
     let file = read("tests/filetests/newer-kernels/dynptr-slot-is-kept.clif")?;
