@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use clif_bpf::{ClifFile, Config, Options};
 use cranelift_bpf::interpreter::Packet;
-use cranelift_bpf::{Bindings, CompiledModule, WarningKind};
+use cranelift_bpf::{Bindings, CompiledModule, Image, WarningKind};
 use guest::{Guest, Input, Log, Map, Program, RawProgram, Refusal, program_type};
 
 use crate::dice::Dice;
@@ -68,6 +68,12 @@ impl State {
     }
 }
 
+/// An image, which is loaded without its BTF unless the kernel counts stack arguments there.
+struct Linked {
+    image: Image,
+    needs_btf: bool,
+}
+
 /// A guest with the maps that all programs share.
 pub struct Bench<'g> {
     guest: &'g Guest,
@@ -124,7 +130,7 @@ impl<'g> Bench<'g> {
                 );
             }
             let code = self.link(&module)?;
-            if !tried.insert(code.clone()) {
+            if !tried.insert(code.image.bytes()) {
                 continue;
             }
             let found = match self.run(&code, plan.kind, &start) {
@@ -149,7 +155,7 @@ impl<'g> Bench<'g> {
         Ok(None)
     }
 
-    fn link(&mut self, module: &CompiledModule) -> Result<Vec<u8>> {
+    fn link(&mut self, module: &CompiledModule) -> Result<Linked> {
         let mut bindings = Bindings::new();
         for map in module.maps() {
             if !self.maps.contains_key(&map.name) {
@@ -158,24 +164,32 @@ impl<'g> Bench<'g> {
             }
             bindings = bindings.map(&map.name, self.maps[&map.name].fd());
         }
-        Ok(module.link(PROGRAM, &bindings)?.bytes())
+        Ok(Linked {
+            image: module.link(PROGRAM, &bindings)?,
+            needs_btf: module.functions().iter().any(|it| it.stack_arguments > 0),
+        })
     }
 
-    fn load(&mut self, code: &[u8], kind: ProgramKind, log: Log) -> Result<Program<'g>> {
+    fn load(&mut self, code: &Linked, kind: ProgramKind, log: Log) -> Result<Program<'g>> {
         self.loads += 1;
+        let Linked { image, needs_btf } = code;
+        let btf = needs_btf.then(|| self.guest.load_btf(&image.btf));
+        let btf = btf.transpose()?;
         self.guest.load_raw(&RawProgram {
             kind: match kind {
                 ProgramKind::Xdp => program_type::XDP,
                 ProgramKind::RawTracepoint => program_type::RAW_TRACEPOINT,
             },
-            code,
+            code: &image.bytes(),
             license: "GPL",
+            btf: btf.as_ref().map(guest::Descriptor::fd),
+            func_info: if *needs_btf { &image.func_info } else { &[] },
             log,
             ..RawProgram::default()
         })
     }
 
-    fn run(&mut self, code: &[u8], kind: ProgramKind, start: &State) -> Result<State> {
+    fn run(&mut self, code: &Linked, kind: ProgramKind, start: &State) -> Result<State> {
         let input = match kind {
             ProgramKind::Xdp => Input::packet(&start.input),
             ProgramKind::RawTracepoint => Input::context(&start.input),
