@@ -235,3 +235,22 @@ fn a_test_for_cranelifts_runner_calls_the_function_above_each_line() {
         ends_with(&text, "", "1 passed, 0 failed, 0 skipped", &[]);
     }
 }
+
+#[test]
+fn the_interpreters_limit_on_conversions_is_skipped_only_in_its_own_tests() {
+    let text = format!(
+        "function %f(f64) -> i128 {{\nblock0(v0: f64):\nv1 = fcvt_to_uint_sat.i128 v0\nreturn v1\n}}
+        ; run: %f(0x1.8p127) == {}\n; run: %f(0x1.0) == 1\n; run: %f(0x1.0) == 2",
+        i128::MAX
+    );
+    ends_with(
+        &format!("test interpret\n{text}"),
+        "",
+        "1 passed, 1 failed, 1 skipped",
+        &["only Cranelift's interpreter"],
+    );
+    for commands in ["", "test interpret\ntest run\n"] {
+        let text = format!("{commands}{text}");
+        ends_with(&text, "", "1 passed, 2 failed, 0 skipped", &[]);
+    }
+}

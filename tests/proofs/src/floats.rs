@@ -100,14 +100,16 @@ impl Format {
             true => ("sbv", greatest + 1),
             false => ("ubv", 0),
         };
-        let float = |number: u128| format!("((_ to_fp {}) RNE {number}.0)", self.sort);
+        // One more than the greatest may not fit in a `u128`.
+        let float =
+            |number: u128, more| format!("((_ to_fp {}) RNE (+ {number}.0 {more}.0))", self.sort);
         format!(
             "(ite (fp.isNaN {x}) (_ bv0 {width})
              (ite (fp.geq {x} {}) (_ bv{greatest} {width})
              (ite (fp.leq {x} (fp.neg {})) (_ bv{least} {width})
              ((_ fp.to_{function} {width}) RTZ {x}))))",
-            float(greatest + 1),
-            float(least),
+            float(greatest, 1),
+            float(least, 0),
         )
     }
 
@@ -125,11 +127,11 @@ impl Format {
             }
         }
         for (is_high, bits) in [(0, "63 0"), (1, "127 64")] {
-            let truth = format!(
-                "(= result ((_ extract {bits}) {}))",
-                self.saturated(128, true)
-            );
-            claims.push(self.claim("to_i128", &second_is(is_high), truth));
+            for (routine, is_signed) in [("to_i128", true), ("to_u128", false)] {
+                let wanted = self.saturated(128, is_signed);
+                let truth = format!("(= result ((_ extract {bits}) {wanted}))");
+                claims.push(self.claim(routine, &second_is(is_high), truth));
+            }
         }
         claims
     }

@@ -34,6 +34,7 @@ pub struct Parts<'a> {
     pub targets: Vec<&'a str>,
     /// There is a `test run` line.
     pub has_test_run: bool,
+    pub has_test_interpret: bool,
 }
 
 /// Each line of a file without its comment and its indentation.
@@ -119,6 +120,7 @@ pub fn split(text: &str) -> Result<Parts<'_>, Fault> {
                         .targets
                         .extend(subject.filter(|_| command == "target"));
                     parts.has_test_run |= (command, subject) == ("test", Some("run"));
+                    parts.has_test_interpret |= (command, subject) == ("test", Some("interpret"));
                     code = "";
                 }
                 Some(_) => before_functions = false,

@@ -31,6 +31,8 @@ pub struct ClifFile {
     pub(crate) targets: Vec<String>,
     /// It asks for Cranelift's `test run`, and only on other machines.
     pub(crate) is_native_test: bool,
+    /// It asks for Cranelift's `test interpret`, and not for `test run`.
+    pub(crate) is_interpreter_test: bool,
 }
 
 /// Windows PowerShell's `>` writes UTF-16, for which a parser would blame the first character.
@@ -111,6 +113,7 @@ impl ClifFile {
             is_native_test: parts.has_test_run
                 && !parts.targets.is_empty()
                 && !parts.targets.iter().any(|triple| triple.starts_with("bpf")),
+            is_interpreter_test: parts.has_test_interpret && !parts.has_test_run,
             targets: parts.targets.iter().map(|&triple| triple.into()).collect(),
         })
     }

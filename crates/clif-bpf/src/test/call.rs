@@ -1,7 +1,7 @@
 //! A call to a function with given arguments, and what a `; run:` line expects of it.
 
 use cranelift_codegen::data_value::{DataValue, DisplayDataValues};
-use cranelift_codegen::ir::{AbiParam, ArgumentExtension, Signature, Type, types};
+use cranelift_codegen::ir::{AbiParam, ArgumentExtension, Inst, Opcode, Signature, Type, types};
 use cranelift_reader::{Comparison, RunCommand, parse_run_command};
 
 use super::directive::{self, Directive, Kind};
@@ -178,6 +178,8 @@ pub struct RunLine {
     pub(crate) expectation: Expectation,
     /// What the function returns after a trap when it has no caller, if that is known.
     trap_value: Option<i64>,
+    /// Why the line says nothing of compiled code.
+    pub(crate) objection: Option<&'static str>,
 }
 
 impl RunLine {
@@ -193,7 +195,7 @@ impl RunLine {
 
     /// Whether the line is meant for `config`. One such as `; run bpfeb: ...` names its targets.
     pub fn applies_to(&self, config: &Config) -> bool {
-        self.selector.admits(config)
+        self.selector.admits(config) && self.objection.is_none()
     }
 
     /// Says what is wrong, if the call did not end as the line expects.
@@ -343,10 +345,29 @@ impl ClifFile {
             line,
             call: self.call_of(function, arguments),
             selector,
+            objection: (self.is_interpreter_test
+                && expects_early_saturation(function, &expectation))
+            .then_some(
+                "it expects `i128::MAX` of a conversion, where only Cranelift's interpreter stops",
+            ),
             expectation,
             trap_value,
         })
     }
+}
+
+/// Cranelift's interpreter converts every float by way of `as i128`, whatever the opcode says.
+fn expects_early_saturation(function: &Function, expectation: &Expectation) -> bool {
+    let dfg = &function.body.dfg;
+    let goes_further = |&(inst, _): &(Inst, usize)| {
+        let opcode = dfg.insts[inst].opcode();
+        matches!(
+            opcode,
+            Opcode::FcvtToUint | Opcode::FcvtToSint | Opcode::FcvtToUintSat
+        ) && dfg.ctrl_typevar(inst) == types::I128
+    };
+    matches!(expectation, Expectation::Equal(values) if values[..] == [DataValue::I128(i128::MAX)])
+        && function.lines.iter().any(goes_further)
 }
 
 /// The parser stops when it has what it needs, and would take `== 1, 2` for `== 1`.

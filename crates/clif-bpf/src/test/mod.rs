@@ -26,7 +26,7 @@ pub struct Report {
     pub passed: usize,
     /// An error for each run line and each other check that failed.
     pub failed: Vec<Error>,
-    /// For each run line that was skipped, why its function is unsupported.
+    /// For each run line that was skipped, why.
     pub skipped: Vec<Error>,
     /// The output of the print lines.
     pub printed: Vec<String>,
@@ -87,7 +87,12 @@ impl ClifFile {
                 Ok(line) if line.applies_to(&config) => {
                     self.run(&line, &mut builds, shared.as_deref_mut(), &mut report)
                 }
-                Ok(_) => {}
+                Ok(line) => report.skipped.extend(line.objection.map(|cause| {
+                    self.error(Fault {
+                        kind: cranelift_bpf::ErrorKind::Unsupported,
+                        ..Fault::at(line.line(), cause)
+                    })
+                })),
                 Err(error) => report.failed.push(error),
             }
         }

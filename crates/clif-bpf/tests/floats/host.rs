@@ -23,22 +23,19 @@ macro_rules! conversions {
         let from = |[x, ..]: [u128; 3]| Some((x as $int as $float).to_bits().into());
         $add(&format!("fcvt_from_{sign}int.{name}"), &[$ty], name, Box::new(from));
         let saturating = move |[x, ..]: [u128; 3]| Some($read(x) as $int as u128);
-        if $ty != "i128" || sign == "s" {
-            $add(&format!("fcvt_to_{sign}int_sat.{}", $ty), &[name], $ty, Box::new(saturating));
-        }
+        $add(&format!("fcvt_to_{sign}int_sat.{}", $ty), &[name], $ty, Box::new(saturating));
         let trapping = move |[x, ..]: [u128; 3]| {
-            let whole = (!$read(x).is_nan()).then(|| $read(x) as i128)?;
-            Some($int::try_from(whole).ok()? as u128)
+            let whole = f64::from($read(x)).trunc();
+            let end = 2.0 * ($int::MAX / 2 + 1) as f64;
+            ($int::MIN as f64..end).contains(&whole).then_some(whole as $int as u128)
         };
-        if $ty != "i128" {
-            $add(&format!("fcvt_to_{sign}int.{}", $ty), &[name], $ty, Box::new(trapping));
-        }
+        $add(&format!("fcvt_to_{sign}int.{}", $ty), &[name], $ty, Box::new(trapping));
     )*};
 }
 
 macro_rules! forms {
     ($function:ident, $float:ident, $convert:literal, $other:ident) => {
-        #[allow(clippy::unnecessary_fallible_conversions, reason = "it serves every width")]
+        #[allow(clippy::useless_conversion, reason = "it serves both formats")]
         pub fn $function() -> Vec<Form> {
             use std::cmp::Ordering::{Equal, Greater, Less};
             let (name, read) = (stringify!($float), |bits| $float::from_bits(bits as _));

@@ -29,7 +29,7 @@ fn the_manual_gives_the_size_of_each_routine() {
             row.insert(format.into(), figures);
         }
     }
-    assert_eq!(rows.len(), 20);
+    assert_eq!(rows.len(), 21);
     let row =
         |(name, it): (_, BTreeMap<_, _>)| format!("| `{name}` | {} | {} |\n", it["f32"], it["f64"]);
     let table: String = rows.into_iter().map(row).collect();

@@ -92,6 +92,13 @@ impl<'a> Whole<'a> {
     fn leading_word(&self) -> Word<'a> {
         self.digits >> (self.power ^ 63)
     }
+
+    /// The low word and the high one.
+    fn pair(&self) -> [Word<'a>; 2] {
+        let (is_long, leading) = (self.power.is_above(63), self.leading_word());
+        let low = is_long.choose((self.digits << 1) << self.power, leading);
+        [low, leading * is_long]
+    }
 }
 
 /// Saturates to `width` bits, of which there are at most 64.
@@ -111,10 +118,17 @@ pub(super) fn to_signed<'a>(format: Format, x: Word<'a>, width: Word<'a>) -> Wor
 /// The low or the high word of an `i128`, with saturation.
 pub(super) fn to_signed_pair<'a>(format: Format, x: Word<'a>, is_high: Word<'a>) -> Word<'a> {
     let whole = Whole::of(format, x);
-    let (is_long, leading) = (whole.power.is_above(63), whole.leading_word());
-    let low = is_long.choose(whole.digits << (whole.power + 1), leading);
-    let [low, high] = pair_negated_if(low, leading * is_long, whole.sign);
+    let [low, high] = whole.pair();
+    let [low, high] = pair_negated_if(low, high, whole.sign);
     let limit = (whole.sign - 1) ^ (is_high << 63);
     let fits = whole.power.is_below(127);
     fits.choose(is_high.choose(high, low), limit) * whole.is_number
+}
+
+pub(super) fn to_unsigned_pair<'a>(format: Format, x: Word<'a>, is_high: Word<'a>) -> Word<'a> {
+    let whole = Whole::of(format, x);
+    let [low, high] = whole.pair();
+    // Infinity is a power of 128 in an `f32`, so it saturates too.
+    let saturated = is_high.choose(high, low) | (whole.power.is_below(128) - 1);
+    saturated * (whole.is_number & !whole.sign)
 }

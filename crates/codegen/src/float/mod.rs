@@ -43,12 +43,13 @@ pub(crate) enum Kind {
     /// These also take the integer's width, and saturate.
     ToSigned,
     ToUnsigned,
-    /// It also takes 0 for the low word, or 1 for the high one.
+    /// These also take 0 for the low word, or 1 for the high one.
     ToSignedPair,
+    ToUnsignedPair,
 }
 
 /// Each kind, in order, with its name and how many words it takes.
-const KINDS: [(Kind, &str, usize); 20] = [
+const KINDS: [(Kind, &str, usize); 21] = [
     (Kind::Add, "add", 2),
     (Kind::Multiply, "mul", 2),
     (Kind::Divide, "div", 2),
@@ -69,6 +70,7 @@ const KINDS: [(Kind, &str, usize); 20] = [
     (Kind::ToSigned, "to_sint", 2),
     (Kind::ToUnsigned, "to_uint", 2),
     (Kind::ToSignedPair, "to_i128", 2),
+    (Kind::ToUnsignedPair, "to_u128", 2),
 ];
 
 const COUNT: usize = 2 * KINDS.len();
@@ -134,6 +136,7 @@ impl Operation {
             Kind::ToSigned => convert::to_signed(format, x, y),
             Kind::ToUnsigned => convert::to_unsigned(format, x, y),
             Kind::ToSignedPair => convert::to_signed_pair(format, x, y),
+            Kind::ToUnsignedPair => convert::to_unsigned_pair(format, x, y),
         }
     }
 }

@@ -134,9 +134,10 @@ impl<'a> Expander<'a> {
 
     fn integer_of(&mut self, at: &mut FuncCursor, x: Value, ty: Type, is_signed: bool) -> Value {
         if ty == I128 {
+            let kind = [Kind::ToUnsignedPair, Kind::ToSignedPair][usize::from(is_signed)];
             let [low, high] = [0, 1].map(|is_high| {
                 let is_high = at.ins().iconst(I64, is_high);
-                self.call(at, Kind::ToSignedPair, &[x, is_high], I64)
+                self.call(at, kind, &[x, is_high], I64)
             });
             return at.ins().iconcat(low, high);
         }

@@ -54,10 +54,6 @@ fn operation_of(func: &ir::Function, inst: Inst) -> Result<Option<Opcode>, (Erro
         F16const | F32const | F64const | F128const | Bitcast | Fneg | Fabs | Fcopysign => {
             Ok(Some(opcode))
         }
-        // Cranelift's tests of these expect other results than its definitions give.
-        FcvtToSint | FcvtToUint | FcvtToUintSat if has(types::I128) => refuse(format!(
-            "`{opcode}` to i128 is not supported: only `fcvt_to_sint_sat` is"
-        )),
         Fadd | Fsub | Fmul | Fdiv | Sqrt | Fma | Fcmp | Fmin | Fmax | Ceil | Floor | Trunc
         | Nearest | Fpromote | Fdemote | FcvtToSint | FcvtToUint | FcvtToSintSat
         | FcvtToUintSat | FcvtFromSint | FcvtFromUint => {
