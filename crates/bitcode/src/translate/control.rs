@@ -1,15 +1,20 @@
 //! The instructions that end a block.
 
+use cranelift_bpf::codegen::ir::condcodes::IntCC;
 use cranelift_bpf::codegen::ir::{self, BlockArg, InstBuilder};
 use cranelift_bpf::frontend::Switch;
 use rustc_hash::FxHashMap;
 
 use super::callee::Callee;
 use super::plan::only_successor;
-use super::word::Scalar;
+use super::word::{Scalar, Word};
 use super::{Translator, UNREACHABLE, wrong_type};
 use crate::error::{Outcome, malformed};
 use crate::ir::{BlockId, Op, Type, ValueId};
+
+/// `Switch` makes a table of any two cases in a row, which costs a check and a subtraction
+/// unless it starts at 0.
+const MOST_CASES_IN_TURN: usize = 4;
 
 /// Where a branch goes, and what it passes.
 pub(super) type Edge = (ir::Block, Vec<BlockArg>);
@@ -79,6 +84,18 @@ impl Translator<'_> {
         (self.builder.ins()).brif(condition, taken.0, &taken.1, other.0, &other.1);
     }
 
+    fn test_in_turn(&mut self, value: Word, switch: &Switch, default: ir::Block) {
+        let mut cases = Vec::from_iter(switch.entries());
+        cases.sort_unstable();
+        for (&number, &to) in cases {
+            let (number, next) = (self.constant(value.ty, number), self.builder.create_block());
+            let is_equal = (self.builder.ins()).icmp(IntCC::Equal, value.value, number.value);
+            self.builder.ins().brif(is_equal, to, &[], next, &[]);
+            self.builder.switch_to_block(next);
+        }
+        self.builder.ins().jump(default, &[]);
+    }
+
     /// `Switch` passes no block arguments, so a target that has phis gets a block on its edge.
     fn switch(
         &mut self,
@@ -109,7 +126,12 @@ impl Translator<'_> {
         }
         let place = self.builder.current_block();
         let last = self.builder.func.layout.last_block();
-        switch.emit(&mut self.builder, value.value, entries[&default]);
+        let has = |number: u128| switch.entries().contains_key(&number);
+        let starts_a_table = |&it: &u128| it > 0 && !has(it - 1) && has(it.wrapping_add(1));
+        match cases.len() <= MOST_CASES_IN_TURN && switch.entries().keys().any(starts_a_table) {
+            true => self.test_in_turn(value, &switch, entries[&default]),
+            false => switch.emit(&mut self.builder, value.value, entries[&default]),
+        }
         for to in edges {
             self.builder.switch_to_block(entries[&to]);
             self.jump(from, to)?;
