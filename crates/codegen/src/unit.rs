@@ -165,6 +165,8 @@ pub struct Behaviour {
     pub read_args: u8,
     /// What these point to is written in full, even on failure, and not read. The next is the size.
     pub filled_args: u8,
+    /// No more of what these point to is reached than the next says.
+    pub sized_args: u8,
     /// What else it runs.
     pub control: Control,
 }

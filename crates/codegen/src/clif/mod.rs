@@ -17,6 +17,13 @@ pub(crate) fn instructions(func: &ir::Function) -> impl Iterator<Item = ir::Inst
     (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block))
 }
 
+/// Front ends often leave the alignment out, so a slot gets that of the widest access that fits.
+pub(crate) fn slot_alignment(slot: &ir::StackSlotData) -> u8 {
+    1 << (slot.size.max(1).ilog2())
+        .max(slot.align_shift.into())
+        .min(3)
+}
+
 pub(crate) fn name_of(func: &ir::Function, name: &ExternalName) -> Option<Name> {
     match name {
         ExternalName::User(name) => {

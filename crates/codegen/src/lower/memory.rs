@@ -46,9 +46,7 @@ impl Lower<'_> {
     pub(super) fn address_of_slot(&mut self, slot: ir::StackSlot, offset: i64) -> VReg {
         let data = &self.func.sized_stack_slots[slot];
         let id = *self.slots[slot].get_or_insert_with(|| {
-            // Front ends often leave the alignment out, so a slot gets that of the widest access that fits.
-            let natural = data.size.max(1).ilog2();
-            let align = 1 << natural.max(data.align_shift.into()).min(3);
+            let align = crate::clif::slot_alignment(data).into();
             (self.mir.ssa.tables.slots).push(Slot::new(SlotKind::Explicit(slot), data.size, align))
         });
         let start = self.mir.constant(Constant::Stack(id, 0));

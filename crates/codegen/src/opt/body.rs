@@ -7,6 +7,7 @@ use cranelift_codegen::ir::{
     self, Block, BlockArg, BlockCall, Inst, InstBuilder, InstructionData, Opcode, Type, Value,
     ValueDef,
 };
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::slots::Slots;
@@ -23,9 +24,9 @@ pub(super) struct Body<'a> {
     pub isa: &'a BpfIsa,
     pub func: &'a mut ir::Function,
     pub callees: &'a Callees,
-    /// For each of the module's functions, the arguments that it may keep.
     /// It may have a cleanup scope, to which any trap or guard leads.
     pub has_scopes: bool,
+    /// For each of the module's functions, the arguments that it may keep.
     pub kept_args: &'a [u8],
     pub symbols: Symbols<'a>,
     pub graph: Graph,
@@ -34,6 +35,8 @@ pub(super) struct Body<'a> {
     pub uses: SecondaryMap<Value, u32>,
     /// An instruction's operands are brought up to date when a pass comes to it.
     pub replaced: SecondaryMap<Value, PackedOption<Value>>,
+    /// The greatest values of loops' counters. It is filled only during `simplify`.
+    pub counts: FxHashMap<Value, u64>,
     pub fired: Vec<&'static str>,
 }
 

@@ -38,15 +38,7 @@ struct Sum {
 
 /// The function has been swept. Tells whether any loop was changed.
 pub(super) fn count_walks(body: &mut Body) -> bool {
-    if body.graph.cfg.cycles.is_empty() {
-        return false;
-    }
-    let headers = body
-        .graph
-        .blocks
-        .keys()
-        .filter(|&it| body.graph.cfg.is_header(it));
-    let mut walks: Vec<_> = headers.filter_map(|it| find(body, it)).collect();
+    let mut walks: Vec<_> = body.headers().filter_map(|it| find(body, it)).collect();
     if !walks.is_empty() {
         let addresses = addresses(body);
         walks.retain(|walk| addresses.contains(walk.pointer));
@@ -79,11 +71,8 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
     }
     // All that `blocks` pass to the header's parameter at `index`.
     let passed = |blocks: &[BlockId], index: usize| {
-        let edges = blocks
-            .iter()
-            .flat_map(|&it| body.edges(body.terminator(graph.blocks[it])));
-        let edges = edges.filter(|&&edge| body.target(edge) == graph.blocks[header]);
-        Values::from_iter(edges.filter_map(|&edge| body.arguments(edge).nth(index)))
+        let edges = blocks.iter().flat_map(|&it| body.edges_between(it, header));
+        Values::from_iter(edges.filter_map(|edge| body.arguments(edge).nth(index)))
     };
     let is_invariant = |value| {
         let home = body.home(value).and_then(|it| graph.find(it));

@@ -62,6 +62,8 @@ pub(super) struct Call {
     only_read: u8,
     /// It writes all of the buffer at this operand, whose size is the next, and reads none of it.
     filled: u8,
+    /// It reaches no more of the buffer at this operand than the next one says.
+    sized: u8,
 }
 
 impl Call {
@@ -72,6 +74,7 @@ impl Call {
             kept,
             only_read: 0,
             filled: 0,
+            sized: 0,
         }
     }
 
@@ -81,6 +84,10 @@ impl Call {
 
     pub fn only_reads(self, operand: usize) -> bool {
         self.only_read >> operand.min(7) & 1 == 1
+    }
+
+    pub fn has_size(self, operand: usize) -> bool {
+        self.sized >> operand.min(7) & 1 == 1
     }
 
     pub fn fills(self, operand: usize) -> bool {
@@ -180,6 +187,7 @@ impl Body<'_> {
                     kept: helper.kept_args,
                     only_read: helper.read_args,
                     filled: helper.filled_args,
+                    sized: helper.sized_args,
                 });
             }
             _ if is_tail => return Effect::Call(Call::KEEPS_ALL),

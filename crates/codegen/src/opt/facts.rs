@@ -191,6 +191,11 @@ fn is_never_null(body: &Body, atom: Atom) -> bool {
     match atom {
         Atom::Slot(_, offset) => offset >= 0,
         Atom::Symbol(global, 0) => body.symbols.get(global).is_data(),
+        // Such as a header further on in the packet. The verifier would take both ways.
+        Atom::Value(value) => {
+            let (base, offset) = body.displaced(value);
+            offset > 0 && body.greatest(base) <= i64::MAX as u64
+        }
         _ => false,
     }
 }

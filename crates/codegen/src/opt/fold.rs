@@ -103,6 +103,9 @@ impl Body<'_> {
 
     fn known_bits(&self, value: Value, steps: u32) -> Tnum {
         let ty = self.ty(value);
+        if let Some(greatest) = self.counts.get(&value) {
+            return Tnum::ANY.zero_extend(greatest.max(&1).ilog2() + 1);
+        }
         let inst = self.func.dfg.value_def(value).inst();
         let Some(inst) = inst.filter(|_| ty.bits() <= 64) else {
             return Tnum::ANY.zero_extend(ty.bits().min(64));

@@ -12,14 +12,18 @@ mod effect;
 mod facts;
 mod fold;
 mod graph;
+mod hoist;
+mod loops;
 mod memory;
 mod promote;
 mod propagate;
 mod reuse;
 mod rewrite;
+mod shrink;
 mod simplify;
 mod slots;
 mod stores;
+mod stride;
 mod sweep;
 mod symbols;
 mod thread;
@@ -44,6 +48,17 @@ const MOST_ROUNDS: usize = 6;
 
 /// A slot may hold the address of another, which holds that of a third.
 const MOST_PROMOTIONS: usize = 6;
+
+/// It tells whether it changed anything.
+type Pass = fn(&mut Body) -> bool;
+
+/// These run once, after the rounds.
+const LAST_PASSES: [(&str, Pass); 4] = [
+    ("counters", counters::count_walks),
+    ("strides", stride::count_in_bytes),
+    ("hoist", hoist::hoist),
+    ("dead stores", stores::drop_dead_stores),
+];
 
 /// What the optimiser is told of a function's module.
 #[derive(Clone, Copy)]
@@ -85,14 +100,13 @@ pub(crate) fn optimise(
         tidy(body);
     }
     promote(body, log);
-    if counters::count_walks(body) {
-        tidy(body);
-        show(body, "counters", log);
+    for (name, pass) in LAST_PASSES {
+        if pass(body) {
+            tidy(body);
+            show(body, name, log);
+        }
     }
-    if stores::drop_dead_stores(body) {
-        tidy(body);
-        show(body, "dead stores", log);
-    }
+    shrink::shrink_slots(body);
     log.rules.append(&mut body.fired);
     // Any other function may be replaced by one that keeps more.
     if is_static {
@@ -127,6 +141,7 @@ fn open<'a>(
         slots: Slots::default(),
         uses: SecondaryMap::new(),
         replaced: SecondaryMap::new(),
+        counts: Default::default(),
         fired: Vec::new(),
     };
     tidy(&mut body);

@@ -35,6 +35,8 @@ impl rules::Context for Simplifier<'_, '_> {
         fn natural(value: Value) -> Option<Value> = (self.body.greatest(value) <= low_mask(self.body.ty(value).bits().min(64) - 1)).then_some(value);
         fn is_only_compared(inst: Inst) -> bool = super::reuse::is_only_compared(self.body, self.body.func.dfg.first_result(inst));
         fn pointer(value: Value) -> Option<Value> = self.body.is_pointer(value).then_some(value);
+        fn is_slot(value: Value) -> bool = self.body.slots.slot_of(value).is_some();
+        fn is_core_value(value: Value) -> bool = self.body.is_core_value(value);
         fn is_same(a: Value, b: Value) -> bool = self.body.atom(a) == self.body.atom(b);
         fn commutes(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Iadd | Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor);
         fn is_narrower(a: Type, b: Type) -> bool = a.bits() < b.bits();

@@ -51,6 +51,9 @@ pub(super) struct Outcome {
 
 /// The function has been swept, and its slots surveyed.
 pub(super) fn simplify(body: &mut Body) -> Outcome {
+    let counters = body.headers().flat_map(|header| body.counters(header));
+    body.counts =
+        (counters.flat_map(|it| [(it.value, it.greatest), (it.next, it.greatest)])).collect();
     let count = body.graph.blocks.len();
     let mut simplifier = Simplifier {
         block: ENTRY,
@@ -69,6 +72,7 @@ pub(super) fn simplify(body: &mut Body) -> Outcome {
             simplifier.walk();
         }
     }
+    simplifier.body.counts.clear();
     simplifier.outcome
 }
 

@@ -1,5 +1,7 @@
 //! What is done with the address of each stack slot, and with each pointer that is passed in.
 
+use std::ops::Range;
+
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{self, Inst, InstructionData, Opcode, StackSlot, Value};
 
@@ -13,6 +15,8 @@ enum Exposure {
     /// Every access is in sight, at a constant offset.
     #[default]
     Private,
+    /// Some of it is also a helper's buffer, of a constant size.
+    Buffer,
     /// It is indexed, compared, or passed to something that does not keep it.
     Lent,
     /// Any pointer may lead to it.
@@ -39,6 +43,8 @@ pub(super) struct Mention {
 #[derive(Default)]
 pub(super) struct Slots {
     exposures: Vec<Exposure>,
+    /// The bytes of each that are reached, as far as that is in sight.
+    extents: Vec<Range<u32>>,
     pointers: SecondaryMap<Value, Option<Pointer>>,
     /// In the order of the blocks.
     pub mentions: Vec<(StackSlot, Mention)>,
@@ -68,6 +74,7 @@ impl Slots {
         }
         let mut this = Self {
             exposures: vec![Exposure::Private; count + params.len()],
+            extents: vec![0..0; count],
             pointers: SecondaryMap::with_capacity(body.func.dfg.num_values()),
             mentions: Vec::new(),
             count,
@@ -88,6 +95,12 @@ impl Slots {
 
     pub fn is_private(&self, slot: StackSlot) -> bool {
         self.exposures[slot.index()] == Exposure::Private
+    }
+
+    /// The bytes outside which nothing reads or writes the slot, if it is used and they are known.
+    pub fn extent(&self, slot: StackSlot) -> Option<Range<u32>> {
+        let extent = self.extents.get(slot.index())?.clone();
+        (self.exposures[slot.index()] <= Exposure::Buffer && !extent.is_empty()).then_some(extent)
     }
 
     pub fn escapes(&self, slot: StackSlot) -> bool {
@@ -148,10 +161,14 @@ impl Slots {
             Effect::Discard(pointer) => reach(pointer, 0, 0),
             Effect::Call(call) => {
                 for (index, &arg) in args.iter().enumerate() {
-                    let exposure = if call.keeps(index) {
-                        Exposure::Escaped
-                    } else {
-                        Exposure::Lent
+                    let size = args.get(index + 1).filter(|_| call.has_size(index));
+                    let size = size.and_then(|&size| u32::try_from(body.int(size)?).ok());
+                    let exposure = match size {
+                        _ if call.keeps(index) => Exposure::Escaped,
+                        Some(size @ 1..) if self.extend(body, arg, 0, size).is_some() => {
+                            Exposure::Buffer
+                        }
+                        _ => Exposure::Lent,
                     };
                     self.expose(arg, exposure);
                 }
@@ -193,15 +210,8 @@ impl Slots {
         by: i32,
         size: u32,
     ) {
-        let Some((slot, offset)) = self.slot_of(pointer) else {
-            return;
-        };
-        let fits = |&offset: &i32| is_within(&body.func.sized_stack_slots[slot], offset, size);
-        match offset
-            .and_then(|offset| offset.checked_add(by))
-            .filter(fits)
-        {
-            Some(offset) => (self.mentions).push((
+        match self.extend(body, pointer, by, size) {
+            Some((slot, offset)) => self.mentions.push((
                 slot,
                 Mention {
                     block,
@@ -209,8 +219,29 @@ impl Slots {
                     offset,
                 },
             )),
-            None => self.expose(pointer, Exposure::Lent),
+            None if self.slot_of(pointer).is_some() => self.expose(pointer, Exposure::Lent),
+            None => {}
         }
+    }
+
+    /// Notes that some bytes are reached. Gives their slot and offset, if they are known to lie in one.
+    fn extend(
+        &mut self,
+        body: &Body,
+        pointer: Value,
+        by: i32,
+        size: u32,
+    ) -> Option<(StackSlot, i32)> {
+        let (slot, offset) = self.slot_of(pointer)?;
+        let fits = |&offset: &i32| is_within(&body.func.sized_stack_slots[slot], offset, size);
+        let offset = offset?.checked_add(by).filter(fits)?;
+        let (extent, start) = (&mut self.extents[slot.index()], offset as u32);
+        if Range::is_empty(extent) {
+            *extent = start..start + size;
+        } else if size > 0 {
+            *extent = extent.start.min(start)..extent.end.max(start + size);
+        }
+        Some((slot, offset))
     }
 }
 

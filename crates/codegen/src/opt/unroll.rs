@@ -25,15 +25,10 @@ struct Loop {
 
 /// The function has been swept, and its slots surveyed. Tells whether any loop was unrolled.
 pub(super) fn unroll(body: &mut Body, takes_context: bool) -> bool {
-    if body.graph.cfg.cycles.is_empty() {
-        return false;
-    }
-    let loops: Vec<Loop> = (body
-        .graph
-        .blocks
-        .keys()
-        .filter_map(|header| plan(body, header, takes_context)))
-    .collect();
+    let loops = Vec::from_iter(
+        body.headers()
+            .filter_map(|it| plan(body, it, takes_context)),
+    );
     let mut regions = Regions::new();
     for (number, found) in (0..).zip(&loops) {
         (found.blocks.iter()).for_each(|&block| regions[body.graph.blocks[block]] = Some(number));
@@ -52,20 +47,8 @@ pub(super) fn unroll(body: &mut Body, takes_context: bool) -> bool {
 }
 
 fn plan(body: &Body, header: BlockId, takes_context: bool) -> Option<Loop> {
-    let (cfg, entrance) = (&body.graph.cfg, body.graph.only_entrance(header)?);
-    let mut blocks = vec![header];
-    let mut done = 0;
-    while let Some(&block) = blocks.get(done) {
-        done += 1;
-        for &pred in cfg.preds(block).iter().filter(|&&pred| pred > header) {
-            if cfg.is_header(pred) || blocks.len() > MOST_BLOCKS {
-                return None;
-            } else if !blocks.contains(&pred) {
-                blocks.push(pred);
-            }
-        }
-    }
-    blocks.sort_unstable();
+    let entrance = body.graph.only_entrance(header)?;
+    let blocks = body.innermost_loop(header, MOST_BLOCKS)?;
     let insts = || {
         blocks
             .iter()

@@ -157,6 +157,7 @@ pub(crate) fn by_number(number: i32) -> Callee {
             kept_args: those(Argument::Dynptr),
             read_args: those(Argument::Input) | those(Argument::Key) | those(Argument::Value),
             filled_args: those(Argument::Output),
+            sized_args: those(Argument::Input) | those(Argument::Output) | those(Argument::Buffer),
             control: match known {
                 Helper::TailCall => Control::TailCalls,
                 _ if those(Argument::Callback) != 0 => Control::CallsBack,
