@@ -134,9 +134,21 @@ fn record_with(field: &str) -> String {
 
 #[test]
 fn a_field_that_the_callee_tests() {
-    check_exposed(&record_with("select v0, v1, v2"), "in a stack slot");
+    let (text, kind) = (
+        record_with("select v0, v1, v2"),
+        WarningKind::ExposedToKernelFault,
+    );
+    let (exposed, safe) = (["v2 none", "v4 none", "6.6 none"], ["6.12 none", "v3"]);
+    check(&text, kind, "in a stack slot", &exposed, &safe);
+    let is_inlined = |config| {
+        compile(&text, config)
+            .function("callee")
+            .unwrap()
+            .is_inlined
+    };
+    assert!(is_inlined("v3") && !is_inlined("6.12"));
     let alike_on_every_path = record_with("iadd v0, v2");
-    assert_eq!(compile(&alike_on_every_path, "v3").warnings(), []);
+    assert_eq!(compile(&alike_on_every_path, "v3 none").warnings(), []);
 }
 
 #[test]

@@ -53,6 +53,9 @@ pub struct CompiledFunction {
     pub has_plain_convention: bool,
     /// Whether it was called, and every call was inlined, so that no other function refers to it.
     pub is_inlined: bool,
+    /// If its code relies on what its callers pass, the index of a function that takes any arguments.
+    /// That one has the same name, and counts as inlined.
+    pub general_form: Option<usize>,
     /// What may keep the code from loading, or from doing what was meant.
     pub warnings: Vec<CompileWarning>,
     /// The checks that were added, in the order of the code.

@@ -10,6 +10,9 @@ use crate::target::Quirk;
 use crate::unit::{Callee, Environment, UnitFunction};
 use crate::{BpfIsa, CompileError, CompileWarning, ErrorKind, Feature, WarningKind};
 
+/// Of how many parameters a function may assume what its callers pass.
+pub(crate) const MOST_ASSUMED: usize = 8;
+
 /// A function of the module that has been checked, and has no aliases.
 #[derive(Clone)]
 pub(crate) struct Member {
@@ -24,6 +27,10 @@ pub(crate) struct Member {
     pub tells_causes: bool,
     /// The divisions whose traps have been spelt out before them.
     pub checked_divisions: FxHashSet<ir::Inst>,
+    /// What each parameter is a multiple of, in every call.
+    pub alignments: [u8; MOST_ASSUMED],
+    /// If it relies on what its callers pass, the member that does not.
+    pub general_form: Option<usize>,
     pub log: Log,
 }
 
@@ -37,6 +44,8 @@ impl Member {
             is_optimised: false,
             tells_causes: false,
             checked_divisions: FxHashSet::default(),
+            alignments: [1; MOST_ASSUMED],
+            general_form: None,
             log: Log::default(),
         }
     }
@@ -99,6 +108,7 @@ pub(crate) struct Job<'a> {
     pub is_guarded: bool,
     pub tells_causes: bool,
     pub checked_divisions: &'a FxHashSet<ir::Inst>,
+    pub alignments: [u8; MOST_ASSUMED],
     pub log: &'a Log,
 }
 
@@ -121,6 +131,7 @@ impl<'a> Job<'a> {
             is_guarded: member.is_guarded,
             tells_causes: member.tells_causes,
             checked_divisions: &member.checked_divisions,
+            alignments: member.alignments,
             log: &member.log,
         }
     }

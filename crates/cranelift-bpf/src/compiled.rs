@@ -67,9 +67,10 @@ impl CompiledModule {
             .map_or(&self.functions, |whole| &whole.functions)
     }
 
-    /// The function that was defined under this name.
+    /// The function that was defined under this name, in [a form](CompiledFunction::general_form)
+    /// that takes any arguments.
     pub fn function(&self, name: &str) -> Option<&CompiledFunction> {
-        Some(self.code(self.index_of(name).ok()?))
+        Some(self.code(self.general_form(self.index_of(name).ok()?)))
     }
 
     /// The name and the section of each program.

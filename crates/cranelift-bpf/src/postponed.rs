@@ -46,9 +46,13 @@ impl CompiledModule {
         }
     }
 
+    pub(crate) fn general_form(&self, index: usize) -> usize {
+        self.functions[index].general_form.unwrap_or(index)
+    }
+
     /// The index of a function at which a run or a flat image can start.
     pub(crate) fn entry_point(&self, function: &str) -> Result<usize> {
-        let index = self.index_of(function)?;
+        let index = self.general_form(self.index_of(function)?);
         if !self.functions[index].has_plain_convention {
             let cause = "it uses its caller's frame, and so cannot be an entry point";
             return Err(Error::link(function, cause));

@@ -112,7 +112,12 @@ impl Lower<'_> {
             is_internal,
             ..
         } = self.job.interface;
-        let mut facts = word_facts(&self.func.signature.params, is_internal);
+        let (params, alignments) = (&self.func.signature.params, self.job.alignments);
+        let mut facts = params.chunks(1).enumerate().flat_map(|(index, param)| {
+            let align = alignments.get(index).filter(|&&align| align > 1);
+            let aligned = align.map(|&align| Known::aligned(align.into(), 0));
+            word_facts(param, is_internal).map(move |known| aligned.unwrap_or(known))
+        });
         let mut words = Words::new();
         let of_area = convention.uses_area().then_some(Known::NOTHING);
         let registers = usize::from(convention.argument_registers());

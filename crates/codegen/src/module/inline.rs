@@ -134,6 +134,7 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
         makes_tail_call[index] = calls.makes_tail_call || calls.direct.iter().any(lends_one);
         let convention = Convention::new(&function.body.signature, may_trap[index]);
         let is_wanted = match wanted {
+            _ if module.exposed.binary_search(&index).is_ok() => true,
             Wanted::NoOthers => false,
             Wanted::ManyArguments => convention.passes_arguments_in_area(),
             Wanted::All => true,

@@ -13,6 +13,7 @@ mod postponed;
 mod review;
 mod routines;
 mod scopes;
+mod specialise;
 mod splice;
 mod stack;
 mod survey;
@@ -47,6 +48,8 @@ struct Module<'a> {
     /// Every function comes after all that it reaches.
     bottom_up: &'a [usize],
     inlines_by_cost: bool,
+    /// The static functions whose calls old verifiers may follow wrongly, in rising order.
+    exposed: &'a [usize],
 }
 
 fn compile(
@@ -63,61 +66,88 @@ fn compile(
     graph::check_signatures(&mut members)?;
     let bottom_up = graph::callees_first(&members)?;
     review::hand_guards_down(&mut members, &bottom_up);
-    let build = |members: &[Member], bottom_up: &[usize], inlines_by_cost| {
-        Module {
-            isa,
-            environment,
-            threads,
-            members,
-            bottom_up,
-            inlines_by_cost,
-        }
-        .build_for_target()
-    };
-    let finish = |Built { functions, plan }, members| {
-        let postponed = plan.is_postponed.contains(&true).then(|| Postponed {
-            isa: isa.clone(),
-            members,
-            plan,
-        });
-        (functions, postponed)
+    let unoptimised = Module {
+        isa,
+        environment,
+        threads,
+        members: &members,
+        bottom_up: &bottom_up,
+        inlines_by_cost: false,
+        exposed: &[],
     };
     // A guard must see through the slots and the calls between an access and its object.
-    if !isa.optimises() && !members.iter().any(|member| member.is_guarded) {
-        return Ok(finish(build(&members, &bottom_up, false)?, members));
-    }
-
-    // Inlining and the optimiser may each make a frame larger, and neither costs a module that fits without it.
-    let optimised =
-        optimise::each_alone(isa, environment, threads, &members, &bottom_up).and_then(|members| {
-            let bottom_up = graph::callees_first(&members)?;
-            let has_calls = members.iter().any(|member| !member.calls.direct.is_empty());
-            let built = match build(&members, &bottom_up, true) {
-                Err(error) if error.kind != ErrorKind::Internal && has_calls => {
-                    build(&members, &bottom_up, false)
-                }
-                built => built,
-            };
-            Ok(finish(built?, members))
-        });
-    match optimised {
-        Err(first) if first.kind != ErrorKind::Internal => match build(&members, &bottom_up, false)
-        {
-            Ok(built) => Ok(finish(built, members)),
+    let wants_optimiser = isa.optimises() || members.iter().any(|member| member.is_guarded);
+    // The optimiser may make a frame larger, and never costs a module that fits without it.
+    let (built, members) = match wants_optimiser.then(|| unoptimised.build_optimised()) {
+        None => (unoptimised.build_for_target()?, members),
+        Some(Ok(optimised)) => optimised,
+        Some(Err(first)) if first.kind == ErrorKind::Internal => return Err(first),
+        Some(Err(first)) => match unoptimised.build_for_target() {
+            Ok(built) => (built, members),
             // The smaller frame shows what is left to be saved. Other errors name the code as it was written.
-            Err(second) if [first.kind, second.kind] == [ErrorKind::StackOverflow; 2] => Err(first),
-            Err(second) => Err(second),
+            Err(second) if [first.kind, second.kind] == [ErrorKind::StackOverflow; 2] => {
+                return Err(first);
+            }
+            Err(second) => return Err(second),
         },
-        optimised => optimised,
-    }
+    };
+    let Built {
+        functions, plan, ..
+    } = built;
+    let postponed = plan.is_postponed.contains(&true).then(|| Postponed {
+        isa: isa.clone(),
+        members,
+        plan,
+    });
+    Ok((functions, postponed))
 }
 
 struct Built {
     functions: Vec<CompiledFunction>,
     plan: Plan,
+    /// The functions that share a number with a caller in a way that old verifiers lose.
+    exposed: Vec<usize>,
 }
 
-impl Module<'_> {
+impl<'a> Module<'a> {
+    fn surroundings(self, kept_args: &'a [u8]) -> Surroundings<'a> {
+        Surroundings {
+            isa: self.isa,
+            environment: self.environment,
+            kept_args,
+        }
+    }
+
+    /// Also gives the members that it was built from.
+    fn build_optimised(self) -> Result<(Built, Vec<Member>)> {
+        let mut members = optimise::each_alone(self)?;
+        let has_calls = members.iter().any(|member| !member.calls.direct.is_empty());
+        if has_calls {
+            let specialised = specialise::find(Module {
+                members: &members,
+                inlines_by_cost: true,
+                ..self
+            })?;
+            specialise::install(&mut members, specialised);
+        }
+        let bottom_up = &graph::callees_first(&members)?;
+        let build = |inlines_by_cost| {
+            Module {
+                members: &members,
+                bottom_up,
+                inlines_by_cost,
+                ..self
+            }
+            .build_for_target()
+        };
+        // Inlining too may make a frame larger.
+        let built = match build(true) {
+            Err(error) if error.kind != ErrorKind::Internal && has_calls => build(false),
+            built => built,
+        };
+        Ok((built?, members))
+    }
+
     fn build_for_target(self) -> Result<Built> {
         let wanted = match self.isa.target.has_quirk(Quirk::PrecisionThroughPointers) {
             true => Wanted::ManyArguments,
@@ -129,16 +159,39 @@ impl Module<'_> {
             Err(refusal) if protects && refusal.kind != ErrorKind::Internal => {
                 self.fall_back(wanted, &refusal)
             }
+            Ok(built) if self.inlines_by_cost && !built.exposed.is_empty() => Ok(self
+                .inline_exposed(&built, wanted, protects)?
+                .unwrap_or(built)),
             built => built,
         }
     }
 
+    /// Each round may bring a deeper callee up to the slot. It gives nothing if any stays exposed.
+    fn inline_exposed(
+        self,
+        first: &Built,
+        wanted: Wanted,
+        protects: bool,
+    ) -> Result<Option<Built>> {
+        let mut exposed = first.exposed.clone();
+        for _ in 0..self.isa.target.most_frames() {
+            exposed.sort_unstable();
+            let module = Module {
+                exposed: &exposed,
+                ..self
+            };
+            let is_new = |callee: &usize| exposed.binary_search(callee).is_err();
+            match if_it_fits(module.build(wanted, protects))? {
+                Some(built) if built.exposed.is_empty() => return Ok(Some(built)),
+                Some(built) if built.exposed.iter().all(is_new) => exposed.extend(built.exposed),
+                _ => break,
+            }
+        }
+        Ok(None)
+    }
+
     /// What is done for old verifiers never costs a module that fits without it.
     fn fall_back(self, wanted: Wanted, refusal: &CompileError) -> Result<Built> {
-        let if_it_fits = |built: Result<_>| match built {
-            Err(error) if error.kind == ErrorKind::Internal => Err(error),
-            _ => Ok(built.ok()),
-        };
         let exposed = self.build(Wanted::NoOthers, false)?;
         if let Some(inlined) = if_it_fits(self.build(Wanted::All, true))? {
             return Ok(inlined);
@@ -153,7 +206,8 @@ impl Module<'_> {
     }
 
     fn build(self, wanted: Wanted, protects: bool) -> Result<Built> {
-        let is_inlined = inline::decide(self, wanted)?;
+        let mut is_inlined = inline::decide(self, wanted)?;
+        (self.members.iter().filter_map(|it| it.general_form)).for_each(|it| is_inlined[it] = true);
         let is_postponed = postponed::choose(self.members, self.bottom_up, &is_inlined);
         let waits = |index: usize| is_postponed.get(index) == Some(&true);
         let mut inliner = Inliner::new(self.members, &is_inlined);
@@ -162,11 +216,7 @@ impl Module<'_> {
             false => inliner.expand(index),
         });
         let kept_args: Vec<u8> = self.members.iter().map(|member| member.kept_args).collect();
-        let around = Surroundings {
-            isa: self.isa,
-            environment: self.environment,
-            kept_args: &kept_args,
-        };
+        let around = self.surroundings(&kept_args);
         let members = members.collect::<Result<Vec<_>>>()?;
         let may_trap = graph::traps_in_caller(self.members, self.bottom_up);
         let mut is_called = vec![false; self.members.len()];
@@ -223,17 +273,29 @@ impl Module<'_> {
                 pipeline::after(&jobs[index], "precision", code, output)?;
             }
         }
-        precision::warn_of_exposure(&jobs, &bottom_up, &mut built);
+        let exposed = precision::warn_of_exposure(&jobs, &bottom_up, &mut built);
         stack::check_chains(&jobs, &bottom_up, &mut built)?;
         let functions = in_parallel(built, self.threads, |index, (code, output)| {
-            emit::emit(&jobs[index], &code, output)
+            let general_form = self.members.get(index).and_then(|it| it.general_form);
+            emit::emit(
+                &jobs[index],
+                &code,
+                CompiledFunction {
+                    general_form,
+                    ..output
+                },
+            )
         })?;
         let plan = Plan {
             is_inlined,
             is_postponed,
             interfaces,
         };
-        Ok(Built { functions, plan })
+        Ok(Built {
+            functions,
+            plan,
+            exposed,
+        })
     }
 
     /// A function that `waits` gets no code.
@@ -262,6 +324,13 @@ impl Module<'_> {
                 pipeline::compile(&job)
             },
         )
+    }
+}
+
+fn if_it_fits(built: Result<Built>) -> Result<Option<Built>> {
+    match built {
+        Err(error) if error.kind == ErrorKind::Internal => Err(error),
+        _ => Ok(built.ok()),
     }
 }
 

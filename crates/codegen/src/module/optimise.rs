@@ -1,21 +1,17 @@
 //! Runs the optimiser over a module's functions, before inlining and after it.
 
 use super::parallel::in_parallel;
-use super::{Result, graph};
+use super::{Module, Result, graph};
 use crate::clif::check;
 use crate::job::{Calls, Member};
 use crate::opt::{self, Surroundings};
-use crate::unit::Environment;
-use crate::{BpfIsa, CompileError, ErrorKind};
+use crate::{CompileError, ErrorKind};
 
 /// Optimises each function on its own, which shows what it would cost to inline.
-pub(super) fn each_alone(
-    isa: &BpfIsa,
-    environment: &dyn Environment,
-    threads: usize,
-    members: &[Member],
-    bottom_up: &[usize],
-) -> Result<Vec<Member>> {
+pub(super) fn each_alone(module: Module) -> Result<Vec<Member>> {
+    let Module {
+        members, bottom_up, ..
+    } = module;
     // A function waits for its callees, so as to know which of its slots they keep.
     let mut heights = vec![0; members.len()];
     for &index in bottom_up {
@@ -30,12 +26,8 @@ pub(super) fn each_alone(
     let mut kept_args = vec![u8::MAX; members.len()];
     let mut optimised = Vec::with_capacity(members.len());
     for level in order.chunk_by(|&a, &b| heights[a] == heights[b]) {
-        let around = Surroundings {
-            isa,
-            environment,
-            kept_args: &kept_args,
-        };
-        let done = in_parallel(level.to_vec(), threads, |_, index| {
+        let around = module.surroundings(&kept_args);
+        let done = in_parallel(level.to_vec(), module.threads, |_, index| {
             let mut member = members[index].clone();
             optimise(&mut member, around, "clif")?;
             Ok((index, member))

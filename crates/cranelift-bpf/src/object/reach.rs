@@ -29,6 +29,8 @@ impl CompiledModule {
         let mut kept = FxHashMap::with_capacity_and_hasher(symbols.count(), FxBuildHasher);
         self.keep(visible.chain(data.map(Item::Data)), true, &mut kept);
         self.keep(not_inlined, self.programs().next().is_none(), &mut kept);
+        let general_forms = self.functions.iter().filter_map(|it| it.general_form);
+        self.keep(general_forms.map(Item::Code), false, &mut kept);
         let mut kept = Vec::from_iter(kept);
         kept.sort_unstable();
         kept

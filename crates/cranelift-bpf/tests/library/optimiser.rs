@@ -106,3 +106,91 @@ fn a_repeated_difference_is_not_kept_at_the_price_of_a_spill() {
         0
     );
 }
+
+/// A program that calls `divide`, which is never inlined, once with each of `divisors`.
+fn dividing(divisors: [i64; 2]) -> CompiledModule {
+    let mut module = new_module();
+    let divide = module.declare_function("divide", Linkage::Local, &signature(&[I64; 2], &[I64]));
+    let divide = divide.unwrap();
+    module.set_inline(divide, false).unwrap();
+    let built = module.build(divide, |_, b, params| {
+        let quotient = b.ins().udiv(params[0], params[1]);
+        let one = b.ins().iconst(I64, 1);
+        let result = b.ins().iadd(quotient, one);
+        b.ins().return_(&[result]);
+        Ok(())
+    });
+    built.unwrap();
+    program(&mut module, "main", "raw_tp", |module, b, _| {
+        let [start, first, second] =
+            [1000, divisors[0], divisors[1]].map(|it| b.ins().iconst(I64, it));
+        let middle = call(module, b, divide, &[start, first]);
+        call(module, b, divide, &[middle, second])
+    });
+    module.finish().unwrap()
+}
+
+#[test]
+fn a_constant_that_every_call_passes_reaches_the_callee() {
+    for (divisors, result, operation) in [([8, 8], 16, ">>="), ([8, 5], 26, "/=")] {
+        let module = dividing(divisors);
+        assert!(module.listing(&module.functions()[0]).contains(operation));
+        assert_eq!(
+            module.interpreter().unwrap().run("main", &[0]).unwrap(),
+            result
+        );
+    }
+}
+
+#[test]
+fn such_a_callee_still_takes_any_arguments_by_name() {
+    let module = dividing([8, 8]);
+    assert!(
+        module
+            .listing(module.function("divide").unwrap())
+            .contains("/=")
+    );
+    assert_eq!(
+        module
+            .interpreter()
+            .unwrap()
+            .run("divide", &[21, 3])
+            .unwrap(),
+        8
+    );
+    let image = module.link("divide", &Bindings::new()).unwrap();
+    assert_eq!(
+        image.bytes().len(),
+        8 * module.function("divide").unwrap().slots()
+    );
+}
+
+#[test]
+fn a_callee_copies_in_words_if_every_call_passes_aligned_slots() {
+    for (offset, load) in [(8, "*(u64 *)"), (4, "*(u32 *)"), (1, "*(u8 *)")] {
+        let mut module = new_module();
+        let copy = module.declare_function("copy", Linkage::Local, &signature(&[I64; 2], &[I64]));
+        let copy = copy.unwrap();
+        module.set_inline(copy, false).unwrap();
+        let built = module.build(copy, |module, b, params| {
+            let size = b.ins().iconst(I64, 8);
+            b.call_memcpy(module.target_config(), params[0], params[1], size);
+            b.ins().return_(&[size]);
+            Ok(())
+        });
+        built.unwrap();
+        program(&mut module, "main", "raw_tp", |module, b, _| {
+            let [from, other, to] = [8, 8, 16].map(|size| b.stack_buffer(size));
+            let [number, by] = [0x2a2a_2a2a_2a2a_2a2a, offset].map(|it| b.ins().iconst(I64, it));
+            b.ins().store(TRUSTED, number, from, 0);
+            let to = b.ins().iadd(to, by);
+            call(module, b, copy, &[other, from]);
+            call(module, b, copy, &[to, from]);
+            b.ins().uload8(I64, TRUSTED, to, 7)
+        });
+        let module = module.finish().unwrap();
+        let listing = module.listing(&module.functions()[0]);
+        assert!(listing.contains(load), "{listing}");
+        assert_eq!(module.interpreter().unwrap().run("main", &[0]).unwrap(), 42);
+    }
+}

@@ -55,11 +55,13 @@ enum Object {
     Parameter(usize),
 }
 
+/// Gives the callees whose inlining would end some of it.
 pub(crate) fn warn_of_exposure(
     jobs: &[Job],
     bottom_up: &[usize],
     built: &mut [(Allocated, CompiledFunction)],
-) {
+) -> Vec<usize> {
+    let mut exposed = Vec::new();
     let mut parameters: Vec<Vec<Words>> = vec![Vec::new(); jobs.len()];
     for &index in bottom_up {
         let job @ Job {
@@ -116,6 +118,7 @@ pub(crate) fn warn_of_exposure(
                     );
                     let advice = "pass it as an argument or a result, inline the callee";
                     warn(inst, &cause, advice);
+                    exposed.push(entered);
                 }
             }
         }
@@ -124,6 +127,7 @@ pub(crate) fn warn_of_exposure(
             .map(Option::unwrap_or_default)
             .collect();
     }
+    exposed
 }
 
 /// The object and the word at `address + offset`. The verifier follows only whole, aligned words.
