@@ -150,7 +150,7 @@ pub enum Object {
 }
 
 /// What the first argument of one type of program points to.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Context {
     /// The fields that hold the packet's start and end.
     pub packet: Option<PacketFields>,
@@ -159,7 +159,7 @@ pub struct Context {
 }
 
 /// Where a context has its pointers into the packet.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PacketFields {
     /// The offset of `data`.
     pub start: i32,

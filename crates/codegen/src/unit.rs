@@ -28,7 +28,7 @@ pub struct UnitFunction {
     pub inline: Option<bool>,
     /// Its own code is wanted at once, even if every call to it is inlined.
     pub is_wanted: bool,
-    /// What its first argument points to, if it is a program.
+    /// What its first argument points to, if that is the context of a program.
     pub context: Option<Context>,
     /// Whether its accesses get guards.
     pub guards: bool,

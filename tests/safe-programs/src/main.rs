@@ -31,6 +31,9 @@ struct Arguments {
     /// The seed of the first program. The others follow it.
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Only the programs with these seeds.
+    #[arg(long, value_delimiter = ',', conflicts_with_all = ["seed", "count"])]
+    seeds: Vec<u64>,
     /// A kernel to use in place of all four: 5.10, 6.1, 6.12 or newest.
     #[arg(long, value_parser = kernel_named)]
     kernel: Vec<Kernel>,
@@ -62,6 +65,13 @@ fn kernel_named(name: &str) -> Result<Kernel, &'static str> {
 }
 
 impl Arguments {
+    fn seeds(&self) -> Vec<u64> {
+        match self.seeds.is_empty() {
+            true => (self.seed..).take(self.count as usize).collect(),
+            false => self.seeds.clone(),
+        }
+    }
+
     fn plan(&self, seed: u64) -> Plan {
         let plan = Plan::new(
             seed,
@@ -88,7 +98,7 @@ fn main() -> Result<ExitCode> {
         arguments.kernel = Kernel::X86.into();
     }
     if arguments.print {
-        for seed in (arguments.seed..).take(arguments.count as usize) {
+        for seed in arguments.seeds() {
             println!(";; Seed {seed}\n{}", write(&arguments.plan(seed)));
         }
         return Ok(ExitCode::SUCCESS);
@@ -112,7 +122,8 @@ fn try_kernel(kernel: Kernel, arguments: &Arguments) -> Result<u64> {
     let every_config = kernel_tests::configs(&guest);
     let mut bench = Bench::new(&guest);
     let mut sorts = BTreeMap::<String, u64>::new();
-    for (done, seed) in (1..=arguments.count).zip(arguments.seed..) {
+    let seeds = arguments.seeds();
+    for (done, &seed) in (1..).zip(&seeds) {
         let turn = (seed as usize + 3 * kernel as usize) % every_config.len();
         let configs = match arguments.rotate {
             true => &every_config[turn..=turn],
@@ -136,7 +147,7 @@ fn try_kernel(kernel: Kernel, arguments: &Arguments) -> Result<u64> {
                 println!("seed {seed} [{}]: {}", failure.config, failure.reason);
             }
         }
-        if done % 1000 == 0 || done == arguments.count {
+        if done % 1000 == 0 || done == seeds.len() {
             let (failed, seconds) = (sorts.values().sum::<u64>(), start.elapsed().as_secs());
             let Bench {
                 loads, processed, ..

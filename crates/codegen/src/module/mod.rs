@@ -66,6 +66,7 @@ fn compile(
     graph::check_signatures(&mut members)?;
     let bottom_up = graph::callees_first(&members)?;
     review::hand_guards_down(&mut members, &bottom_up);
+    review::hand_contexts_down(&mut members, &bottom_up);
     let unoptimised = Module {
         isa,
         environment,
@@ -123,6 +124,8 @@ impl<'a> Module<'a> {
         let mut members = optimise::each_alone(self)?;
         let has_calls = members.iter().any(|member| !member.calls.direct.is_empty());
         if has_calls {
+            // A context that was kept in a slot is in sight only now.
+            review::hand_contexts_down(&mut members, self.bottom_up);
             let specialised = specialise::find(Module {
                 members: &members,
                 inlines_by_cost: true,

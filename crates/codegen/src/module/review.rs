@@ -2,12 +2,16 @@
 
 use std::borrow::Cow;
 
+use cranelift_codegen::ir::InstructionData;
+
 use super::Result;
 use super::optimise::{optimise, resurvey};
 use crate::analysis::accesses::Accesses;
+use crate::clif::instructions;
+use crate::facts::Context;
 use crate::job::Member;
 use crate::opt::{self, Surroundings};
-use crate::unit::{Environment, Role};
+use crate::unit::{Callee, Environment, Role};
 use crate::verifier::accesses::{self, Round};
 use crate::{BpfIsa, CompileWarning, CompiledFunction, Guard};
 
@@ -79,6 +83,33 @@ pub(super) fn hand_guards_down(members: &mut [Member], bottom_up: &[usize]) {
         if members[index].is_guarded {
             for callee in Vec::from_iter(members[index].calls.reached()) {
                 members[callee].is_guarded |= members[callee].function.role == Role::Static;
+            }
+        }
+    }
+}
+
+/// A static function whose every call passes one sort of context first is reviewed as its callers are.
+pub(super) fn hand_contexts_down(members: &mut [Member], bottom_up: &[usize]) {
+    // For each function that is called, the context that all the calls so far have passed.
+    let mut passed: Vec<Option<Option<Context>>> = vec![None; members.len()];
+    (members.iter().flat_map(|it| it.calls.callbacks.iter().chain(&it.calls.deferred)))
+        .for_each(|&callee| passed[callee] = Some(None));
+    for &index in bottom_up.iter().rev() {
+        let Member {
+            function, calls, is_guarded, ..
+        } = &mut members[index];
+        // It can also be run by name, with any argument, for which a guard would be wrong.
+        if function.role == Role::Static && !*is_guarded {
+            function.context = passed[index].flatten();
+        }
+        let func = &function.body;
+        let own = (func.layout.entry_block()).and_then(|it| func.dfg.block_params(it).first());
+        for inst in instructions(func).take_while(|_| !calls.direct.is_empty()) {
+            if let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst]
+                && let Some(Callee::Local(callee)) = calls.callees[func_ref]
+            {
+                let context = function.context.filter(|_| func.dfg.inst_args(inst).first() == own);
+                passed[callee] = Some(context.filter(|_| passed[callee].is_none_or(|it| it == context)));
             }
         }
     }

@@ -32,6 +32,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn int_value(value: Value) -> Option<u64> = self.body.int(value);
         fn used_once(value: Value) -> Option<Value> = (self.body.uses[value] <= 1).then_some(value);
         fn boolean(value: Value) -> Option<Value> = (self.body.ty(value).bits() <= 64 && self.body.greatest(value) <= 1).then_some(value);
+        fn condition(value: Value) -> Option<Value> = crate::clif::is_truth(self.body.func, value).then_some(value);
         fn natural(value: Value) -> Option<Value> = (self.body.greatest(value) <= low_mask(self.body.ty(value).bits().min(64) - 1)).then_some(value);
         fn is_only_compared(inst: Inst) -> bool = super::reuse::is_only_compared(self.body, self.body.func.dfg.first_result(inst));
         fn pointer(value: Value) -> Option<Value> = self.body.is_pointer(value).then_some(value);

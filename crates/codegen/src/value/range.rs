@@ -153,6 +153,12 @@ impl Range {
         of_ranks.least_from(min).is_some_and(|least| least <= max)
     }
 
+    /// Whether it plainly has no member.
+    pub(crate) fn is_empty(&self) -> bool {
+        let is_crossed = |order| matches!(self.ranks(order), [min, max] if min > max);
+        self.bits.zeros & self.bits.ones != 0 || Order::ALL.into_iter().any(is_crossed)
+    }
+
     /// A set that holds both.
     pub fn union(mut self, other: Self) -> Self {
         self.bits.zeros &= other.bits.zeros;

@@ -35,16 +35,17 @@ pub(crate) fn keep_ranges(
     if job.has_quirk(Quirk::BitTestLosesRange) {
         test_bits_apart(ssa);
     }
-    let (mut at_risk, mut uses) = (Vec::new(), None);
+    let (mut at_risk, mut uses, mut has_links) = (Vec::new(), None, false);
     for index in 0..ssa.insts.len() {
         sign_merged_constants(ssa, cfg, index, &mut uses);
         let inst = &ssa.insts[index];
         let op = inst.op;
+        // A test of the sum may spoil its term, even if nothing needs a bound of the sum.
+        has_links |= links::link(op).is_some_and(|(term, _)| inst.is_live() && needs.is_bounded(term));
         if !inst.is_live() || !op.dst().is_some_and(|dst| needs.is_bounded(dst)) {
             continue;
         } else if op.as_extension().is_some()
             || as_right_shift(op).is_some()
-            || links::link(op).is_some()
         {
             at_risk.push(index);
         } else if job.has_quirk(Quirk::NegationLosesRange) {
@@ -53,7 +54,7 @@ pub(crate) fn keep_ranges(
     }
     let tests = (ssa.blocks.iter()).filter_map(|(id, block)| Some((id, block.exit.compare()?)));
     let tests: Vec<_> = tests.filter(|(_, test)| is_unsigned_limit(test)).collect();
-    if at_risk.is_empty() && tests.is_empty() {
+    if at_risk.is_empty() && tests.is_empty() && !has_links {
         return;
     }
 

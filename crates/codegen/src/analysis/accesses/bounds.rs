@@ -28,6 +28,9 @@ const MOST_DEPTH: u32 = 48;
 const STEPS_EARNED: u32 = 24;
 pub(super) const FIRST_SAVINGS: u32 = 8 * MOST_STEPS;
 
+/// An answer that took fewer steps is found again as quickly as it would be looked up.
+const STEPS_WORTH_KEEPING: u32 = 6;
+
 /// The least and the greatest of some numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Span {
@@ -66,6 +69,8 @@ pub(super) struct Question<'a, 'b> {
     pub steps: u32,
     allowed: u32,
     depth: u32,
+    /// How often a limit has left something unknown.
+    cuts: u32,
     /// What the parameters of the loops that are being looked at are supposed to be.
     pub supposed: Vec<(Value, Known)>,
     /// The places at which two checks of one value cannot both hold, if they are asked for.
@@ -82,6 +87,7 @@ impl<'b> Accesses<'b> {
             steps,
             allowed: steps,
             depth: 0,
+            cuts: 0,
             supposed: Vec::new(),
             contradictions: None,
         }
@@ -175,10 +181,32 @@ impl Question<'_, '_> {
             return Known::constant(truncated(ty, number));
         } else if let Some(offset) = origin.offset() {
             return Known::constant(offset as u64);
-        } else if self.steps == 0 || self.depth == MOST_DEPTH || ty.bits() > 64 {
+        } else if ty.bits() > 64 {
             return Known::NOTHING;
         }
+        // A value may be reached along very many ways, through operands and through checks.
+        let is_plain = self.supposed.is_empty() && self.contradictions.is_none();
+        let key = is_plain.then_some((value, now, then));
+        if let Some(known) = key.and_then(|it| accesses.answers.borrow().get(&it).copied()) {
+            return known;
+        } else if self.steps == 0 || self.depth == MOST_DEPTH {
+            self.cuts += 1;
+            return Known::NOTHING;
+        }
+        let (steps, cuts) = (self.steps, self.cuts);
         (self.steps, self.depth) = (self.steps - 1, self.depth + 1);
+        let known = self.checked_value(value, now, then);
+        self.depth -= 1;
+        let is_whole = self.steps > 0 && cuts == self.cuts;
+        if let Some(key) = key.filter(|_| is_whole && steps - self.steps >= STEPS_WORTH_KEEPING) {
+            accesses.answers.borrow_mut().insert(key, known);
+        }
+        known
+    }
+
+    fn checked_value(&mut self, value: Value, now: Site, then: Site) -> Known {
+        let accesses = self.accesses;
+        let (ty, origin) = (accesses.ty(value), accesses.origin(value));
         let mut known = match accesses.func.dfg.value_def(value) {
             ValueDef::Result(inst, 0) if !is_merge(accesses.func, value) => {
                 self.of_result(inst, value, now)
@@ -200,7 +228,6 @@ impl Question<'_, '_> {
                 }
             }
         }
-        self.depth -= 1;
         known
     }
 

@@ -114,11 +114,21 @@ impl Accesses<'_> {
 
     /// The edges of `branch` on which a number would equal what the other checks exclude.
     pub fn impossible_edges(&self, branch: Inst) -> impl Iterator<Item = usize> {
-        let (all, position) = (&self.checks().equalities, self.site(branch).position);
-        (all[all.partition_point(|it| it.from.position < position)..].iter())
-            .take_while(move |it| it.from.position == position)
+        (self.equalities_at(branch))
             .filter(|it| self.is_contradicted(it.lhs, it.from))
             .filter_map(|it| Some(it.from.edge? as usize))
+    }
+
+    /// The same for the way past a conditional trap.
+    pub fn always_traps(&self, trap: Inst) -> bool {
+        let next = self.func.layout.next_inst(trap).map(|it| self.site(it));
+        (self.equalities_at(trap)).any(|it| next.is_some_and(|next| self.is_contradicted(it.lhs, next)))
+    }
+
+    fn equalities_at(&self, inst: Inst) -> impl Iterator<Item = &Check> {
+        let (all, position) = (&self.checks().equalities, self.site(inst).position);
+        (all[all.partition_point(|it| it.from.position < position)..].iter())
+            .take_while(move |it| it.from.position == position)
     }
 
     /// Whether a check has shown `value` to be zero at `site`, or not to be.

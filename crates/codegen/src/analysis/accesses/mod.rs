@@ -40,7 +40,7 @@ use crate::value::Known;
 use crate::value::numbers::sign_extended;
 
 /// A place in the function: just before an instruction, or on one of its edges.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Site {
     block: u32,
     /// Instructions are numbered from 1, in the order of the blocks.
@@ -85,6 +85,8 @@ pub(crate) struct Accesses<'a> {
     savings: Cell<u32>,
     /// The bounds of block parameters and selects.
     settled: RefCell<FxHashMap<Value, Known>>,
+    /// The bounds that took long to find, by the value and the two places that they were asked for.
+    answers: RefCell<FxHashMap<(Value, Site, Site), Known>>,
 }
 
 impl<'a> Accesses<'a> {
@@ -107,6 +109,7 @@ impl<'a> Accesses<'a> {
             checks: OnceCell::new(),
             savings: Cell::new(FIRST_SAVINGS),
             settled: RefCell::default(),
+            answers: RefCell::default(),
         };
         this.trace_origins();
         this

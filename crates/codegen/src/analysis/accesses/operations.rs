@@ -60,7 +60,10 @@ pub(super) fn both(a: Range, b: Range, ty: Type) -> Range {
 /// A narrow value is in one range, whether it is held with its sign or without.
 pub(super) fn either(a: Known, b: Known, ty: Type) -> Known {
     let union = |a: Range, b: Range| {
-        if a == b || ty.bits() == 64 {
+        // A choice that is never made has a range that is nonsense, and would spoil the other.
+        if a.is_empty() || b.is_empty() {
+            return if a.is_empty() { b } else { a };
+        } else if a == b || ty.bits() == 64 {
             return a.union(b);
         }
         let [unsigned, signed] = [false, true].map(|it| extend(a, ty, it).union(extend(b, ty, it)));
@@ -212,10 +215,10 @@ fn extreme(cond: JumpCond, ty: Type, a: Known, b: Known) -> Known {
     } else {
         (Order::U64, false)
     };
-    let can_win = |it: Known, other: Known| {
-        extend(it.seen, ty, signed).admits(cond, order, &extend(other.seen, ty, signed))
+    let can_win = |it: Range, other: Range| {
+        extend(it, ty, signed).admits(cond, order, &extend(other, ty, signed))
     };
-    match (can_win(a, b), can_win(b, a)) {
+    let mut known = match (can_win(a.seen, b.seen), can_win(b.seen, a.seen)) {
         (true, false) => a,
         (false, true) => b,
         _ => either(
@@ -223,5 +226,11 @@ fn extreme(cond: JumpCond, ty: Type, a: Known, b: Known) -> Known {
             chosen(b, a),
             if ty.bits() > 32 { I64 } else { ty },
         ),
+    };
+    if !can_win(a.actual, b.actual) {
+        known.actual = b.actual;
+    } else if !can_win(b.actual, a.actual) {
+        known.actual = a.actual;
     }
+    known
 }

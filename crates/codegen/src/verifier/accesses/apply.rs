@@ -56,6 +56,9 @@ pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environme
                 opcode: Opcode::Jump,
                 destination: blocks[usize::from(!outcome)],
             };
+        } else if let InstructionData::CondTrap { .. } = editor.func.dfg.insts[inst] {
+            let tested = before(editor.func, inst).ins().iconst(I8, i64::from(outcome));
+            editor.func.dfg.inst_args_mut(inst)[0] = tested;
         } else {
             editor.func.replace(inst).iconst(I8, i64::from(outcome));
         }
@@ -147,11 +150,14 @@ fn clamp_operand(
 /// How far `value` is above the least of `span`, in a form whose range the verifier sees.
 fn clamp(cursor: &mut FuncCursor, value: Value, span: Span) -> Value {
     let above = plus(cursor, value, -span.min);
-    let most = cursor.ins().iconst(I64, span.width() as i64);
-    match (span.width() + 1).is_power_of_two() {
-        true => cursor.ins().band(above, most),
-        false => cursor.ins().umin(above, most),
+    let mask = (span.width() + 1).next_power_of_two() - 1;
+    // The mask also keeps the nonsense that the side never taken would teach from reaching `value`.
+    let masked = cursor.ins().band_imm_u(above, mask as i64);
+    if mask == span.width() {
+        return masked;
     }
+    let most = cursor.ins().iconst(I64, span.width() as i64);
+    cursor.ins().umin(masked, most)
 }
 
 /// The same number, built from constants by one branch for each bit, so that the verifier knows it on each path.

@@ -13,7 +13,7 @@ pub(crate) struct Plan {
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
     pub(super) bare_checks: Vec<(Inst, usize)>,
     pub(super) chains: Vec<Chain>,
-    /// Comparisons and branches, each with the outcome that it always has.
+    /// Comparisons, branches and conditional traps, each with the outcome that it always has.
     pub(super) decided: Vec<(Inst, bool)>,
     /// What each `%resume_trap` of a guarded function must give back, since its cleanup has not.
     pub(super) leftovers: Vec<(Inst, Vec<Release>)>,

@@ -1,7 +1,7 @@
 //! Finds what is true and would not be seen, where the verifier needs it. No result changes.
 
 use cranelift_codegen::ir::condcodes::CondCode;
-use cranelift_codegen::ir::{Inst, InstructionData, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use super::plan::{Base, Clamp, End, Enforcement, Root};
@@ -30,7 +30,9 @@ impl Reviewer<'_> {
                 _ => continue,
             }
             let address = accesses.address(reach.pointer);
-            has_index |= !address.terms.is_empty() || reach.extent.fixed().is_none();
+            // Of a sum of two unknown values, one is an index.
+            let is_sum = definition(accesses.func, address.root).is_some_and(|it| it.opcode() == Opcode::Iadd);
+            has_index |= !address.terms.is_empty() || is_sum || reach.extent.fixed().is_none();
             if !is_guarded {
                 self.restate_access(reach, &address);
             }
@@ -191,6 +193,10 @@ impl Reviewer<'_> {
             let tested = match dfg.insts[inst] {
                 InstructionData::Brif { arg, .. } => arg,
                 InstructionData::IntCompare { .. } => dfg.first_result(inst),
+                InstructionData::CondTrap { opcode, .. } if accesses.always_traps(inst) => {
+                    self.review.plan.decided.push((inst, opcode == Opcode::Trapnz));
+                    continue;
+                }
                 _ => continue,
             };
             let Some(InstructionData::IntCompare { cond, args, .. }) =
