@@ -92,11 +92,16 @@ pub(super) fn hand_guards_down(members: &mut [Member], bottom_up: &[usize]) {
 pub(super) fn hand_contexts_down(members: &mut [Member], bottom_up: &[usize]) {
     // For each function that is called, the context that all the calls so far have passed.
     let mut passed: Vec<Option<Option<Context>>> = vec![None; members.len()];
-    (members.iter().flat_map(|it| it.calls.callbacks.iter().chain(&it.calls.deferred)))
-        .for_each(|&callee| passed[callee] = Some(None));
+    (members
+        .iter()
+        .flat_map(|it| it.calls.callbacks.iter().chain(&it.calls.deferred)))
+    .for_each(|&callee| passed[callee] = Some(None));
     for &index in bottom_up.iter().rev() {
         let Member {
-            function, calls, is_guarded, ..
+            function,
+            calls,
+            is_guarded,
+            ..
         } = &mut members[index];
         // It can also be run by name, with any argument, for which a guard would be wrong.
         if function.role == Role::Static && !*is_guarded {
@@ -108,8 +113,11 @@ pub(super) fn hand_contexts_down(members: &mut [Member], bottom_up: &[usize]) {
             if let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst]
                 && let Some(Callee::Local(callee)) = calls.callees[func_ref]
             {
-                let context = function.context.filter(|_| func.dfg.inst_args(inst).first() == own);
-                passed[callee] = Some(context.filter(|_| passed[callee].is_none_or(|it| it == context)));
+                let context = function
+                    .context
+                    .filter(|_| func.dfg.inst_args(inst).first() == own);
+                passed[callee] =
+                    Some(context.filter(|_| passed[callee].is_none_or(|it| it == context)));
             }
         }
     }

@@ -59,6 +59,19 @@ pub(super) fn link(op: Op<VReg>) -> Option<(VReg, i32)> {
     }
 }
 
+/// The register to which `reg` may be linked. The newest verifiers link a subtraction too, at either width.
+pub(super) fn origin(ssa: &Ssa, reg: VReg) -> VReg {
+    match ssa.operation(reg) {
+        Some(Op::Alu {
+            op: AluOp::Add | AluOp::Sub,
+            lhs,
+            rhs: Src::Imm(_),
+            ..
+        }) => lhs,
+        _ => reg,
+    }
+}
+
 pub(super) fn cut_harmful_links(
     job: &Job,
     ssa: &mut Ssa,

@@ -41,12 +41,11 @@ pub(crate) fn keep_ranges(
         let inst = &ssa.insts[index];
         let op = inst.op;
         // A test of the sum may spoil its term, even if nothing needs a bound of the sum.
-        has_links |= links::link(op).is_some_and(|(term, _)| inst.is_live() && needs.is_bounded(term));
+        has_links |=
+            links::link(op).is_some_and(|(term, _)| inst.is_live() && needs.is_bounded(term));
         if !inst.is_live() || !op.dst().is_some_and(|dst| needs.is_bounded(dst)) {
             continue;
-        } else if op.as_extension().is_some()
-            || as_right_shift(op).is_some()
-        {
+        } else if op.as_extension().is_some() || as_right_shift(op).is_some() {
             at_risk.push(index);
         } else if job.has_quirk(Quirk::NegationLosesRange) {
             negate_by_subtracting(ssa, index);
@@ -84,20 +83,22 @@ pub(crate) fn keep_ranges(
     }
 }
 
-/// Tests the bits of a register that another jump bounds in a masked copy.
+/// Tests bits in a masked copy, if another jump bounds the register or one that is linked to it.
 fn test_bits_apart(ssa: &mut Ssa) {
     let (mut bit_tests, mut is_ordered) = (Vec::new(), EntitySet::new());
     for (id, block) in &ssa.blocks {
-        match block.exit.compare().filter(|test| test.refines) {
+        match block.exit.compare() {
             Some(test) if test.cond == JumpCond::Set => bit_tests.push((id, test)),
-            Some(test) if !matches!(test.cond, JumpCond::Eq | JumpCond::Ne) => {
-                block.exit.each_use(|reg| _ = is_ordered.insert(reg));
+            Some(test) if test.refines && !matches!(test.cond, JumpCond::Eq | JumpCond::Ne) => {
+                block
+                    .exit
+                    .each_use(|reg| _ = is_ordered.insert(links::origin(ssa, reg)));
             }
             _ => {}
         }
     }
     for (block, test) in bit_tests {
-        if !is_ordered.contains(test.lhs) {
+        if !is_ordered.contains(links::origin(ssa, test.lhs)) {
             continue;
         }
         let def = Def::Inst(ssa.insts.len() as u32);

@@ -254,16 +254,25 @@ impl Machine<'_> {
                 self.world.store(path, address, value.low(size.bits()));
                 None
             }
+            // One thread cannot tell it from a plain store.
             Inst::StoreRelease {
                 size,
                 base,
                 offset,
                 src,
             } => {
-                let address = regs[at(base)] + field(offset.into()).low(16).sext(64);
-                self.world
-                    .store(path, address, regs[at(src)].low(size.bits()));
-                None
+                let src = Operand::Reg(src);
+                return self.step(
+                    path,
+                    regs,
+                    Inst::Store {
+                        size,
+                        base,
+                        offset,
+                        src,
+                    },
+                    relocation,
+                );
             }
             Inst::Atomic {
                 op,

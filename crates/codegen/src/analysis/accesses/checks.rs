@@ -122,7 +122,8 @@ impl Accesses<'_> {
     /// The same for the way past a conditional trap.
     pub fn always_traps(&self, trap: Inst) -> bool {
         let next = self.func.layout.next_inst(trap).map(|it| self.site(it));
-        (self.equalities_at(trap)).any(|it| next.is_some_and(|next| self.is_contradicted(it.lhs, next)))
+        (self.equalities_at(trap))
+            .any(|it| next.is_some_and(|next| self.is_contradicted(it.lhs, next)))
     }
 
     fn equalities_at(&self, inst: Inst) -> impl Iterator<Item = &Check> {

@@ -57,7 +57,9 @@ pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environme
                 destination: blocks[usize::from(!outcome)],
             };
         } else if let InstructionData::CondTrap { .. } = editor.func.dfg.insts[inst] {
-            let tested = before(editor.func, inst).ins().iconst(I8, i64::from(outcome));
+            let tested = before(editor.func, inst)
+                .ins()
+                .iconst(I8, i64::from(outcome));
             editor.func.dfg.inst_args_mut(inst)[0] = tested;
         } else {
             editor.func.replace(inst).iconst(I8, i64::from(outcome));

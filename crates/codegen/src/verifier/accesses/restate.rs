@@ -31,7 +31,8 @@ impl Reviewer<'_> {
             }
             let address = accesses.address(reach.pointer);
             // Of a sum of two unknown values, one is an index.
-            let is_sum = definition(accesses.func, address.root).is_some_and(|it| it.opcode() == Opcode::Iadd);
+            let is_sum = definition(accesses.func, address.root)
+                .is_some_and(|it| it.opcode() == Opcode::Iadd);
             has_index |= !address.terms.is_empty() || is_sum || reach.extent.fixed().is_none();
             if !is_guarded {
                 self.restate_access(reach, &address);
@@ -194,7 +195,10 @@ impl Reviewer<'_> {
                 InstructionData::Brif { arg, .. } => arg,
                 InstructionData::IntCompare { .. } => dfg.first_result(inst),
                 InstructionData::CondTrap { opcode, .. } if accesses.always_traps(inst) => {
-                    self.review.plan.decided.push((inst, opcode == Opcode::Trapnz));
+                    self.review
+                        .plan
+                        .decided
+                        .push((inst, opcode == Opcode::Trapnz));
                     continue;
                 }
                 _ => continue,
