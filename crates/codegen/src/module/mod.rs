@@ -1,6 +1,7 @@
 //! What concerns a whole module: the call graph, inlining, interfaces and the stack limit.
 
 mod arena;
+mod attempts;
 mod entry;
 mod fields;
 mod floats;
@@ -32,10 +33,9 @@ use crate::abi::{Interface, Routine};
 use crate::job::{Job, Member};
 use crate::mir::{Allocated, Tables};
 use crate::opt::Surroundings;
-use crate::target::Quirk;
 use crate::unit::{Environment, UnitFunction};
 use crate::verifier::precision;
-use crate::{BpfIsa, CompileError, CompiledFunction, ErrorKind, RelocationTarget, emit, pipeline};
+use crate::{BpfIsa, CompileError, CompiledFunction, RelocationTarget, emit, pipeline};
 
 type Result<T> = std::result::Result<T, CompileError>;
 
@@ -76,28 +76,15 @@ fn compile(
         inlines_by_cost: false,
         exposed: &[],
     };
-    // A guard must see through the slots and the calls between an access and its object.
-    let wants_optimiser = isa.optimises() || members.iter().any(|member| member.is_guarded);
-    // The optimiser may make a frame larger, and never costs a module that fits without it.
-    let (built, members) = match wants_optimiser.then(|| unoptimised.build_optimised()) {
-        None => (unoptimised.build_for_target()?, members),
-        Some(Ok(optimised)) => optimised,
-        Some(Err(first)) if first.kind == ErrorKind::Internal => return Err(first),
-        Some(Err(first)) => match unoptimised.build_for_target() {
-            Ok(built) => (built, members),
-            // The smaller frame shows what is left to be saved. Other errors name the code as it was written.
-            Err(second) if [first.kind, second.kind] == [ErrorKind::StackOverflow; 2] => {
-                return Err(first);
-            }
-            Err(second) => return Err(second),
+    let (
+        Built {
+            functions, plan, ..
         },
-    };
-    let Built {
-        functions, plan, ..
-    } = built;
+        optimised,
+    ) = unoptimised.build_best()?;
     let postponed = plan.is_postponed.contains(&true).then(|| Postponed {
         isa: isa.clone(),
-        members,
+        members: optimised.unwrap_or(members),
         plan,
     });
     Ok((functions, postponed))
@@ -117,95 +104,6 @@ impl<'a> Module<'a> {
             environment: self.environment,
             kept_args,
         }
-    }
-
-    /// Also gives the members that it was built from.
-    fn build_optimised(self) -> Result<(Built, Vec<Member>)> {
-        let mut members = optimise::each_alone(self)?;
-        let has_calls = members.iter().any(|member| !member.calls.direct.is_empty());
-        if has_calls {
-            // A context that was kept in a slot is in sight only now.
-            review::hand_contexts_down(&mut members, self.bottom_up);
-            let specialised = specialise::find(Module {
-                members: &members,
-                inlines_by_cost: true,
-                ..self
-            })?;
-            specialise::install(&mut members, specialised);
-        }
-        let bottom_up = &graph::callees_first(&members)?;
-        let build = |inlines_by_cost| {
-            Module {
-                members: &members,
-                bottom_up,
-                inlines_by_cost,
-                ..self
-            }
-            .build_for_target()
-        };
-        // Inlining too may make a frame larger.
-        let built = match build(true) {
-            Err(error) if error.kind != ErrorKind::Internal && has_calls => build(false),
-            built => built,
-        };
-        Ok((built?, members))
-    }
-
-    fn build_for_target(self) -> Result<Built> {
-        let wanted = match self.isa.target.has_quirk(Quirk::PrecisionThroughPointers) {
-            true => Wanted::ManyArguments,
-            false => Wanted::NoOthers,
-        };
-        let protects = self.isa.target.has_quirk(Quirk::PrecisionAcrossCalls)
-            && self.members.iter().any(|member| member.calls.enter_any());
-        match self.build(wanted, protects) {
-            Err(refusal) if protects && refusal.kind != ErrorKind::Internal => {
-                self.fall_back(wanted, &refusal)
-            }
-            Ok(built) if self.inlines_by_cost && !built.exposed.is_empty() => Ok(self
-                .inline_exposed(&built, wanted, protects)?
-                .unwrap_or(built)),
-            built => built,
-        }
-    }
-
-    /// Each round may bring a deeper callee up to the slot. It gives nothing if any stays exposed.
-    fn inline_exposed(
-        self,
-        first: &Built,
-        wanted: Wanted,
-        protects: bool,
-    ) -> Result<Option<Built>> {
-        let mut exposed = first.exposed.clone();
-        for _ in 0..self.isa.target.most_frames() {
-            exposed.sort_unstable();
-            let module = Module {
-                exposed: &exposed,
-                ..self
-            };
-            let is_new = |callee: &usize| exposed.binary_search(callee).is_err();
-            match if_it_fits(module.build(wanted, protects))? {
-                Some(built) if built.exposed.is_empty() => return Ok(Some(built)),
-                Some(built) if built.exposed.iter().all(is_new) => exposed.extend(built.exposed),
-                _ => break,
-            }
-        }
-        Ok(None)
-    }
-
-    /// What is done for old verifiers never costs a module that fits without it.
-    fn fall_back(self, wanted: Wanted, refusal: &CompileError) -> Result<Built> {
-        let exposed = self.build(Wanted::NoOthers, false)?;
-        if let Some(inlined) = if_it_fits(self.build(Wanted::All, true))? {
-            return Ok(inlined);
-        }
-        let mut built = if_it_fits(self.build(wanted, false))?.unwrap_or(exposed);
-        let has_code = |function: &&mut CompiledFunction| !function.insts.is_empty();
-        let functions = built.functions.iter_mut().filter(has_code);
-        if let Some(function) = functions.min_by_key(|function| function.name != refusal.function) {
-            function.warnings.push(precision::unprotected(refusal));
-        }
-        Ok(built)
     }
 
     fn build(self, wanted: Wanted, protects: bool) -> Result<Built> {
@@ -327,13 +225,6 @@ impl<'a> Module<'a> {
                 pipeline::compile(&job)
             },
         )
-    }
-}
-
-fn if_it_fits(built: Result<Built>) -> Result<Option<Built>> {
-    match built {
-        Err(error) if error.kind == ErrorKind::Internal => Err(error),
-        _ => Ok(built.ok()),
     }
 }
 

@@ -1,0 +1,124 @@
+//! The order in which builds of a module are tried. Neither the optimiser nor what is done for old
+//! verifiers costs a module that fits without it.
+
+use super::inline::Wanted;
+use super::{Built, Module, Result, graph, optimise, review, specialise};
+use crate::job::Member;
+use crate::target::Quirk;
+use crate::verifier::precision;
+use crate::{CompileError, CompiledFunction, ErrorKind};
+
+impl Module<'_> {
+    /// Also gives the optimised members, if it was built from those.
+    pub(super) fn build_best(self) -> Result<(Built, Option<Vec<Member>>)> {
+        // A guard must see through the slots and the calls between an access and its object.
+        if !self.isa.optimises() && !self.members.iter().any(|member| member.is_guarded) {
+            return Ok((self.build_for_target()?, None));
+        }
+        let first = match self.build_optimised() {
+            Ok((built, members)) => return Ok((built, Some(members))),
+            Err(error) if error.kind == ErrorKind::Internal => return Err(error),
+            Err(error) => error,
+        };
+        match self.build_for_target() {
+            Ok(built) => Ok((built, None)),
+            // The smaller frame shows what is left to be saved. Other errors name the code as it was written.
+            Err(second) if [first.kind, second.kind] == [ErrorKind::StackOverflow; 2] => Err(first),
+            Err(second) => Err(second),
+        }
+    }
+
+    fn build_optimised(self) -> Result<(Built, Vec<Member>)> {
+        let mut members = optimise::each_alone(self)?;
+        let has_calls = members.iter().any(|member| !member.calls.direct.is_empty());
+        if has_calls {
+            // A context that was kept in a slot is in sight only now.
+            review::hand_contexts_down(&mut members, self.bottom_up);
+            let specialised = specialise::find(Module {
+                members: &members,
+                inlines_by_cost: true,
+                ..self
+            })?;
+            specialise::install(&mut members, specialised);
+        }
+        let bottom_up = &graph::callees_first(&members)?;
+        let build = |inlines_by_cost| {
+            Module {
+                members: &members,
+                bottom_up,
+                inlines_by_cost,
+                ..self
+            }
+            .build_for_target()
+        };
+        // Inlining may make a frame larger.
+        let built = match build(true) {
+            Err(error) if error.kind != ErrorKind::Internal && has_calls => build(false),
+            built => built,
+        };
+        Ok((built?, members))
+    }
+
+    fn build_for_target(self) -> Result<Built> {
+        let wanted = match self.isa.target.has_quirk(Quirk::PrecisionThroughPointers) {
+            true => Wanted::ManyArguments,
+            false => Wanted::NoOthers,
+        };
+        let protects = self.isa.target.has_quirk(Quirk::PrecisionAcrossCalls)
+            && self.members.iter().any(|member| member.calls.enter_any());
+        match self.build(wanted, protects) {
+            Err(refusal) if protects && refusal.kind != ErrorKind::Internal => {
+                self.fall_back(wanted, &refusal)
+            }
+            Ok(built) if self.inlines_by_cost && !built.exposed.is_empty() => Ok(self
+                .inline_exposed(&built, wanted, protects)?
+                .unwrap_or(built)),
+            built => built,
+        }
+    }
+
+    /// Each round may bring a deeper callee up to the slot. It gives nothing if any stays exposed.
+    fn inline_exposed(
+        self,
+        first: &Built,
+        wanted: Wanted,
+        protects: bool,
+    ) -> Result<Option<Built>> {
+        let mut exposed = first.exposed.clone();
+        for _ in 0..self.isa.target.most_frames() {
+            exposed.sort_unstable();
+            let module = Module {
+                exposed: &exposed,
+                ..self
+            };
+            let is_new = |callee: &usize| exposed.binary_search(callee).is_err();
+            match if_it_fits(module.build(wanted, protects))? {
+                Some(built) if built.exposed.is_empty() => return Ok(Some(built)),
+                Some(built) if built.exposed.iter().all(is_new) => exposed.extend(built.exposed),
+                _ => break,
+            }
+        }
+        Ok(None)
+    }
+
+    fn fall_back(self, wanted: Wanted, refusal: &CompileError) -> Result<Built> {
+        let exposed = self.build(Wanted::NoOthers, false)?;
+        if let Some(inlined) = if_it_fits(self.build(Wanted::All, true))? {
+            return Ok(inlined);
+        }
+        let mut built = if_it_fits(self.build(wanted, false))?.unwrap_or(exposed);
+        let has_code = |function: &&mut CompiledFunction| !function.insts.is_empty();
+        let functions = built.functions.iter_mut().filter(has_code);
+        if let Some(function) = functions.min_by_key(|function| function.name != refusal.function) {
+            function.warnings.push(precision::unprotected(refusal));
+        }
+        Ok(built)
+    }
+}
+
+fn if_it_fits(built: Result<Built>) -> Result<Option<Built>> {
+    match built {
+        Err(error) if error.kind == ErrorKind::Internal => Err(error),
+        _ => Ok(built.ok()),
+    }
+}
