@@ -58,7 +58,7 @@ pub struct Declaration<'a> {
 }
 
 impl CompiledModule {
-    /// The module's functions in order of declaration, and then the routines that the backend added.
+    /// The module's functions in order of declaration, and then those that the backend added.
     ///
     /// A function whose every call was inlined is compiled when it is first asked for. It has no
     /// instructions if it does not compile on its own, and an attempt to run it gives the error.

@@ -123,8 +123,11 @@ impl Compile {
 }
 
 fn assembly(module: &CompiledModule) -> String {
-    let mut blocks = Vec::new();
-    for function in module.functions() {
+    let (mut blocks, functions) = (Vec::new(), module.functions());
+    // These would repeat a name, and are never in the object.
+    let general_forms = BTreeSet::from_iter(functions.iter().filter_map(|it| it.general_form));
+    for (_, function) in (functions.iter().enumerate()).filter(|it| !general_forms.contains(&it.0))
+    {
         let mut block = format!(
             "{}:  ; slots {}, frame {}\n",
             function.name,
