@@ -148,7 +148,7 @@ fn across_a_call(target: Target, [outer, inner]: [u32; 2]) -> Result<CompiledMod
             fn0 = %bpf_get_current_comm(i64, i64) -> i64
          block0(v0: i64):
             v1 = stack_addr.i64 ss0
-            v2 = iconst.i64 16
+            v2 = iconst.i64 {inner}
             v3 = call fn0(v1, v2)
             v4 = call fn0(v1, v2)
             v5 = call fn0(v1, v2)
@@ -165,7 +165,8 @@ fn across_a_call(target: Target, [outer, inner]: [u32; 2]) -> Result<CompiledMod
          block0(v0: i64):
             v1 = stack_addr.i64 ss0
             v2 = iconst.i64 16
-            v3 = call fn0(v1, v2)
+            v8 = iconst.i64 {outer}
+            v3 = call fn0(v1, v8)
             v4 = umin v0, v2
             v5 = call fn1(v0)
             v6 = call fn0(v1, v2)
