@@ -445,7 +445,7 @@ impl Emitter<'_> {
             Exit::Return(_) => self.push(asm::Inst::Exit),
             Exit::Jump(target) => self.goto(target, next),
             Exit::Branch(test, [taken, otherwise]) => {
-                let test = self.test_sign(test, [taken, otherwise].map(label));
+                let test = self.split_test(test, [taken, otherwise].map(label));
                 let as_written =
                     encodable(test, false, self.target).map(|test| (test, taken, otherwise));
                 let opposite =

@@ -100,8 +100,8 @@ impl Emitter<'_> {
         self.items.push(Item::Label(done));
     }
 
-    /// If `test` is split, jumps where the operand's sign decides it. Gives the test that is left.
-    pub(super) fn test_sign(&mut self, test: Test<Reg>, targets: [Label; 2]) -> Test<Reg> {
+    /// If `test` is split, makes its first jump. Gives the test that is left.
+    pub(super) fn split_test(&mut self, test: Test<Reg>, targets: [Label; 2]) -> Test<Reg> {
         let Test::Compare(Compare {
             cond,
             width,
@@ -113,18 +113,22 @@ impl Emitter<'_> {
         else {
             return test;
         };
-        let Some(signed_cond) = signed(cond) else {
-            return test;
-        };
-        // All the numbers whose sign is not the limit's give what this one does.
-        let (other_sign, edge, example) = match split {
+        // All the numbers that take the first jump give what `example` does.
+        let (first, edge, example) = match split {
             Split::AtSign if limit < 0 => (JumpCond::SGe, 0, 0),
             Split::AtSign => (JumpCond::SLt, 0, u64::MAX),
             Split::AtSignOfWord => (JumpCond::Gt, i32::MAX, u32::MAX.into()),
+            Split::IntoSides => (JumpCond::SGt, limit, !limit as u64),
+        };
+        let second = match (split, cond, signed(cond)) {
+            (Split::IntoSides, JumpCond::Eq, _) => JumpCond::SGe,
+            (Split::IntoSides, JumpCond::Ne, _) => JumpCond::SLt,
+            (Split::AtSign | Split::AtSignOfWord, _, Some(signed)) => signed,
+            _ => return test,
         };
         let holds = cond.holds(width, example, limit as u64);
-        self.skip_if(lhs, other_sign, width, edge, targets[usize::from(!holds)]);
-        Test::compare(signed_cond, width, lhs, rhs)
+        self.skip_if(lhs, first, width, edge, targets[usize::from(!holds)]);
+        Test::compare(second, width, lhs, rhs)
     }
 
     fn new_label(&mut self) -> Label {

@@ -26,13 +26,15 @@ pub(crate) struct Compare<R> {
     pub is_in_table: bool,
 }
 
-/// An unsigned test with an immediate may be made by two jumps, of which the first looks at a
-/// sign. `isle/ranges.isle` says why.
+/// How a test with an immediate is made by two jumps. `isle/ranges.isle` says why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Split {
+    /// The first jump of an unsigned test looks at the sign.
     AtSign,
     /// At bit 31 of a zero-extended word.
     AtSignOfWord,
+    /// A number is equal if it is neither less nor greater.
+    IntoSides,
 }
 
 impl<R> Test<R> {

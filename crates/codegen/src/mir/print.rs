@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Addr, Allocated, Compare, Def, Exit, Op, Src, Ssa, Test};
+use super::{Addr, Allocated, Compare, Def, Exit, Op, Split, Src, Ssa, Test};
 
 impl<R: Display> Display for Src<R> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -89,6 +89,7 @@ impl<R: Display> Display for Exit<R> {
             Exit::Branch(Test::Compare(test), [taken, otherwise]) => {
                 let Compare { cond, lhs, rhs, .. } = test;
                 let note = match (test.refines, test.split) {
+                    (_, Some(Split::IntoSides)) => " ; split into its sides",
                     (_, Some(_)) => " ; refines, split at a sign",
                     (true, None) => " ; refines",
                     (false, None) => "",

@@ -38,15 +38,18 @@ pub(super) fn review(
     has_callers: bool,
 ) -> Result<Findings> {
     let look = |member: &mut Cow<Member>| {
-        let review = |member: &Member, round| {
-            accesses::review(member, around.isa, around.environment, may_trap, round)
-        };
-        let first = review(member, Round::First { has_callers });
-        if !first.is_preliminary {
-            return Result::Ok(first);
+        let Surroundings {
+            isa, environment, ..
+        } = around;
+        let mut round = Round::Unreachable;
+        loop {
+            let review = accesses::review(member, isa, environment, may_trap, has_callers, round);
+            let Some(next) = review.resumes_at else {
+                return Result::Ok(review);
+            };
+            carry_out(review.plan, member.to_mut(), around)?;
+            round = next;
         }
-        carry_out(first.plan, member.to_mut(), around)?;
-        Ok(review(member, Round::Second))
     };
     let mut review = look(member)?;
     if review.wants_optimiser && !member.is_optimised && !around.isa.optimises() {

@@ -88,6 +88,8 @@ quirks! {
     BitTestLosesRange: Since(V6_12), "regs_refine_cond_op", "bit-test-after-a-check";
     /// `x != c` leaves the range as it was, even where `c` is one of its ends.
     NotEqualLeavesRange: Before(V6_12), "reg_set_min_max", "size-is-not-zero";
+    /// `x == c` is followed even where the range of `x` leaves `c` out, and makes every copy `c`.
+    EqualityIgnoresRange: Before(V6_12), "is_branch64_taken", "equality-after-a-clamp";
     /// A packet check that fails takes the range from its register.
     FailedPacketCheckLosesRange: All, "mark_pkt_end", "checked-pointer-is-not-shared";
     /// A subprogram may not exit with a stack pointer in r0, even as no result.

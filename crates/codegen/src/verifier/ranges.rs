@@ -12,8 +12,8 @@ use crate::analysis::needs::Families;
 use crate::analysis::ranges::Narrowest;
 use crate::job::Job;
 use crate::mir::{
-    Cfg, Compare, Constant, Def, ENTRY, Exit, Extension, Op, Src, Ssa, SsaInst, Test, Unary, VReg,
-    VRegData,
+    BlockId, Cfg, Compare, Constant, Def, ENTRY, Exit, Extension, Op, Src, Ssa, SsaInst, Test,
+    Unary, VReg, VRegData,
 };
 use crate::target::Quirk;
 use crate::value::{Guess, Known, Pointee, signed};
@@ -53,7 +53,8 @@ pub(crate) fn keep_ranges(
     }
     let tests = (ssa.blocks.iter()).filter_map(|(id, block)| Some((id, block.exit.compare()?)));
     let tests: Vec<_> = tests.filter(|(_, test)| is_unsigned_limit(test)).collect();
-    if at_risk.is_empty() && tests.is_empty() && !has_links {
+    let equalities = equalities_after_clamps(ssa, needs);
+    if at_risk.is_empty() && tests.is_empty() && equalities.is_empty() && !has_links {
         return;
     }
 
@@ -72,6 +73,10 @@ pub(crate) fn keep_ranges(
                 rules::constructor_unsigned_test(&mut chooser, test.width.bits(), test.lhs, limit);
             chooser.ssa.blocks[block].exit.set_compare(test);
         }
+    }
+    for (block, mut test) in equalities {
+        test.split = rules::constructor_equality_after_clamp(&mut chooser, test.lhs);
+        chooser.ssa.blocks[block].exit.set_compare(test);
     }
     for index in at_risk {
         if let Some(op) = chooser.choose(chooser.ssa.insts[index].op) {
@@ -115,6 +120,37 @@ fn test_bits_apart(ssa: &mut Ssa) {
             *test = Test::compare(JumpCond::Ne, Width::W64, dst, Src::Imm(0));
         }
     }
+}
+
+/// The tests of equality of a register that a jump has bounded on its way into a bounded parameter.
+fn equalities_after_clamps(ssa: &Ssa, needs: &Needs) -> Vec<(BlockId, Compare<VReg>)> {
+    let (mut is_ordered, mut is_clamped) = (EntitySet::new(), EntitySet::new());
+    let mut equalities = Vec::new();
+    for (id, block) in &ssa.blocks {
+        if let Exit::Jump(target) = block.exit {
+            for (&argument, &param) in block.args.iter().zip(&ssa.blocks[target].params) {
+                if is_ordered.contains(argument) && needs.is_bounded(param) {
+                    is_clamped.insert(argument);
+                }
+            }
+        } else if let Some(
+            test @ Compare {
+                rhs: Src::Imm(_),
+                refines: true,
+                ..
+            },
+        ) = block.exit.compare()
+        {
+            match test.cond {
+                JumpCond::Eq | JumpCond::Ne if is_clamped.contains(test.lhs) => {
+                    equalities.push((id, test))
+                }
+                JumpCond::Eq | JumpCond::Ne | JumpCond::Set => {}
+                _ => _ = is_ordered.insert(test.lhs),
+            }
+        }
+    }
+    equalities
 }
 
 fn is_unsigned_limit(test: &Compare<VReg>) -> bool {

@@ -376,7 +376,12 @@ impl Question<'_, '_> {
             InstructionData::IntCompare { .. } => Known::visible(Range::unsigned(1)),
             InstructionData::Unary { opcode, arg } => match opcode {
                 Opcode::Uextend | Opcode::Sextend => {
-                    extended(operand(arg), accesses.ty(arg), opcode == Opcode::Sextend)
+                    let is_signed = opcode == Opcode::Sextend;
+                    let mut known = extended(operand(arg), accesses.ty(arg), is_signed);
+                    if let Some(range) = self.of_extended_choice(arg, is_signed) {
+                        known.actual = known.actual.intersect(range);
+                    }
+                    known
                 }
                 Opcode::Ireduce => operand(arg),
                 Opcode::Ineg => followed(AluOp::Sub, width(ty), Known::constant(0), operand(arg)),

@@ -36,8 +36,8 @@ pub(super) struct Checks {
     of_pointers: Lists<Check>,
     /// The last of those that were against the packet's end.
     against_end: Vec<Check>,
-    /// Those that show two numbers to be equal.
-    equalities: Vec<Check>,
+    /// Those that compare two numbers, in the order of their positions.
+    comparisons: Vec<Check>,
 }
 
 struct Collector<'a, 'b> {
@@ -45,8 +45,14 @@ struct Collector<'a, 'b> {
     of_numbers: Vec<(Value, Check)>,
     of_pointers: Vec<(Value, Check)>,
     against_end: Vec<Check>,
-    equalities: Vec<Check>,
+    comparisons: Vec<Check>,
     parts: u32,
+}
+
+/// The last few that come before `site`.
+fn latest(all: &[Check], site: Site) -> &[Check] {
+    let earlier = &all[..all.partition_point(|it| it.from.position <= site.position)];
+    &earlier[earlier.len().saturating_sub(MOST_READ)..]
 }
 
 impl Accesses<'_> {
@@ -57,7 +63,7 @@ impl Accesses<'_> {
                 of_numbers: Vec::new(),
                 of_pointers: Vec::new(),
                 against_end: Vec::new(),
-                equalities: Vec::new(),
+                comparisons: Vec::new(),
                 parts: 0,
             };
             self.instructions().for_each(|inst| collector.visit(inst));
@@ -66,7 +72,7 @@ impl Accesses<'_> {
                 of_numbers: Lists::new(count, &collector.of_numbers),
                 of_pointers: Lists::new(count, &collector.of_pointers),
                 against_end: collector.against_end,
-                equalities: collector.equalities,
+                comparisons: collector.comparisons,
             }
         })
     }
@@ -76,9 +82,9 @@ impl Accesses<'_> {
         all: &'c [Check],
         site: Site,
     ) -> impl DoubleEndedIterator<Item = &'c Check> {
-        let earlier = &all[..all.partition_point(|it| it.from.position <= site.position)];
-        (earlier[earlier.len().saturating_sub(MOST_READ)..].iter()).filter(move |check| {
-            match (check.from.edge, check.block) {
+        latest(all, site)
+            .iter()
+            .filter(move |check| match (check.from.edge, check.block) {
                 (Some(_), _) if check.from == site => true,
                 (Some(_), block) => {
                     block.is_some_and(|it| self.graph.cfg.dominates(it, site.block()))
@@ -86,8 +92,7 @@ impl Accesses<'_> {
                 (None, _) => {
                     check.from.position < site.position && self.dominates(check.from, site)
                 }
-            }
-        })
+            })
     }
 
     /// The checks that hold at `site` and say something of `value`, the earliest first.
@@ -112,9 +117,24 @@ impl Accesses<'_> {
         self.holding(&self.checks().against_end, site).rev()
     }
 
-    /// The edges of `branch` on which a number would equal what the other checks exclude.
-    pub fn impossible_edges(&self, branch: Inst) -> impl Iterator<Item = usize> {
-        (self.equalities_at(branch))
+    /// Whether some paths to `site` may have bounded `value`, though not all of them by one check.
+    pub fn is_checked_on_the_way(&self, value: Value, site: Site) -> bool {
+        let all = self.checks().of_numbers.of(value);
+        latest(all, site).iter().any(|check| {
+            !matches!(check.cond, IntCC::Equal | IntCC::NotEqual)
+                && !self.dominates(check.from, site)
+        })
+    }
+
+    /// The edges of `branch` on which a comparison that `is_wanted` would contradict what else is known.
+    pub fn impossible_edges(
+        &self,
+        branch: Inst,
+        is_wanted: impl Fn(IntCC, Option<BlockId>) -> bool,
+    ) -> impl Iterator<Item = usize> {
+        (self.comparisons_at(branch))
+            .filter(move |it| is_wanted(it.cond, it.block))
+            .filter(move |it| self.is_narrowed(it.lhs, self.site(branch)))
             .filter(|it| self.is_contradicted(it.lhs, it.from))
             .filter_map(|it| Some(it.from.edge? as usize))
     }
@@ -122,12 +142,13 @@ impl Accesses<'_> {
     /// The same for the way past a conditional trap.
     pub fn always_traps(&self, trap: Inst) -> bool {
         let next = self.func.layout.next_inst(trap).map(|it| self.site(it));
-        (self.equalities_at(trap))
+        (self.comparisons_at(trap))
+            .filter(|it| self.is_narrowed(it.lhs, it.from))
             .any(|it| next.is_some_and(|next| self.is_contradicted(it.lhs, next)))
     }
 
-    fn equalities_at(&self, inst: Inst) -> impl Iterator<Item = &Check> {
-        let (all, position) = (&self.checks().equalities, self.site(inst).position);
+    fn comparisons_at(&self, inst: Inst) -> impl Iterator<Item = &Check> {
+        let (all, position) = (&self.checks().comparisons, self.site(inst).position);
         (all[all.partition_point(|it| it.from.position < position)..].iter())
             .take_while(move |it| it.from.position == position)
     }
@@ -266,8 +287,8 @@ impl Collector<'_, '_> {
             return;
         }
         self.note_number(check.lhs, check, MOST_LINKS);
-        self.equalities
-            .extend((check.cond == IntCC::Equal && check.rhs.is_some()).then_some(check));
+        let is_of_numbers = check.rhs.is_some() && accesses.origin(check.lhs).object().is_none();
+        self.comparisons.extend(is_of_numbers.then_some(check));
         if check.cond.without_equal() == IntCC::UnsignedLessThan
             && let Some(limit) = check.rhs.filter(|&it| !accesses.origin(it).is_number())
             && !accesses.origin(check.lhs).is_number()

@@ -4,7 +4,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 
 use super::bounds::Question;
-use super::operations::{either, extended};
+use super::operations::{either, extend, extended};
 use super::{Site, Span};
 use crate::clif::definition;
 use crate::value::{Known, Range, Tnum};
@@ -33,6 +33,27 @@ impl Question<'_, '_> {
             accesses.settled.borrow_mut().insert(value, known);
         }
         known
+    }
+
+    /// The true range of an `i8` or `i16` that is chosen, once it is extended. Its own range has only
+    /// the reading, with a sign or without, in which the choices lie closer together.
+    pub fn of_extended_choice(&mut self, value: Value, is_signed: bool) -> Option<Range> {
+        let (accesses, ty) = (self.accesses, self.accesses.ty(value));
+        let is_counter = matches!(accesses.func.dfg.value_def(value), ValueDef::Param(block, _)
+            if accesses.graph.cfg.is_header(accesses.graph.id(block)));
+        if ty.bits() > 16 || is_counter {
+            return None;
+        }
+        let mut all: Option<Range> = None;
+        for (choice, edge) in accesses.choices(value) {
+            self.steps = self.steps.checked_sub(1)?;
+            let range = self.of_chosen(value, choice, edge).actual;
+            if !range.is_empty() {
+                let range = extend(range, ty, is_signed);
+                all = Some(all.map_or(range, |all| all.union(range)));
+            }
+        }
+        all
     }
 
     fn union(&mut self, value: Value, is_wanted: impl Fn(Site) -> bool) -> Option<Known> {

@@ -46,7 +46,10 @@ pub(super) fn followed(op: AluOp, width: Width, lhs: Known, rhs: Known) -> Known
 
 /// Of two descriptions of one value, as much as one range can hold.
 pub(super) fn both(a: Range, b: Range, ty: Type) -> Range {
-    if ty.bits() == 64 {
+    // An extension would make nonsense of an empty range.
+    if a.is_empty() || b.is_empty() {
+        return if a.is_empty() { a } else { b };
+    } else if ty.bits() == 64 {
         return a.intersect(b);
     }
     let [unsigned, signed] = [false, true].map(|it| extend(a, ty, it).intersect(extend(b, ty, it)));
@@ -218,9 +221,11 @@ fn extreme(cond: JumpCond, ty: Type, a: Known, b: Known) -> Known {
     let can_win = |it: Range, other: Range| {
         extend(it, ty, signed).admits(cond, order, &extend(other, ty, signed))
     };
+    // Old verifiers take both ways at a comparison of two variables, whatever their ranges.
+    let is_decided = a.exact || b.exact;
     let mut known = match (can_win(a.seen, b.seen), can_win(b.seen, a.seen)) {
-        (true, false) => a,
-        (false, true) => b,
+        (true, false) if is_decided => a,
+        (false, true) if is_decided => b,
         _ => either(
             chosen(a, b),
             chosen(b, a),

@@ -101,6 +101,24 @@ impl Accesses<'_> {
         })
     }
 
+    /// A pointer that has been checked against the packet's end, less its last constants, and how
+    /// far beyond it `pointer` lies. The verifier does not see that the two are related.
+    pub fn checked_neighbour(&self, pointer: Value, site: Site) -> Option<(Value, i64)> {
+        let address = self.address(pointer);
+        if address.terms.is_empty() || self.is_seen_in_packet(pointer, 0, 1, site) {
+            return None;
+        }
+        self.checks_of_pointer(address.root, site)
+            .find_map(|check| {
+                let (checked, mut gap) = (self.address(check.lhs), Sum::default());
+                self.add_address(&mut gap, &checked, -1, site)?;
+                self.add_address(&mut gap, &address, 1, site)?;
+                let is_short_of_check = gap.parts.iter().all(|it| it.1 == 0) && gap.constant < 0;
+                (is_short_of_check && checked.root == address.root && self.may_be_end(check))
+                    .then_some((checked.base.0, checked.base.1 + gap.constant))
+            })
+    }
+
     /// A loaded pointer to the packet's end that is at hand at the access.
     pub fn end_at(&self, reach: &Reach) -> Option<Value> {
         let site = self.site(reach.inst);

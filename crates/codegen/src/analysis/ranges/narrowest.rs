@@ -121,6 +121,9 @@ impl Narrowest {
                 (AluOp::And, Src::Imm(mask)) => {
                     of(lhs).map(|bits| bits.min(32 - mask.leading_zeros()))
                 }
+                // The newest verifiers follow a division by a constant.
+                (AluOp::Mod, Src::Imm(divisor @ 1..)) => Span::Bits(32 - divisor.leading_zeros()),
+                (AluOp::Div, Src::Imm(divisor @ 1..)) => Span::Bits(width.bits() - divisor.ilog2()),
                 _ => NO_RANGE,
             },
             Op::Unary { op, src, .. }

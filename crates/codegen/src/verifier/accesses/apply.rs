@@ -12,7 +12,9 @@ use rustc_hash::FxHashMap;
 
 use super::fuse::fuse;
 use super::offsets;
-use super::plan::{Base, Clamp, End, Enforcement, Exact, Plan, Release, Releaser, Root, SizeLimit};
+use super::plan::{
+    Base, Clamp, End, Enforcement, Exact, Handover, Plan, Release, Releaser, Root, SizeLimit,
+};
 use crate::analysis::accesses::Span;
 use crate::clif::{before, new_cold_block, split_after};
 use crate::job::{Callees, Member};
@@ -37,6 +39,7 @@ struct Editor<'a> {
 /// Gives the guards that it added.
 pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environment) -> Vec<Guard> {
     let func = &mut member.function.body;
+    hand_over(func, &plan.handovers);
     plan.clamps.iter().for_each(|it| clamp_operand(func, it));
     for &(comparison, pointer) in &plan.bare_checks {
         compare_next_byte(func, comparison, pointer);
@@ -143,10 +146,45 @@ fn clamp_operand(
     let above = clamp(&mut cursor, wide, span);
     let wide = plus(&mut cursor, above, span.min);
     let clamped = narrowed_like(&mut cursor, wide, value);
+    replace_operand(func, inst, value, clamped);
+}
+
+fn replace_operand(func: &mut Function, inst: Inst, old: Value, new: Value) {
     // Another branch may share these lists.
     let dfg = &mut func.dfg;
     dfg.insts[inst] = dfg.insts[inst].deep_clone(&mut dfg.value_lists);
-    dfg.map_inst_values(inst, |it| if it == value { clamped } else { it });
+    dfg.map_inst_values(inst, |it| if it == old { new } else { it });
+}
+
+/// `start + n` becomes `(start + (n - c)) + c`, since a check gives a range only to the last `c` bytes.
+fn hand_over(func: &mut Function, handovers: &[Handover]) {
+    let mut least: FxHashMap<Value, i64> = FxHashMap::default();
+    for handover in handovers {
+        let distance = least.entry(handover.checked).or_default();
+        *distance = handover.distance.min(*distance);
+    }
+    let mut lowest: FxHashMap<Value, Value> = FxHashMap::default();
+    for &Handover {
+        inst,
+        pointer,
+        checked,
+        parts: [from, term],
+        distance,
+    } in handovers
+    {
+        let least = least[&checked];
+        let lowest = *lowest.entry(checked).or_insert_with(|| {
+            let sum = func.dfg.value_def(checked).unwrap_inst();
+            let mut cursor = before(func, sum);
+            let offset = plus(&mut cursor, term, least);
+            let lowest = cursor.ins().iadd(from, offset);
+            let rest = cursor.ins().iconst(I64, -least);
+            func.replace(sum).iadd(lowest, rest);
+            lowest
+        });
+        let moved = plus(&mut before(func, inst), lowest, distance - least);
+        replace_operand(func, inst, pointer, moved);
+    }
 }
 
 /// How far `value` is above the least of `span`, in a form whose range the verifier sees.

@@ -12,6 +12,7 @@ mod plan;
 mod resources;
 mod restate;
 mod unchecked;
+mod unreachable;
 
 use cranelift_codegen::ir::Inst;
 
@@ -29,17 +30,15 @@ pub(crate) struct Review {
     pub warnings: Vec<CompileWarning>,
     /// The verifier may refuse an index, for a check that the optimiser could bring into sight.
     pub wants_optimiser: bool,
-    /// The plan only shows some numbers' ranges, and the function is to be reviewed again after it.
-    pub is_preliminary: bool,
+    /// The plan only prepares the function, which is then to be reviewed from this round on.
+    pub resumes_at: Option<Round>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Round {
-    First {
-        has_callers: bool,
-    },
-    /// After a preliminary plan.
-    Second,
+    Unreachable,
+    Operands,
+    Accesses,
 }
 
 struct Reviewer<'a> {
@@ -55,21 +54,29 @@ pub(crate) fn review(
     isa: &BpfIsa,
     environment: &dyn Environment,
     may_trap: &[bool],
-    round: Round,
+    has_callers: bool,
+    first: Round,
 ) -> Review {
     let accesses = &Accesses::new(member, environment, isa.target);
-    if let Round::First { has_callers } = round {
-        let plan = operands::find(
-            accesses,
-            has_callers && member.function.role == Role::Static,
-        );
-        if !plan.is_empty() {
-            return Review {
-                plan,
-                is_preliminary: true,
-                ..Review::default()
-            };
-        }
+    let preliminary = |plan: Plan, next| {
+        (!plan.is_empty()).then(|| Review {
+            plan,
+            resumes_at: Some(next),
+            ..Review::default()
+        })
+    };
+    let returns_to_callers = has_callers && member.function.role == Role::Static;
+    if first <= Round::Unreachable
+        && let Some(review) = preliminary(unreachable::find(accesses), Round::Operands)
+    {
+        return review;
+    } else if first <= Round::Operands
+        && let Some(review) = preliminary(
+            operands::find(accesses, returns_to_callers),
+            Round::Accesses,
+        )
+    {
+        return review;
     }
     let mut reviewer = Reviewer {
         accesses,

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
-use super::plan::{Clamp, Plan};
+use super::plan::{Clamp, Handover, Plan};
 use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Span};
 use crate::clif::is_merge;
@@ -54,6 +54,7 @@ pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
         };
         for &value in dfg.inst_args(inst).iter().filter(|_| is_passed) {
             finder.show(inst, value, MOST_OFFSET, MOST_DEPTH);
+            (finder.plan.handovers).extend(handover(accesses, inst, value));
         }
     }
     for reach in &accesses.reaches {
@@ -83,28 +84,23 @@ impl Finder<'_> {
             && accesses.is_narrowed(value, accesses.site(user))
     }
 
-    /// The clamp that would show all that is true of `value`, if the verifier sees less, and whether
-    /// its range says little more than a narrow type would.
-    fn look_at(&self, inst: Inst, value: Value) -> (Option<Clamp>, bool) {
+    /// The clamp that would show all that is true of `value`, if the verifier sees less.
+    fn clamp(&self, inst: Inst, value: Value) -> Option<Clamp> {
         let [unsigned, signed] = self.accesses.both_bounds(value, self.accesses.site(inst));
         if unsigned.exact {
-            return (None, false);
+            return None;
         }
         let width = |range: &Range| Span::of(range).width();
         let size = |it: &Known| (width(&it.actual), Span::of(&it.actual).max.unsigned_abs());
         let is_signed = size(&signed) < size(&unsigned);
         let span = Span::of(&if is_signed { signed } else { unsigned }.actual);
         let is_hidden = width(&unsigned.seen).min(width(&signed.seen)) > span.width();
-        let clamp = Clamp {
+        is_hidden.then_some(Clamp {
             inst,
             value,
             span,
             is_signed,
-        };
-        (
-            is_hidden.then_some(clamp),
-            width(&unsigned.actual) >= u8::MAX.into(),
-        )
+        })
     }
 
     /// Clamps `value` if it is within `most` of zero, or else what it is made from. Tells whether it did.
@@ -112,37 +108,38 @@ impl Finder<'_> {
         if !self.may_hide_range(value, user) {
             return false;
         }
-        let (clamp, is_unbounded) = self.look_at(user, value);
-        let clamp = clamp.filter(|it| it.span.lies_within(-most, most));
         // A clamp of the whole would leave the verifier no more than we know.
-        if (clamp.is_some() || is_unbounded)
-            && self.has_foreign_part(value, &mut { MOST_PARTS })
-            && self.show_parts(value, depth)
+        if self.has_foreign_part(value, user, &mut { MOST_PARTS }) && self.show_parts(value, depth)
         {
             return true;
         }
+        let clamp = self
+            .clamp(user, value)
+            .filter(|it| it.span.lies_within(-most, most));
         let is_shown = clamp.is_some();
         self.plan.clamps.extend(clamp);
         is_shown
     }
 
-    /// Whether it comes from another function or another turn of a loop, of which the verifier may know more.
-    fn has_foreign_part(&self, value: Value, steps: &mut usize) -> bool {
+    /// Whether the verifier may know more of a part of it: one that comes from another function
+    /// or another turn of a loop, or that each path checks in its own way.
+    fn has_foreign_part(&self, value: Value, user: Inst, steps: &mut usize) -> bool {
         let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
         let Some(left) = steps.checked_sub(1) else {
             return false;
         };
         *steps = left;
         match dfg.value_def(value) {
+            _ if accesses.is_checked_on_the_way(value, accesses.site(user)) => true,
             ValueDef::Param(block, _) if accesses.graph.cfg.is_header(accesses.graph.id(block)) => {
                 true
             }
             _ if is_merge(accesses.func, value) && accesses.choices(value).next().is_some() => {
                 (accesses.choices(value).take(MOST_PARTS))
-                    .any(|it| self.has_foreign_part(it.0, steps))
+                    .any(|it| self.has_foreign_part(it.0, user, steps))
             }
             ValueDef::Result(inst, _) if keeps_bounds(dfg.insts[inst].opcode()) => {
-                (dfg.inst_args(inst).iter()).any(|&it| self.has_foreign_part(it, steps))
+                (dfg.inst_args(inst).iter()).any(|&it| self.has_foreign_part(it, user, steps))
             }
             ValueDef::Result(inst, _) => matches!(accesses.callee(inst), Some(Callee::Local(_))),
             _ => true,
@@ -152,8 +149,7 @@ impl Finder<'_> {
     /// An access restates the whole of its index, if this function knows all that there is to know of it.
     fn show_parts_if_open(&mut self, user: Inst, value: Value) {
         if self.may_hide_range(value, user)
-            && self.has_foreign_part(value, &mut { MOST_PARTS })
-            && !matches!(self.look_at(user, value), (None, false))
+            && self.has_foreign_part(value, user, &mut { MOST_PARTS })
         {
             self.show_parts(value, MOST_DEPTH);
         }
@@ -193,6 +189,28 @@ impl Finder<'_> {
         self.visited.insert(value, is_shown);
         is_shown
     }
+}
+
+/// The other function cannot check the pointer again, since it does not know that the check would hold.
+fn handover(accesses: &Accesses, inst: Inst, pointer: Value) -> Option<Handover> {
+    if !accesses.may_be_in_packet(pointer) {
+        return None;
+    }
+    let (checked, distance) = accesses.checked_neighbour(pointer, accesses.site(inst))?;
+    let (from, term) = accesses.as_moved(checked)?;
+    let sum = accesses.func.dfg.value_def(checked).inst()?;
+    let seen = Span::of(&accesses.bounds(term.value, accesses.site(sum), true).seen);
+    (!term.is_subtracted
+        && seen
+            .plus(distance.min(0))
+            .lies_within(0, MOST_PACKET_OFFSET))
+    .then_some(Handover {
+        inst,
+        pointer,
+        checked,
+        parts: [from, term.value],
+        distance,
+    })
 }
 
 /// For `p < end` or its opposite, with no constant in `p`: the index of `p`. That gives no range,

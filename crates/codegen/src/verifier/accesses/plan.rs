@@ -12,6 +12,7 @@ pub(crate) struct Plan {
     pub(super) clamps: Vec<Clamp>,
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
     pub(super) bare_checks: Vec<(Inst, usize)>,
+    pub(super) handovers: Vec<Handover>,
     pub(super) chains: Vec<Chain>,
     /// Comparisons, branches and conditional traps, each with the outcome that it always has.
     pub(super) decided: Vec<(Inst, bool)>,
@@ -26,6 +27,7 @@ impl Plan {
         self.bases.is_empty()
             && self.clamps.is_empty()
             && self.bare_checks.is_empty()
+            && self.handovers.is_empty()
             && self.decided.is_empty()
             && self.chains.is_empty()
             && self.leftovers.is_empty()
@@ -38,6 +40,16 @@ pub(super) struct Clamp {
     pub value: Value,
     pub span: Span,
     pub is_signed: bool,
+}
+
+/// A packet pointer that another function gets, and that is to be made from one that was checked.
+pub(super) struct Handover {
+    pub inst: Inst,
+    pub pointer: Value,
+    /// It is `checked + distance`, and `checked` is the sum of `parts`: a pointer and a number.
+    pub checked: Value,
+    pub parts: [Value; 2],
+    pub distance: i64,
 }
 
 /// Branches that all go to one place if they fail, each with the index of its edge to the next.

@@ -1,6 +1,6 @@
 //! Finds what is true and would not be seen, where the verifier needs it. No result changes.
 
-use cranelift_codegen::ir::condcodes::CondCode;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
@@ -206,7 +206,9 @@ impl Reviewer<'_> {
             let Some(InstructionData::IntCompare { cond, args, .. }) =
                 definition(accesses.func, tested)
             else {
-                let impossible = accesses.impossible_edges(inst).next();
+                let impossible = accesses
+                    .impossible_edges(inst, |cond, _| cond == IntCC::Equal)
+                    .next();
                 (self.review.plan.decided).extend(impossible.map(|edge| (inst, edge == 1)));
                 continue;
             };
