@@ -38,7 +38,8 @@ fn check(endianness: Endianness) {
         {
             let object = format!("{}-{}.o", entry.file_name().display(), objects.len());
             std::fs::write(directory.path().join(&object), module.emit().unwrap()).unwrap();
-            for function in module.functions() {
+            // A general form comes after the function whose name it has, and is not in the object.
+            for function in module.functions().iter().rev() {
                 printed.insert((object.clone(), function.name.clone()), function.clone());
             }
             required.extend(always_written(&module).map(|name| (object.clone(), name)));

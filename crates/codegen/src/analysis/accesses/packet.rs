@@ -114,7 +114,8 @@ impl Accesses<'_> {
                 self.add_address(&mut gap, &checked, -1, site)?;
                 self.add_address(&mut gap, &address, 1, site)?;
                 let is_short_of_check = gap.parts.iter().all(|it| it.1 == 0) && gap.constant < 0;
-                (is_short_of_check && checked.root == address.root && self.may_be_end(check))
+                let is_other = checked.root == address.root && checked.base.0 != address.base.0;
+                (is_short_of_check && is_other && self.may_be_end(check))
                     .then_some((checked.base.0, checked.base.1 + gap.constant))
             })
     }

@@ -39,8 +39,8 @@ struct Editor<'a> {
 /// Gives the guards that it added.
 pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environment) -> Vec<Guard> {
     let func = &mut member.function.body;
-    hand_over(func, &plan.handovers);
     plan.clamps.iter().for_each(|it| clamp_operand(func, it));
+    hand_over(func, &plan.handovers);
     for &(comparison, pointer) in &plan.bare_checks {
         compare_next_byte(func, comparison, pointer);
     }
@@ -168,13 +168,14 @@ fn hand_over(func: &mut Function, handovers: &[Handover]) {
         inst,
         pointer,
         checked,
-        parts: [from, term],
+        term,
         distance,
     } in handovers
     {
         let least = least[&checked];
         let lowest = *lowest.entry(checked).or_insert_with(|| {
             let sum = func.dfg.value_def(checked).unwrap_inst();
+            let [from, term] = [1 - term, term].map(|it| func.dfg.inst_args(sum)[it]);
             let mut cursor = before(func, sum);
             let offset = plus(&mut cursor, term, least);
             let lowest = cursor.ins().iadd(from, offset);

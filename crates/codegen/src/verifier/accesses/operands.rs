@@ -197,18 +197,16 @@ fn handover(accesses: &Accesses, inst: Inst, pointer: Value) -> Option<Handover>
         return None;
     }
     let (checked, distance) = accesses.checked_neighbour(pointer, accesses.site(inst))?;
-    let (from, term) = accesses.as_moved(checked)?;
+    let (_, term) = accesses.as_moved(checked)?;
     let sum = accesses.func.dfg.value_def(checked).inst()?;
-    let seen = Span::of(&accesses.bounds(term.value, accesses.site(sum), true).seen);
-    (!term.is_subtracted
-        && seen
-            .plus(distance.min(0))
-            .lies_within(0, MOST_PACKET_OFFSET))
-    .then_some(Handover {
+    // The verifier sees as much, once the term has its clamp.
+    let span = Span::of(&accesses.bounds(term.value, accesses.site(sum), true).actual);
+    let is_near = (span.plus(distance.min(0))).lies_within(0, MOST_PACKET_OFFSET);
+    (is_near && !term.is_subtracted).then_some(Handover {
         inst,
         pointer,
         checked,
-        parts: [from, term.value],
+        term: usize::from(accesses.func.dfg.inst_args(sum)[1] == term.value),
         distance,
     })
 }

@@ -46,9 +46,9 @@ pub(super) struct Clamp {
 pub(super) struct Handover {
     pub inst: Inst,
     pub pointer: Value,
-    /// It is `checked + distance`, and `checked` is the sum of `parts`: a pointer and a number.
+    /// It is `checked + distance`. `checked` is a sum, whose operand at `term` is the number.
     pub checked: Value,
-    pub parts: [Value; 2],
+    pub term: usize,
     pub distance: i64,
 }
 
