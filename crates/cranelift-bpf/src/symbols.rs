@@ -120,6 +120,8 @@ pub(crate) struct Function {
     pub is_called_under_lock: bool,
     /// Nothing will take its place, though it may be global.
     pub is_final: bool,
+    /// A linker may choose another object's body, though it is `Hidden`.
+    pub is_weak: bool,
     /// If this is not said, the module decides.
     pub guards: Option<bool>,
     /// A `Func` or a `Prototype`.

@@ -43,6 +43,9 @@ impl<'r> Importer<'r, '_> {
             }
             _ => self.module.declare_function(&name, linkage, &signature)?,
         };
+        if linkage == Linkage::Hidden && global.linkage == crate::ir::Linkage::Weak {
+            self.module.set_weak(id)?;
+        }
         // At -O0 clang forbids the inlining of every function, which is not the author's wish.
         if has(Attribute::NoInline) && !has(Attribute::OptimiseNone) {
             self.module.set_inline(id, false)?;

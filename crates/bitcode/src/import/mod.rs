@@ -131,11 +131,13 @@ impl<'r> Importer<'r, '_> {
             .exports
             .as_ref()
             .map(|names| names.contains(&*global.name));
+        let is_function = matches!(global.kind, ir::GlobalKind::Function { .. });
         let linkage = match global.linkage {
             _ if global.is_local() || is_exported == Some(false) => Linkage::Local,
             ir::Linkage::Mergeable if is_exported.is_none() => Linkage::Local,
+            // Only of a function does a loader ask whether it is hidden.
+            ir::Linkage::Weak if !(global.is_hidden && is_function) => Linkage::Preemptible,
             _ if global.is_hidden => Linkage::Hidden,
-            ir::Linkage::Weak => Linkage::Preemptible,
             _ => Linkage::Export,
         };
         match linkage {

@@ -126,8 +126,8 @@ impl BpfModule {
             _ => (Role::Global, None),
         };
         // A linker may choose another object's body for a weak function.
-        let is_replaceable =
-            role == Role::Global && (!function.is_final || linkage == Linkage::Preemptible);
+        let is_weak = function.is_weak || linkage == Linkage::Preemptible;
+        let is_replaceable = role == Role::Global && (!function.is_final || is_weak);
         Ok(UnitFunction {
             name: self.symbols.function_name(id).into_owned(),
             body,

@@ -139,6 +139,13 @@ impl BpfModule {
         Ok(())
     }
 
+    /// Makes a `Hidden` function weak too, as C's `__weak __hidden` does. A static linker then keeps
+    /// one body among those of several objects, so calls to it are never inlined.
+    pub fn set_weak(&mut self, id: FuncId) -> Result<()> {
+        self.symbols.function_mut(id)?.is_weak = true;
+        Ok(())
+    }
+
     /// Turns [guards](Self::set_guards) on or off for one function. If they are on, they also cover
     /// the `Local` functions that it calls, and any function into which it is inlined.
     pub fn set_function_guards(&mut self, id: FuncId, guards: bool) -> Result<()> {

@@ -328,6 +328,7 @@ fn entry_of(symbol: &Symbol, st_name: u32, section: Option<u32>) -> Sym {
     let binding = match symbol.linkage {
         Linkage::Local => elf::STB_LOCAL,
         Linkage::Preemptible => elf::STB_WEAK,
+        _ if symbol.is_weak => elf::STB_WEAK,
         _ => elf::STB_GLOBAL,
     };
     let visibility = match symbol.linkage {

@@ -51,6 +51,8 @@ pub(crate) struct Symbol {
     pub item: Item,
     /// Never `Import`: an extern is global or weak.
     pub linkage: Linkage,
+    /// It is weak even if it is `Hidden`.
+    pub is_weak: bool,
     pub is_extern: bool,
     /// None for an extern that a linker provides.
     pub section: Option<usize>,
@@ -147,6 +149,7 @@ impl Layout {
                 size: symbol.size,
                 alignment: symbol.alignment,
                 linkage: symbol.linkage,
+                is_weak: symbol.is_weak,
                 is_extern: symbol.is_extern,
             };
             let added = (layout.add(symbol.item, &symbol.name, &request))
@@ -194,6 +197,7 @@ impl Layout {
             name: legal_name(name).into_owned(),
             item,
             linkage: request.linkage,
+            is_weak: request.is_weak,
             is_extern: request.is_extern,
             section: place.map(|(section, _)| section),
             offset: place.map_or(0, |(_, offset)| offset),

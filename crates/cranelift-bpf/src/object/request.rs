@@ -16,6 +16,7 @@ pub(super) struct Request<'a> {
     pub size: usize,
     pub alignment: usize,
     pub linkage: Linkage,
+    pub is_weak: bool,
     pub is_extern: bool,
 }
 
@@ -35,6 +36,7 @@ impl<'a> Request<'a> {
                     size: module.functions[index].slots() * SLOT_BYTES,
                     alignment: SLOT_BYTES,
                     linkage: id.map_or(Linkage::Local, |&id| symbols.function_linkage(id)),
+                    is_weak: id.is_some_and(|&id| symbols.functions[id].is_weak),
                     is_extern: false,
                 }
             }
@@ -69,6 +71,7 @@ impl<'a> Request<'a> {
             size,
             alignment,
             linkage: source.linkage(),
+            is_weak: false,
             is_extern: true,
         })
     }
@@ -107,6 +110,7 @@ impl<'a> Request<'a> {
             size,
             alignment: variable.alignment.map_or(natural, |align| align as usize),
             linkage,
+            is_weak: false,
             is_extern: false,
         })
     }
@@ -121,6 +125,7 @@ impl<'a> Request<'a> {
             size: size.max(end_of_entries.unwrap_or(0)),
             alignment: 8,
             linkage,
+            is_weak: false,
             is_extern: false,
         })
     }

@@ -4,8 +4,10 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use bitcode_tests::{assemble, clang};
-use cranelift_bpf::{BpfIsa, BpfModule, Module, Target};
+use cranelift_bpf::{BpfIsa, BpfModule, Module, RelocationTarget, Target};
 use cranelift_bpf_bitcode::Reader;
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSymbol, SymbolScope};
 
 const MAIN: &str = "extern int total, triple(int);
     static __attribute__((noinline)) int own(int x) { return x + 1; }
@@ -183,5 +185,28 @@ fn data_has_its_layout_and_its_addresses_in_both_byte_orders() -> Result<()> {
     }
     let pointer = "static const int table[3] = { 5, 6, 7 }; const int *volatile at = table + 2; int entry(int x) { return *at; }";
     assert_eq!(entry(bitcode_tests::read(&c(pointer)?)?, 0)?, 7);
+    Ok(())
+}
+
+#[test]
+fn what_is_weak_and_hidden_stays_weak_and_is_called() -> Result<()> {
+    let source = c(
+        "#define SHARED __attribute__((weak, visibility(\"hidden\")))
+        SHARED int total = 2;
+        SHARED int value(void) { return 1; }
+        int entry(int x) { return value() + total; }",
+    )?;
+    let module = link(&[("shared.bc", &source)], None)?.finish()?;
+    let calls = &module.function("entry").unwrap().relocations;
+    assert!(
+        calls
+            .iter()
+            .any(|it| matches!(it.target, RelocationTarget::Function(_)))
+    );
+    let bytes = module.emit()?;
+    let file = ElfFile64::<Endianness>::parse(&*bytes)?;
+    let symbol = |name| file.symbol_by_name(name).unwrap();
+    assert!(symbol("value").is_weak() && symbol("total").is_weak() && !symbol("entry").is_weak());
+    assert_eq!(symbol("value").scope(), SymbolScope::Linkage);
     Ok(())
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::plan::{Clamp, Handover, Plan};
 use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Span};
-use crate::clif::is_merge;
+use crate::clif::{definition, is_merge};
 use crate::unit::Callee;
 use crate::value::{Known, Range};
 
@@ -22,6 +22,8 @@ struct Finder<'a> {
     accesses: &'a Accesses<'a>,
     /// Whether a part of each value that has been taken apart got a clamp.
     visited: FxHashMap<Value, bool>,
+    /// The numbers are part of an address for certain, unlike those that another function gets.
+    are_indices: bool,
     plan: Plan,
 }
 
@@ -29,6 +31,7 @@ pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
     let mut finder = Finder {
         accesses,
         visited: FxHashMap::default(),
+        are_indices: false,
         plan: Plan::default(),
     };
     let dfg = &accesses.func.dfg;
@@ -57,6 +60,7 @@ pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
             (finder.plan.handovers).extend(handover(accesses, inst, value));
         }
     }
+    finder.are_indices = true;
     for reach in &accesses.reaches {
         if let Extent::Operand { index, .. } = reach.extent {
             finder.show_parts_if_open(reach.inst, dfg.inst_args(reach.inst)[index]);
@@ -84,23 +88,31 @@ impl Finder<'_> {
             && accesses.is_narrowed(value, accesses.site(user))
     }
 
-    /// The clamp that would show all that is true of `value`, if the verifier sees less.
-    fn clamp(&self, inst: Inst, value: Value) -> Option<Clamp> {
+    /// The clamp that would show all that is true of `value`, if the verifier sees less, and whether
+    /// its range says little more than a narrow type would.
+    fn look_at(&self, inst: Inst, value: Value) -> (Option<Clamp>, bool) {
         let [unsigned, signed] = self.accesses.both_bounds(value, self.accesses.site(inst));
         if unsigned.exact {
-            return None;
+            return (None, false);
         }
         let width = |range: &Range| Span::of(range).width();
         let size = |it: &Known| (width(&it.actual), Span::of(&it.actual).max.unsigned_abs());
         let is_signed = size(&signed) < size(&unsigned);
         let span = Span::of(&if is_signed { signed } else { unsigned }.actual);
         let is_hidden = width(&unsigned.seen).min(width(&signed.seen)) > span.width();
-        is_hidden.then_some(Clamp {
+        let clamp = Clamp {
             inst,
             value,
             span,
             is_signed,
-        })
+        };
+        // A shift narrows even a number of which nothing is known.
+        let is_shifted = definition(self.accesses.func, value)
+            .is_some_and(|it| matches!(it.opcode(), Opcode::Ushr | Opcode::Sshr));
+        (
+            is_hidden.then_some(clamp),
+            is_shifted || width(&unsigned.actual) >= u8::MAX.into(),
+        )
     }
 
     /// Clamps `value` if it is within `most` of zero, or else what it is made from. Tells whether it did.
@@ -108,29 +120,35 @@ impl Finder<'_> {
         if !self.may_hide_range(value, user) {
             return false;
         }
+        let (clamp, is_unbounded) = self.look_at(user, value);
+        let clamp = clamp.filter(|it| it.span.lies_within(-most, most));
         // A clamp of the whole would leave the verifier no more than we know.
-        if self.has_foreign_part(value, user, &mut { MOST_PARTS }) && self.show_parts(value, depth)
+        let minds_paths = self.are_indices || (clamp.is_some() && is_unbounded);
+        if (clamp.is_some() || is_unbounded)
+            && self.has_foreign_part(value, minds_paths.then_some(user), &mut { MOST_PARTS })
+            && self.show_parts(value, depth)
         {
             return true;
         }
-        let clamp = self
-            .clamp(user, value)
-            .filter(|it| it.span.lies_within(-most, most));
         let is_shown = clamp.is_some();
         self.plan.clamps.extend(clamp);
         is_shown
     }
 
     /// Whether the verifier may know more of a part of it: one that comes from another function
-    /// or another turn of a loop, or that each path checks in its own way.
-    fn has_foreign_part(&self, value: Value, user: Inst, steps: &mut usize) -> bool {
+    /// or another turn of a loop, or one that each path to a `user` checks in its own way.
+    fn has_foreign_part(&self, value: Value, user: Option<Inst>, steps: &mut usize) -> bool {
         let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
         let Some(left) = steps.checked_sub(1) else {
             return false;
         };
         *steps = left;
         match dfg.value_def(value) {
-            _ if accesses.is_checked_on_the_way(value, accesses.site(user)) => true,
+            _ if user
+                .is_some_and(|it| accesses.is_checked_on_the_way(value, accesses.site(it))) =>
+            {
+                true
+            }
             ValueDef::Param(block, _) if accesses.graph.cfg.is_header(accesses.graph.id(block)) => {
                 true
             }
@@ -149,7 +167,7 @@ impl Finder<'_> {
     /// An access restates the whole of its index, if this function knows all that there is to know of it.
     fn show_parts_if_open(&mut self, user: Inst, value: Value) {
         if self.may_hide_range(value, user)
-            && self.has_foreign_part(value, user, &mut { MOST_PARTS })
+            && self.has_foreign_part(value, Some(user), &mut { MOST_PARTS })
         {
             self.show_parts(value, MOST_DEPTH);
         }
