@@ -113,16 +113,24 @@ impl Emitter<'_> {
         else {
             return test;
         };
+        if split == Split::IntoSides && limit == 0 {
+            let cond = if cond == JumpCond::Eq {
+                JumpCond::Le
+            } else {
+                JumpCond::Gt
+            };
+            return Test::compare(cond, width, lhs, rhs);
+        }
         // All the numbers that take the first jump give what `example` does.
         let (first, edge, example) = match split {
             Split::AtSign if limit < 0 => (JumpCond::SGe, 0, 0),
             Split::AtSign => (JumpCond::SLt, 0, u64::MAX),
             Split::AtSignOfWord => (JumpCond::Gt, i32::MAX, u32::MAX.into()),
-            Split::IntoSides => (JumpCond::SGt, limit, !limit as u64),
+            Split::IntoSides => (JumpCond::Gt, limit, !limit as u64),
         };
         let second = match (split, cond, signed(cond)) {
-            (Split::IntoSides, JumpCond::Eq, _) => JumpCond::SGe,
-            (Split::IntoSides, JumpCond::Ne, _) => JumpCond::SLt,
+            (Split::IntoSides, JumpCond::Eq, _) => JumpCond::Ge,
+            (Split::IntoSides, JumpCond::Ne, _) => JumpCond::Lt,
             (Split::AtSign | Split::AtSignOfWord, _, Some(signed)) => signed,
             _ => return test,
         };

@@ -33,7 +33,7 @@ pub(crate) enum Split {
     AtSign,
     /// At bit 31 of a zero-extended word.
     AtSignOfWord,
-    /// A number is equal if it is neither less nor greater.
+    /// A number is equal if it is neither less nor greater. None is less than zero.
     IntoSides,
 }
 

@@ -75,8 +75,10 @@ pub(crate) fn keep_ranges(
         }
     }
     for (block, mut test) in equalities {
-        test.split = rules::constructor_equality_after_clamp(&mut chooser, test.lhs);
-        chooser.ssa.blocks[block].exit.set_compare(test);
+        if let Src::Imm(number) = test.rhs {
+            test.split = rules::constructor_equality_after_clamp(&mut chooser, test.lhs, number);
+            chooser.ssa.blocks[block].exit.set_compare(test);
+        }
     }
     for index in at_risk {
         if let Some(op) = chooser.choose(chooser.ssa.insts[index].op) {

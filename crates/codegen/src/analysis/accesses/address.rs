@@ -125,6 +125,12 @@ impl Accesses<'_> {
         address
     }
 
+    /// Whether a variable is added. Of a sum of two unknown values, one is an index.
+    pub fn has_index(&self, address: &Address) -> bool {
+        !address.terms.is_empty()
+            || definition(self.func, address.root).is_some_and(|it| it.opcode() == Opcode::Iadd)
+    }
+
     /// Whether the verifier knows at `site` that no pointer made from `root` is null.
     pub fn is_seen_not_null(&self, root: Value, site: Site) -> bool {
         self.excludes_null(root, site, &mut Vec::new())

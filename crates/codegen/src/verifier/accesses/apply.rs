@@ -139,12 +139,17 @@ fn clamp_operand(
         value,
         span,
         is_signed,
+        is_foreign,
     }: &Clamp,
 ) {
     let mut cursor = before(func, inst);
     let wide = widened(&mut cursor, value, is_signed);
-    let above = clamp(&mut cursor, wide, span);
-    let wide = plus(&mut cursor, above, span.min);
+    let wide = if is_foreign {
+        clamp_by_jumps(&mut cursor, wide, span)
+    } else {
+        let above = clamp(&mut cursor, wide, span);
+        plus(&mut cursor, above, span.min)
+    };
     let clamped = narrowed_like(&mut cursor, wide, value);
     replace_operand(func, inst, value, clamped);
 }
@@ -199,6 +204,16 @@ fn clamp(cursor: &mut FuncCursor, value: Value, span: Span) -> Value {
     }
     let most = cursor.ins().iconst(I64, span.width() as i64);
     cursor.ins().umin(masked, most)
+}
+
+/// The same number, with both its range and all that the verifier knew of it.
+fn clamp_by_jumps(cursor: &mut FuncCursor, value: Value, span: Span) -> Value {
+    // In a sum, the nonsense that a side never taken would teach does not reach `value`.
+    let raised = plus(cursor, value, 1);
+    let [least, most] = [span.min, span.max].map(|it| cursor.ins().iconst(I64, it + 1));
+    let above = cursor.ins().smax(raised, least);
+    let within = cursor.ins().smin(above, most);
+    plus(cursor, within, -1)
 }
 
 /// The same number, built from constants by one branch for each bit, so that the verifier knows it on each path.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::plan::{Clamp, Handover, Plan};
 use super::restate::MOST_OFFSET;
-use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Span};
+use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Span};
 use crate::clif::{definition, is_merge};
 use crate::unit::Callee;
 use crate::value::{Known, Range};
@@ -18,12 +18,21 @@ const MOST_DEPTH: usize = 8;
 
 const MOST_PARTS: usize = 32;
 
+/// What the numbers that are being looked at go into.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// Another function, or a packet pointer.
+    Operand,
+    Index,
+    /// An index that may leave its object by all that we know. The verifier must do better, with its parts.
+    UnprovedIndex,
+}
+
 struct Finder<'a> {
     accesses: &'a Accesses<'a>,
     /// Whether a part of each value that has been taken apart got a clamp.
     visited: FxHashMap<Value, bool>,
-    /// The numbers are part of an address for certain, unlike those that another function gets.
-    are_indices: bool,
+    purpose: Purpose,
     plan: Plan,
 }
 
@@ -31,7 +40,7 @@ pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
     let mut finder = Finder {
         accesses,
         visited: FxHashMap::default(),
-        are_indices: false,
+        purpose: Purpose::Operand,
         plan: Plan::default(),
     };
     let dfg = &accesses.func.dfg;
@@ -60,13 +69,16 @@ pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
             (finder.plan.handovers).extend(handover(accesses, inst, value));
         }
     }
-    finder.are_indices = true;
     for reach in &accesses.reaches {
+        finder.purpose = Purpose::Index;
         if let Extent::Operand { index, .. } = reach.extent {
             finder.show_parts_if_open(reach.inst, dfg.inst_args(reach.inst)[index]);
         }
         if accesses.origin(reach.pointer).offset().is_none() {
             let address = accesses.address(reach.pointer);
+            if !address.terms.is_empty() && may_overrun(accesses, reach) {
+                finder.purpose = Purpose::UnprovedIndex;
+            }
             for term in &address.terms {
                 finder.show_parts_if_open(reach.inst, term.value);
             }
@@ -105,6 +117,7 @@ impl Finder<'_> {
             value,
             span,
             is_signed,
+            is_foreign: false,
         };
         // A shift narrows even a number of which nothing is known.
         let is_shifted = definition(self.accesses.func, value)
@@ -123,15 +136,16 @@ impl Finder<'_> {
         let (clamp, is_unbounded) = self.look_at(user, value);
         let clamp = clamp.filter(|it| it.span.lies_within(-most, most));
         // A clamp of the whole would leave the verifier no more than we know.
-        let minds_paths = self.are_indices || (clamp.is_some() && is_unbounded);
-        if (clamp.is_some() || is_unbounded)
-            && self.has_foreign_part(value, minds_paths.then_some(user), &mut { MOST_PARTS })
-            && self.show_parts(value, depth)
-        {
+        let minds_paths = self.purpose != Purpose::Operand || (clamp.is_some() && is_unbounded);
+        let is_foreign = (clamp.is_some() || is_unbounded)
+            && self.has_foreign_part(value, minds_paths.then_some(user), &mut { MOST_PARTS });
+        if is_foreign && self.show_parts(value, depth) {
             return true;
         }
         let is_shown = clamp.is_some();
-        self.plan.clamps.extend(clamp);
+        self.plan
+            .clamps
+            .extend(clamp.map(|it| Clamp { is_foreign, ..it }));
         is_shown
     }
 
@@ -144,6 +158,7 @@ impl Finder<'_> {
         };
         *steps = left;
         match dfg.value_def(value) {
+            _ if self.purpose == Purpose::UnprovedIndex => true,
             _ if user
                 .is_some_and(|it| accesses.is_checked_on_the_way(value, accesses.site(it))) =>
             {
@@ -207,6 +222,18 @@ impl Finder<'_> {
         self.visited.insert(value, is_shown);
         is_shown
     }
+}
+
+fn may_overrun(accesses: &Accesses, reach: &Reach) -> bool {
+    let (Some(Pointer::Bytes { size, .. }), Some(extent)) = (
+        accesses.origin(reach.pointer).object(),
+        reach.extent.fixed(),
+    ) else {
+        return false;
+    };
+    let offset = accesses.bounds(reach.pointer, accesses.site(reach.inst), true);
+    let span = Span::of(&offset.actual).plus(reach.offset.into());
+    !span.lies_within(0, i64::from(size) - i64::from(extent))
 }
 
 /// The other function cannot check the pointer again, since it does not know that the check would hold.

@@ -40,6 +40,8 @@ pub(super) struct Clamp {
     pub value: Value,
     pub span: Span,
     pub is_signed: bool,
+    /// The verifier may know more of it than we do, which a mask would make it forget.
+    pub is_foreign: bool,
 }
 
 /// A packet pointer that another function gets, and that is to be made from one that was checked.

@@ -30,10 +30,7 @@ impl Reviewer<'_> {
                 _ => continue,
             }
             let address = accesses.address(reach.pointer);
-            // Of a sum of two unknown values, one is an index.
-            let is_sum = definition(accesses.func, address.root)
-                .is_some_and(|it| it.opcode() == Opcode::Iadd);
-            has_index |= !address.terms.is_empty() || is_sum || reach.extent.fixed().is_none();
+            has_index |= accesses.has_index(&address) || reach.extent.fixed().is_none();
             if !is_guarded {
                 self.restate_access(reach, &address);
             }
@@ -181,6 +178,7 @@ impl Reviewer<'_> {
                 value,
                 span: actual,
                 is_signed: false,
+                is_foreign: false,
             });
         }
         Some(actual.max)
@@ -272,6 +270,7 @@ impl Reviewer<'_> {
                 value: args[limit],
                 span: Span::of(&sides[limit].actual),
                 is_signed,
+                is_foreign: false,
             });
         }
     }

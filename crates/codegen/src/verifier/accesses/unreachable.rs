@@ -33,7 +33,7 @@ fn dominators_of_indices(accesses: &Accesses) -> EntitySet<BlockId> {
         let mut block = accesses.site(reach.inst).block();
         if blocks.contains(block)
             || accesses.origin(reach.pointer).offset().is_some()
-            || accesses.address(reach.pointer).terms.is_empty()
+            || !accesses.has_index(&accesses.address(reach.pointer))
         {
             continue;
         }
