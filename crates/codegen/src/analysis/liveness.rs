@@ -41,6 +41,23 @@ impl Liveness {
         std::mem::replace(&mut self.at_start[id], live) != live
     }
 
+    /// Drops the writes that nothing reads, in one walk from the last block to the first.
+    pub(crate) fn drop_dead(&mut self, code: &mut Allocated) {
+        for id in code.blocks.keys().rev() {
+            let mut live = self.at_end(&code.blocks[id]);
+            let mut insts = std::mem::take(&mut code.blocks[id].insts);
+            let mut kept = insts.len();
+            for index in (0..insts.len()).rev() {
+                if step_back(code, &mut live, &insts[index].op) {
+                    kept -= 1;
+                    insts[kept] = insts[index];
+                }
+            }
+            insts.drain(..kept);
+            (code.blocks[id].insts, self.at_start[id]) = (insts, live);
+        }
+    }
+
     /// What is live after a block's last instruction.
     pub(crate) fn at_end(&self, block: &Block) -> Places {
         let successors = block.exit.successors().iter();

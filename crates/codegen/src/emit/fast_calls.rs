@@ -79,7 +79,9 @@ pub(crate) fn is_better(fast: &Allocated, plain: &Allocated) -> bool {
 
 /// Adds the spills and fills. After this, every call may spoil r0 to r5.
 pub(crate) fn protect(code: &mut Allocated) {
-    let liveness = Liveness::of(code);
+    let mut liveness = Liveness::of(code);
+    // What only a jump that has since gone needed would read a register that no spill protects.
+    liveness.drop_dead(code);
     // In each block, from the last call to the first.
     let mut calls = Vec::new();
     for &id in &code.order {

@@ -1,6 +1,6 @@
 //! The edges, dominators and cycles of a function whose blocks are in reverse postorder.
 
-use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
 
 use super::{BlockId, ENTRY, Ssa, VReg};
 use crate::collections::Lists;
@@ -118,6 +118,23 @@ impl Cfg {
     pub(crate) fn cycle_around(&self, block: BlockId) -> Option<(BlockId, BlockId)> {
         let at = self.cycles.partition_point(|&(_, last)| last < block);
         (self.cycles.get(at).copied()).filter(|&(first, _)| first <= block)
+    }
+
+    /// Those from which a latch can be reached. A loop's exits may lie among its blocks in the order.
+    pub(crate) fn blocks_in_loops(&self) -> EntitySet<BlockId> {
+        let mut found = EntitySet::new();
+        for &(first, last) in &self.cycles {
+            let blocks = (first.index()..=last.index()).map(BlockId::new);
+            for block in blocks.clone() {
+                found.extend(self.preds(block).iter().copied().filter(|&it| it >= block));
+            }
+            for block in blocks.rev() {
+                if found.contains(block) {
+                    found.extend(self.preds(block).iter().copied().filter(|&it| it >= first));
+                }
+            }
+        }
+        found
     }
 
     /// The first and last position of each cycle, once the function is scheduled.

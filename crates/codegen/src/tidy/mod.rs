@@ -11,24 +11,12 @@ pub(crate) use self::flow::{merge_tails, share_exit};
 pub(crate) use self::hoist::hoist_arms;
 pub(crate) use self::stores::merge_stores;
 pub(crate) use self::values::drop_redundant_moves;
-use crate::analysis::liveness::{Liveness, step_back};
+use crate::analysis::liveness::Liveness;
 use crate::mir::Allocated;
 
 /// Drops the writes that nothing reads, and brings `liveness` up to date. The blocks must be
 /// numbered in the order of their places.
 fn drop_dead(code: &mut Allocated, liveness: &mut Liveness) {
     liveness.find_around_cycles(code);
-    for id in code.blocks.keys().rev() {
-        let mut live = liveness.at_end(&code.blocks[id]);
-        let mut insts = std::mem::take(&mut code.blocks[id].insts);
-        let mut kept = insts.len();
-        for index in (0..insts.len()).rev() {
-            if step_back(code, &mut live, &insts[index].op) {
-                kept -= 1;
-                insts[kept] = insts[index];
-            }
-        }
-        insts.drain(..kept);
-        (code.blocks[id].insts, liveness.at_start[id]) = (insts, live);
-    }
+    liveness.drop_dead(code);
 }

@@ -134,17 +134,25 @@ impl Accesses<'_> {
     ) -> impl Iterator<Item = usize> {
         (self.comparisons_at(branch))
             .filter(move |it| is_wanted(it.cond, it.block))
-            .filter(move |it| self.is_narrowed(it.lhs, self.site(branch)))
-            .filter(|it| self.is_contradicted(it.lhs, it.from))
+            .filter(|it| self.cannot_hold(it, it.from))
             .filter_map(|it| Some(it.from.edge? as usize))
     }
 
     /// The same for the way past a conditional trap.
     pub fn always_traps(&self, trap: Inst) -> bool {
         let next = self.func.layout.next_inst(trap).map(|it| self.site(it));
-        (self.comparisons_at(trap))
-            .filter(|it| self.is_narrowed(it.lhs, it.from))
-            .any(|it| next.is_some_and(|next| self.is_contradicted(it.lhs, next)))
+        (self.comparisons_at(trap)).any(|it| next.is_some_and(|next| self.cannot_hold(it, next)))
+    }
+
+    /// `site` is the first place at which `check` holds.
+    fn cannot_hold(&self, check: &Check, site: Site) -> bool {
+        let before = Site {
+            edge: None,
+            ..check.from
+        };
+        let is_known =
+            self.is_narrowed(check.lhs, before) || self.checks_of(check.lhs, site).nth(1).is_some();
+        is_known && self.is_contradicted(check.lhs, site)
     }
 
     fn comparisons_at(&self, inst: Inst) -> impl Iterator<Item = &Check> {

@@ -101,9 +101,9 @@ impl Accesses<'_> {
         })
     }
 
-    /// A pointer that has been checked against the packet's end, less its last constants, and how
-    /// far beyond it `pointer` lies. The verifier does not see that the two are related.
-    pub fn checked_neighbour(&self, pointer: Value, site: Site) -> Option<(Value, i64)> {
+    /// A pointer that has been checked against the packet's end, as its base and a constant, and how
+    /// far beyond that base `pointer` lies. The verifier does not see that the two are related.
+    pub fn checked_neighbour(&self, pointer: Value, site: Site) -> Option<((Value, i64), i64)> {
         let address = self.address(pointer);
         if address.terms.is_empty() || self.is_seen_in_packet(pointer, 0, 1, site) {
             return None;
@@ -116,7 +116,7 @@ impl Accesses<'_> {
                 let is_short_of_check = gap.parts.iter().all(|it| it.1 == 0) && gap.constant < 0;
                 let is_other = checked.root == address.root && checked.base.0 != address.base.0;
                 (is_short_of_check && is_other && self.may_be_end(check))
-                    .then_some((checked.base.0, checked.base.1 + gap.constant))
+                    .then_some((checked.base, checked.base.1 + gap.constant))
             })
     }
 

@@ -142,6 +142,9 @@ impl Finder<'_> {
         if is_foreign && self.show_parts(value, depth) {
             return true;
         }
+        // Where nothing leads, the span is nonsense.
+        let site = self.accesses.site(user);
+        let clamp = clamp.filter(|_| !self.accesses.is_contradicted(value, site));
         let is_shown = clamp.is_some();
         self.plan
             .clamps
@@ -241,13 +244,15 @@ fn handover(accesses: &Accesses, inst: Inst, pointer: Value) -> Option<Handover>
     if !accesses.may_be_in_packet(pointer) {
         return None;
     }
-    let (checked, distance) = accesses.checked_neighbour(pointer, accesses.site(inst))?;
+    let ((checked, reached), distance) =
+        accesses.checked_neighbour(pointer, accesses.site(inst))?;
     let (_, term) = accesses.as_moved(checked)?;
     let sum = accesses.func.dfg.value_def(checked).inst()?;
     // The verifier sees as much, once the term has its clamp.
     let span = Span::of(&accesses.bounds(term.value, accesses.site(sum), true).actual);
     let is_near = (span.plus(distance.min(0))).lies_within(0, MOST_PACKET_OFFSET);
-    (is_near && !term.is_subtracted).then_some(Handover {
+    // A check with no constant gives no range that could be lost.
+    ((is_near || reached <= 0) && !term.is_subtracted).then_some(Handover {
         inst,
         pointer,
         checked,

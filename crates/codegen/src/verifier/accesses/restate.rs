@@ -131,6 +131,7 @@ impl Reviewer<'_> {
                 .end_beyond(reach, address, size)
                 .filter(|_| can_skip))
             .map(|end| (End::Loaded(end), distance + size));
+            self.review.wants_optimiser |= base.end.is_none() && root.object().is_some();
             // A pointer that is computed afresh has lost the range that a check gave it.
             is_rebuilt = base.end.is_some()
                 || (is_rebuilt

@@ -1,4 +1,4 @@
-//! Finds the indexed accesses that no input reaches, though the verifier would.
+//! Finds the accesses with an index or a variable size that no input reaches, though the verifier would.
 //!
 //! The ranges in such code are nonsense, so nothing can be restated there. It is removed.
 
@@ -14,10 +14,8 @@ pub(super) fn find(accesses: &Accesses) -> Plan {
     let above_index = dominators_of_indices(accesses);
     let leads_to_index = |_, target: Option<_>| target.is_some_and(|it| above_index.contains(it));
     // The verifier may need a test in a loop to see it end.
-    for block in above_index
-        .iter()
-        .filter(|&it| cfg.cycle_around(it).is_none())
-    {
+    let in_loops = cfg.blocks_in_loops();
+    for block in above_index.iter().filter(|&it| !in_loops.contains(it)) {
         let branch = accesses.terminator(block);
         if accesses.func.dfg.insts[branch].opcode() == Opcode::Brif {
             let impossible = accesses.impossible_edges(branch, leads_to_index).next();
@@ -31,10 +29,11 @@ fn dominators_of_indices(accesses: &Accesses) -> EntitySet<BlockId> {
     let mut blocks = EntitySet::new();
     for reach in &accesses.reaches {
         let mut block = accesses.site(reach.inst).block();
-        if blocks.contains(block)
-            || accesses.origin(reach.pointer).offset().is_some()
-            || !accesses.has_index(&accesses.address(reach.pointer))
-        {
+        let has_index = || {
+            accesses.origin(reach.pointer).offset().is_none()
+                && accesses.has_index(&accesses.address(reach.pointer))
+        };
+        if blocks.contains(block) || (reach.extent.fixed().is_some() && !has_index()) {
             continue;
         }
         while blocks.insert(block) && block != ENTRY {
