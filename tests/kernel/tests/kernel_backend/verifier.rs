@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use clif_bpf::{ClifFile, Config};
+use cranelift_bpf::WarningKind;
 use cranelift_bpf::interpreter::Packet;
 use guest::{Guest, Input, Kernel, Object, Refusal};
 
@@ -18,6 +19,11 @@ fn load(kernel: Kernel, level: &str, name: &str) -> Result<Object<'static>> {
 
 fn load_and_compare(guest: &Guest, config: Config, file: &ClifFile) -> Result<()> {
     let module = file.compile(&config.into())?;
+    let is_mistaken = (module.warnings().iter()).any(|it| it.kind == WarningKind::MissingCheck);
+    ensure!(
+        !is_mistaken,
+        "it is safe, and has a warning of a missing check"
+    );
     let object = guest.load(&module.emit()?)?;
     ensure!(!object.programs().is_empty(), "it has no program");
     let mut interpreter = module.interpreter()?;
