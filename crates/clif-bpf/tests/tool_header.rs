@@ -25,7 +25,7 @@ fn compile(header: &str) -> CompiledModule {
 fn linkage_and_sections_reach_the_symbols() {
     let elf = compile(
         "license = 'Dual MIT/GPL'
-        functions = { b.linkage = 'global', c.linkage = 'hidden', d.linkage = 'weak' }
+        functions = { b.linkage = 'global', c = { linkage = 'hidden', weak = true }, d.linkage = 'weak' }
         data.unused = { kind = 'const', bytes = [1] }
         data.kept = { kind = 'const', bytes = [2], keep = true }
         data.setting = { kind = 'config', bytes = [3] }
@@ -49,7 +49,7 @@ fn linkage_and_sections_reach_the_symbols() {
             SymbolScope::Linkage
         ]
     );
-    assert!(symbol("d").is_weak() && !symbol("b").is_weak());
+    assert!(symbol("c").is_weak() && symbol("d").is_weak() && !symbol("b").is_weak());
     assert!(file.symbol_by_name("unused").is_none());
     let sections =
         ["a", "kept", "setting", "zeros", "placed"].map(|name| section(name).name().unwrap());

@@ -71,6 +71,7 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
         "tails" if optimises && shares => tidy::merge_tails(&mut code, &mut live);
         "arms" if optimises && shares => tidy::hoist_arms(&mut code, &mut live);
         "flow" => emit::order_blocks(job, &mut code);
+        "untested" if code.has_lost_tests => Liveness::of(&code).drop_dead(&mut code);
         "fast" if code.tables.fast.kept > 0 => fast_calls::protect(&mut code);
     }
     Ok((code, output))

@@ -129,6 +129,9 @@ impl<'a> Declarations<'a> {
         if let Some(function) = function {
             let is_replaceable = function.replaceable.unwrap_or(true);
             self.module.set_replaceable(id, is_replaceable).at(line)?;
+            if function.weak {
+                self.module.set_weak(id).at(line)?;
+            }
             if function.throws == Some(true) {
                 self.module.set_throws(id).at(line)?;
             }

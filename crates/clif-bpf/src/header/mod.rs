@@ -57,6 +57,8 @@ pub struct Program {
 #[serde(deny_unknown_fields)]
 pub struct Function {
     pub linkage: Option<Linkage>,
+    #[serde(default)]
+    pub weak: bool,
     pub inline: Option<bool>,
     pub replaceable: Option<bool>,
     pub throws: Option<bool>,

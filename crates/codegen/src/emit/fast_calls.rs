@@ -77,11 +77,9 @@ pub(crate) fn is_better(fast: &Allocated, plain: &Allocated) -> bool {
     spills(fast) < spills(plain) && stack(fast) <= stack(plain)
 }
 
-/// Adds the spills and fills. After this, every call may spoil r0 to r5.
+/// Adds the spills and fills. After this, every call may spoil r0 to r5, so no dead read may be left.
 pub(crate) fn protect(code: &mut Allocated) {
-    let mut liveness = Liveness::of(code);
-    // What only a jump that has since gone needed would read a register that no spill protects.
-    liveness.drop_dead(code);
+    let liveness = Liveness::of(code);
     // In each block, from the last call to the first.
     let mut calls = Vec::new();
     for &id in &code.order {

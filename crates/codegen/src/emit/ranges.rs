@@ -113,30 +113,38 @@ impl Emitter<'_> {
         else {
             return test;
         };
-        if split == Split::IntoSides && limit == 0 {
-            let cond = if cond == JumpCond::Eq {
-                JumpCond::Le
-            } else {
-                JumpCond::Gt
-            };
-            return Test::compare(cond, width, lhs, rhs);
-        }
         // All the numbers that take the first jump give what `example` does.
-        let (first, edge, example) = match split {
-            Split::AtSign if limit < 0 => (JumpCond::SGe, 0, 0),
-            Split::AtSign => (JumpCond::SLt, 0, u64::MAX),
-            Split::AtSignOfWord => (JumpCond::Gt, i32::MAX, u32::MAX.into()),
-            Split::IntoSides => (JumpCond::Gt, limit, !limit as u64),
-        };
-        let second = match (split, cond, signed(cond)) {
-            (Split::IntoSides, JumpCond::Eq, _) => JumpCond::Ge,
-            (Split::IntoSides, JumpCond::Ne, _) => JumpCond::Lt,
-            (Split::AtSign | Split::AtSignOfWord, _, Some(signed)) => signed,
-            _ => return test,
+        let ((first, edge, example), second) = match (split, signed(cond)) {
+            (Split::IntoSides, _) => return self.test_sides(cond, width, lhs, limit, targets),
+            (Split::AtSign, Some(it)) if limit < 0 => ((JumpCond::SGe, 0, 0), it),
+            (Split::AtSign, Some(it)) => ((JumpCond::SLt, 0, u64::MAX), it),
+            (Split::AtSignOfWord, Some(it)) => ((JumpCond::Gt, i32::MAX, u32::MAX.into()), it),
+            (_, None) => return test,
         };
         let holds = cond.holds(width, example, limit as u64);
         self.skip_if(lhs, first, width, edge, targets[usize::from(!holds)]);
         Test::compare(second, width, lhs, rhs)
+    }
+
+    /// Tests equality with `number` by whether `lhs` is above it or below it.
+    fn test_sides(
+        &mut self,
+        cond: JumpCond,
+        width: Width,
+        lhs: Reg,
+        number: i32,
+        [taken, otherwise]: [Label; 2],
+    ) -> Test<Reg> {
+        let (unequal, at_zero, second) = match cond {
+            JumpCond::Eq => (otherwise, JumpCond::Le, JumpCond::Ge),
+            JumpCond::Ne => (taken, JumpCond::Gt, JumpCond::Lt),
+            _ => return Test::compare(cond, width, lhs, Src::Imm(number)),
+        };
+        if number == 0 {
+            return Test::compare(at_zero, width, lhs, Src::Imm(0));
+        }
+        self.skip_if(lhs, JumpCond::Gt, width, number, unequal);
+        Test::compare(second, width, lhs, Src::Imm(number))
     }
 
     fn new_label(&mut self) -> Label {

@@ -92,6 +92,8 @@ pub(crate) struct Allocated {
     pub argument_registers: u8,
     /// A function with no result sets r0 after a trap, and shares its exit with the paths that do not.
     pub may_leave_r0_unset: bool,
+    /// A branch has become a jump, so what it tested may be dead.
+    pub has_lost_tests: bool,
     pub has_cycles: bool,
     pub is_irreducible: bool,
     pub frame: Frame,
@@ -107,6 +109,7 @@ impl Allocated {
             tables,
             argument_registers,
             may_leave_r0_unset: false,
+            has_lost_tests: false,
             has_cycles: false,
             is_irreducible: false,
             frame: Frame::default(),
@@ -169,7 +172,10 @@ impl Allocated {
                 }
             }
             blocks[id].exit = match exit {
-                Exit::Branch(_, [a, b]) if a == b => Exit::Jump(a),
+                Exit::Branch(_, [a, b]) if a == b => {
+                    self.has_lost_tests = true;
+                    Exit::Jump(a)
+                }
                 _ => exit,
             };
         }

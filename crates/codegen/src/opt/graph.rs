@@ -1,7 +1,7 @@
 //! Tidies the edges of a function, and puts its blocks in order.
 
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{Block, BlockCall, Inst, Opcode};
+use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode};
 
 use super::body::{Body, Values, is_placeless};
 use crate::analysis::Graph;
@@ -140,4 +140,15 @@ fn absorb_successor(body: &mut Body, block: Block, entrances: &SecondaryMap<Bloc
 /// Whether the sweep has left a branch whose edges all come to the same.
 pub(super) fn has_idle_branch(body: &Body) -> bool {
     (body.graph.blocks.values()).any(|&block| is_idle(body, body.terminator(block)))
+}
+
+/// Makes a terminator of a conditional trap that always fires.
+pub(super) fn end_block_at(body: &mut Body, trap: Inst) {
+    if let InstructionData::CondTrap { code, .. } = body.func.dfg.insts[trap] {
+        let opcode = Opcode::Trap;
+        body.func.dfg.insts[trap] = InstructionData::Trap { opcode, code };
+        while let Some(next) = body.func.layout.next_inst(trap) {
+            body.func.layout.remove_inst(next);
+        }
+    }
 }

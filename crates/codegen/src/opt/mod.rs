@@ -89,6 +89,7 @@ pub(crate) fn optimise(
         if threads {
             thread::thread(body, &outcome.shortcuts);
         }
+        (outcome.stops.iter()).for_each(|&trap| graph::end_block_at(body, trap));
         tidy(body);
         show(body, "simplify", log);
         if threads || outcome.is_promising || graph::has_idle_branch(body) {

@@ -47,6 +47,8 @@ pub(super) struct Outcome {
     /// Another walk may find more.
     pub is_promising: bool,
     pub shortcuts: Vec<Shortcut>,
+    /// The conditional traps that always fire.
+    pub stops: Vec<Inst>,
 }
 
 /// The function has been swept, and its slots surveyed.
@@ -119,10 +121,16 @@ impl Simplifier<'_, '_> {
             self.reuse.note_uses(self.body, inst);
             match self.body.effect(inst) {
                 Effect::None if next.is_none() => self.leave(inst),
+                Effect::None if self.always_traps(inst) => return self.outcome.stops.push(inst),
                 Effect::None => self.compute(inst),
                 effect => self.access(inst, effect),
             }
         }
+    }
+
+    fn always_traps(&self, inst: Inst) -> bool {
+        matches!(self.body.func.dfg.insts[inst], InstructionData::CondTrap { opcode, arg, .. }
+            if self.facts.truth(self.body, self.block, arg) == Some(opcode == Opcode::Trapnz))
     }
 
     fn compute(&mut self, inst: Inst) {

@@ -98,6 +98,7 @@ pub(crate) fn clear_result(job: &Job, code: &mut Allocated) {
     {
         let (dst, value) = (Reg::R0, Constant::Int(Width::W32, 0));
         (exit.insts).push(Inst::anonymous(Op::Const { dst, value }, exit.location));
+        exit.exit = Exit::Return(Some(dst));
     }
 }
 

@@ -53,7 +53,10 @@ pub(crate) fn keep_ranges(
     }
     let tests = (ssa.blocks.iter()).filter_map(|(id, block)| Some((id, block.exit.compare()?)));
     let tests: Vec<_> = tests.filter(|(_, test)| is_unsigned_limit(test)).collect();
-    let equalities = equalities_after_clamps(ssa, needs);
+    let equalities = match job.has_quirk(Quirk::EqualityIgnoresRange) {
+        true => equalities_after_clamps(ssa, needs),
+        false => Vec::new(),
+    };
     if at_risk.is_empty() && tests.is_empty() && equalities.is_empty() && !has_links {
         return;
     }

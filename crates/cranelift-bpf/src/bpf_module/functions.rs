@@ -139,8 +139,11 @@ impl BpfModule {
         Ok(())
     }
 
-    /// Makes a `Hidden` function weak too, as C's `__weak __hidden` does. A static linker then keeps
-    /// one body among those of several objects, so calls to it are never inlined.
+    /// Makes a function's symbol weak, as C's `__weak` does. A static linker then keeps one body
+    /// among those of several objects, so calls to it are never inlined.
+    ///
+    /// A `Hidden` function stays hidden, an `Export` one becomes as if `Preemptible`, and a `Local`
+    /// one does not change.
     pub fn set_weak(&mut self, id: FuncId) -> Result<()> {
         self.symbols.function_mut(id)?.is_weak = true;
         Ok(())

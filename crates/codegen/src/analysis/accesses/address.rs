@@ -4,7 +4,7 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
-use super::{Accesses, Origin, Pointer, Site};
+use super::{Accesses, Origin, Pointer, Reach, Site};
 use crate::clif::{access_type, definition, is_merge};
 use crate::mir::ENTRY;
 
@@ -125,8 +125,15 @@ impl Accesses<'_> {
         address
     }
 
+    /// Whether an access has a variable in its address or as its size.
+    pub fn is_indexed(&self, reach: &Reach) -> bool {
+        reach.extent.fixed().is_none()
+            || (self.origin(reach.pointer).offset().is_none()
+                && self.has_index(&self.address(reach.pointer)))
+    }
+
     /// Whether a variable is added. Of a sum of two unknown values, one is an index.
-    pub fn has_index(&self, address: &Address) -> bool {
+    fn has_index(&self, address: &Address) -> bool {
         !address.terms.is_empty()
             || definition(self.func, address.root).is_some_and(|it| it.opcode() == Opcode::Iadd)
     }

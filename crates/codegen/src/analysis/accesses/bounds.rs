@@ -259,10 +259,7 @@ impl Question<'_, '_> {
     ) -> Known {
         let (ty, cond) = (self.accesses.ty(value), jump_cond(check.cond));
         // The other side is not asked about this check in turn.
-        let before = Site {
-            edge: None,
-            ..check.from
-        };
+        let before = check.from.before();
         let rhs = check.rhs.map_or(Known::constant(0), |rhs| {
             self.of_number(rhs, before, before)
         });

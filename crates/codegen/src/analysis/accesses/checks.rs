@@ -146,10 +146,7 @@ impl Accesses<'_> {
 
     /// `site` is the first place at which `check` holds.
     fn cannot_hold(&self, check: &Check, site: Site) -> bool {
-        let before = Site {
-            edge: None,
-            ..check.from
-        };
+        let before = check.from.before();
         let is_known =
             self.is_narrowed(check.lhs, before) || self.checks_of(check.lhs, site).nth(1).is_some();
         is_known && self.is_contradicted(check.lhs, site)

@@ -1,7 +1,7 @@
 //! The range of a block parameter or a select, and by induction that of a loop's counter.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 
 use super::bounds::Question;
 use super::operations::{either, extend, extended};
@@ -12,18 +12,12 @@ use crate::value::{Known, Range, Tnum};
 impl Question<'_, '_> {
     pub fn of_choice(&mut self, value: Value) -> Known {
         let accesses = self.accesses;
-        let header = match accesses.func.dfg.value_def(value) {
-            ValueDef::Param(block, _) => {
-                Some(accesses.graph.id(block)).filter(|&it| accesses.graph.cfg.is_header(it))
-            }
-            _ => None,
-        };
         let supposed = self.supposed.iter().find(|it| it.0 == value).map(|it| it.1);
         if let Some(known) = supposed.or(accesses.settled.borrow().get(&value).copied()) {
             return known;
         }
         let had_room = self.has_most_steps_left();
-        let known = match header {
+        let known = match accesses.header_of(value) {
             Some(header) => self.of_counter(value, &|edge| edge.block() >= header),
             None => self.union(value, |_| true),
         };
@@ -39,9 +33,7 @@ impl Question<'_, '_> {
     /// the reading, with a sign or without, in which the choices lie closer together.
     pub fn of_extended_choice(&mut self, value: Value, is_signed: bool) -> Option<Range> {
         let (accesses, ty) = (self.accesses, self.accesses.ty(value));
-        let is_counter = matches!(accesses.func.dfg.value_def(value), ValueDef::Param(block, _)
-            if accesses.graph.cfg.is_header(accesses.graph.id(block)));
-        if ty.bits() > 16 || is_counter {
+        if ty.bits() > 16 || accesses.header_of(value).is_some() {
             return None;
         }
         let mut all: Option<Range> = None;

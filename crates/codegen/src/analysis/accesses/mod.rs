@@ -54,6 +54,11 @@ impl Site {
         BlockId::from_u32(self.block)
     }
 
+    /// Just before the instruction, where none of its edges has been taken.
+    fn before(self) -> Self {
+        Self { edge: None, ..self }
+    }
+
     pub fn along(self, edge: usize) -> Self {
         Self {
             edge: Some(edge as u32),
@@ -155,6 +160,16 @@ impl<'a> Accesses<'a> {
 
     pub fn terminator(&self, block: BlockId) -> Inst {
         (self.func.layout.last_inst(self.graph.blocks[block])).expect("a block has a terminator")
+    }
+
+    /// The loop's header whose parameter `value` is.
+    pub fn header_of(&self, value: Value) -> Option<BlockId> {
+        match self.func.dfg.value_def(value) {
+            ValueDef::Param(block, _) => {
+                Some(self.graph.id(block)).filter(|&it| self.graph.cfg.is_header(it))
+            }
+            _ => None,
+        }
     }
 
     /// What a block parameter or a select chooses among, each with the edge that chooses it.

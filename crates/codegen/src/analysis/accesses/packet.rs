@@ -26,6 +26,13 @@ struct Sum {
     constant: i64,
 }
 
+/// `base + checked` has been compared with the packet's end. Another pointer is `base + distance`.
+pub(crate) struct Neighbour {
+    pub base: Value,
+    pub checked: i64,
+    pub distance: i64,
+}
+
 impl Accesses<'_> {
     /// Whether the verifier sees `size` bytes of the packet at `pointer + offset`.
     pub fn is_seen_in_packet(&self, pointer: Value, offset: i64, size: i64, site: Site) -> bool {
@@ -101,9 +108,8 @@ impl Accesses<'_> {
         })
     }
 
-    /// A pointer that has been checked against the packet's end, as its base and a constant, and how
-    /// far beyond that base `pointer` lies. The verifier does not see that the two are related.
-    pub fn checked_neighbour(&self, pointer: Value, site: Site) -> Option<((Value, i64), i64)> {
+    /// A check that covers `pointer`, though the verifier does not see that the two are related.
+    pub fn checked_neighbour(&self, pointer: Value, site: Site) -> Option<Neighbour> {
         let address = self.address(pointer);
         if address.terms.is_empty() || self.is_seen_in_packet(pointer, 0, 1, site) {
             return None;
@@ -115,8 +121,11 @@ impl Accesses<'_> {
                 self.add_address(&mut gap, &address, 1, site)?;
                 let is_short_of_check = gap.parts.iter().all(|it| it.1 == 0) && gap.constant < 0;
                 let is_other = checked.root == address.root && checked.base.0 != address.base.0;
-                (is_short_of_check && is_other && self.may_be_end(check))
-                    .then_some((checked.base, checked.base.1 + gap.constant))
+                (is_short_of_check && is_other && self.may_be_end(check)).then_some(Neighbour {
+                    base: checked.base.0,
+                    checked: checked.base.1,
+                    distance: checked.base.1 + gap.constant,
+                })
             })
     }
 

@@ -8,6 +8,7 @@ mod guard;
 mod mistakes;
 mod offsets;
 mod operands;
+mod packet;
 mod plan;
 mod resources;
 mod restate;

@@ -1,14 +1,13 @@
 //! Finds the numbers whose true range must be shown before the access that needs it: on their way
 //! into a packet pointer, into another function, or into a sum with what is not known here.
 
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
-use super::plan::{Clamp, Handover, Plan};
+use super::packet::{bare_check, handover};
+use super::plan::{Clamp, Plan};
 use super::restate::MOST_OFFSET;
-use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Span};
+use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Site, Span};
 use crate::clif::{definition, is_merge};
 use crate::unit::Callee;
 use crate::value::{Known, Range};
@@ -135,15 +134,19 @@ impl Finder<'_> {
         }
         let (clamp, is_unbounded) = self.look_at(user, value);
         let clamp = clamp.filter(|it| it.span.lies_within(-most, most));
+        let site = self.accesses.site(user);
         // A clamp of the whole would leave the verifier no more than we know.
-        let minds_paths = self.purpose != Purpose::Operand || (clamp.is_some() && is_unbounded);
-        let is_foreign = (clamp.is_some() || is_unbounded)
-            && self.has_foreign_part(value, minds_paths.then_some(user), &mut { MOST_PARTS });
+        let is_foreign = match (clamp.is_some(), is_unbounded) {
+            (false, false) => false,
+            (true, false) | (false, true) if self.purpose == Purpose::Operand => {
+                self.has_foreign_part(value, None, &mut { MOST_PARTS })
+            }
+            _ => self.is_open(value, site),
+        };
         if is_foreign && self.show_parts(value, depth) {
             return true;
         }
         // Where nothing leads, the span is nonsense.
-        let site = self.accesses.site(user);
         let clamp = clamp.filter(|_| !self.accesses.is_contradicted(value, site));
         let is_shown = clamp.is_some();
         self.plan
@@ -152,30 +155,29 @@ impl Finder<'_> {
         is_shown
     }
 
-    /// Whether the verifier may know more of a part of it: one that comes from another function
-    /// or another turn of a loop, or one that each path to a `user` checks in its own way.
-    fn has_foreign_part(&self, value: Value, user: Option<Inst>, steps: &mut usize) -> bool {
+    /// Whether the verifier may know more of `value` at `site` than we do.
+    fn is_open(&self, value: Value, site: Site) -> bool {
+        self.purpose == Purpose::UnprovedIndex
+            || self.has_foreign_part(value, Some(site), &mut { MOST_PARTS })
+    }
+
+    /// Whether a part of it comes from another function or another turn of a loop, or is checked in
+    /// its own way on each path to `site`.
+    fn has_foreign_part(&self, value: Value, site: Option<Site>, steps: &mut usize) -> bool {
         let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
         let Some(left) = steps.checked_sub(1) else {
             return false;
         };
         *steps = left;
         match dfg.value_def(value) {
-            _ if self.purpose == Purpose::UnprovedIndex => true,
-            _ if user
-                .is_some_and(|it| accesses.is_checked_on_the_way(value, accesses.site(it))) =>
-            {
-                true
-            }
-            ValueDef::Param(block, _) if accesses.graph.cfg.is_header(accesses.graph.id(block)) => {
-                true
-            }
+            _ if site.is_some_and(|it| accesses.is_checked_on_the_way(value, it)) => true,
+            _ if accesses.header_of(value).is_some() => true,
             _ if is_merge(accesses.func, value) && accesses.choices(value).next().is_some() => {
                 (accesses.choices(value).take(MOST_PARTS))
-                    .any(|it| self.has_foreign_part(it.0, user, steps))
+                    .any(|it| self.has_foreign_part(it.0, site, steps))
             }
             ValueDef::Result(inst, _) if keeps_bounds(dfg.insts[inst].opcode()) => {
-                (dfg.inst_args(inst).iter()).any(|&it| self.has_foreign_part(it, user, steps))
+                (dfg.inst_args(inst).iter()).any(|&it| self.has_foreign_part(it, site, steps))
             }
             ValueDef::Result(inst, _) => matches!(accesses.callee(inst), Some(Callee::Local(_))),
             _ => true,
@@ -184,9 +186,7 @@ impl Finder<'_> {
 
     /// An access restates the whole of its index, if this function knows all that there is to know of it.
     fn show_parts_if_open(&mut self, user: Inst, value: Value) {
-        if self.may_hide_range(value, user)
-            && self.has_foreign_part(value, Some(user), &mut { MOST_PARTS })
-        {
+        if self.may_hide_range(value, user) && self.is_open(value, self.accesses.site(user)) {
             self.show_parts(value, MOST_DEPTH);
         }
     }
@@ -237,57 +237,6 @@ fn may_overrun(accesses: &Accesses, reach: &Reach) -> bool {
     let offset = accesses.bounds(reach.pointer, accesses.site(reach.inst), true);
     let span = Span::of(&offset.actual).plus(reach.offset.into());
     !span.lies_within(0, i64::from(size) - i64::from(extent))
-}
-
-/// The other function cannot check the pointer again, since it does not know that the check would hold.
-fn handover(accesses: &Accesses, inst: Inst, pointer: Value) -> Option<Handover> {
-    if !accesses.may_be_in_packet(pointer) {
-        return None;
-    }
-    let ((checked, reached), distance) =
-        accesses.checked_neighbour(pointer, accesses.site(inst))?;
-    let (_, term) = accesses.as_moved(checked)?;
-    let sum = accesses.func.dfg.value_def(checked).inst()?;
-    // The verifier sees as much, once the term has its clamp.
-    let span = Span::of(&accesses.bounds(term.value, accesses.site(sum), true).actual);
-    let is_near = (span.plus(distance.min(0))).lies_within(0, MOST_PACKET_OFFSET);
-    // A check with no constant gives no range that could be lost.
-    ((is_near || reached <= 0) && !term.is_subtracted).then_some(Handover {
-        inst,
-        pointer,
-        checked,
-        term: usize::from(accesses.func.dfg.inst_args(sum)[1] == term.value),
-        distance,
-    })
-}
-
-/// For `p < end` or its opposite, with no constant in `p`: the index of `p`. That gives no range,
-/// and takes away any that `p` had if it fails.
-fn bare_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, usize)> {
-    let InstructionData::IntCompare { cond, args, .. } = accesses.func.dfg.insts[inst] else {
-        return None;
-    };
-    let index = match cond {
-        IntCC::UnsignedLessThan | IntCC::UnsignedGreaterThanOrEqual => 0,
-        IntCC::UnsignedGreaterThan | IntCC::UnsignedLessThanOrEqual => 1,
-        _ => return None,
-    };
-    let [pointer, end] = [index, 1 - index].map(|it| accesses.origin(args[it]));
-    let is_near = || {
-        let offset = accesses.bounds(args[index], accesses.site(inst), true);
-        // Then `p + 1` does not wrap in the interpreter, and a kernel refuses any offset with which it would.
-        Span::of(&offset.actual).lies_within(0, 1 << 62)
-    };
-    (matches!(
-        (pointer.object(), end.object()),
-        (Some(Pointer::Packet(_)), Some(Pointer::PacketEnd(_)))
-    ) && accesses.ty(args[0]) == I64
-        && !pointer.may_be_null()
-        && pointer
-            .offset()
-            .map_or_else(|| accesses.address(args[index]).offset == 0, |it| it == 0)
-        && is_near())
-    .then_some((inst, index))
 }
 
 fn keeps_bounds(opcode: Opcode) -> bool {

@@ -29,10 +29,9 @@ impl Reviewer<'_> {
                 Some(Pointer::Bytes { .. }) if !is_fixed => {}
                 _ => continue,
             }
-            let address = accesses.address(reach.pointer);
-            has_index |= accesses.has_index(&address) || reach.extent.fixed().is_none();
+            has_index = has_index || accesses.is_indexed(reach);
             if !is_guarded {
-                self.restate_access(reach, &address);
+                self.restate_access(reach, &accesses.address(reach.pointer));
             }
         }
         if !accesses.graph.cfg.cycles.is_empty() {

@@ -30,26 +30,12 @@ impl Reviewer<'_> {
             .filter(|it| needs_check(accesses.origin(it.pointer)))
             .peekable();
         let mut looks = Looks::default();
-        // The optimiser may have folded a check into a trap that always fires.
-        let mut last_stop = None;
         for inst in accesses.instructions() {
             if reaches.peek().is_none() {
                 break;
             }
-            let site = accesses.site(inst);
-            let is_reached = !last_stop.is_some_and(|it| accesses.dominates(it, site));
             while let Some(reach) = reaches.next_if(|it| it.inst == inst) {
-                if is_reached {
-                    self.check_was_made(reach, &mut looks);
-                }
-            }
-            if let InstructionData::CondTrap { opcode, arg, .. } = accesses.func.dfg.insts[inst]
-                && accesses
-                    .signed(arg)
-                    .is_some_and(|it| (it == 0) == (opcode == Opcode::Trapz))
-                && is_reached
-            {
-                last_stop = Some(site);
+                self.check_was_made(reach, &mut looks);
             }
             self.note_looks(inst, &mut looks);
         }

@@ -12,6 +12,9 @@ use crate::mir::{BlockId, ENTRY};
 pub(super) fn find(accesses: &Accesses) -> Plan {
     let (cfg, mut plan) = (&accesses.graph.cfg, Plan::default());
     let above_index = dominators_of_indices(accesses);
+    if above_index.is_empty() {
+        return plan;
+    }
     let leads_to_index = |_, target: Option<_>| target.is_some_and(|it| above_index.contains(it));
     // The verifier may need a test in a loop to see it end.
     let in_loops = cfg.blocks_in_loops();
@@ -29,11 +32,7 @@ fn dominators_of_indices(accesses: &Accesses) -> EntitySet<BlockId> {
     let mut blocks = EntitySet::new();
     for reach in &accesses.reaches {
         let mut block = accesses.site(reach.inst).block();
-        let has_index = || {
-            accesses.origin(reach.pointer).offset().is_none()
-                && accesses.has_index(&accesses.address(reach.pointer))
-        };
-        if blocks.contains(block) || (reach.extent.fixed().is_some() && !has_index()) {
+        if blocks.contains(block) || !accesses.is_indexed(reach) {
             continue;
         }
         while blocks.insert(block) && block != ENTRY {

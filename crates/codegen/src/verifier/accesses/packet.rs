@@ -1,0 +1,59 @@
+//! Finds the packet pointers that a check covers in truth, and gives no range for the verifier.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Inst, InstructionData, Value};
+
+use super::plan::Handover;
+use crate::analysis::accesses::{Accesses, MOST_PACKET_OFFSET, Pointer, Span};
+
+/// The other function cannot check the pointer again, since it does not know that the check would hold.
+pub(super) fn handover(accesses: &Accesses, inst: Inst, pointer: Value) -> Option<Handover> {
+    if !accesses.may_be_in_packet(pointer) {
+        return None;
+    }
+    let near = accesses.checked_neighbour(pointer, accesses.site(inst))?;
+    let (checked, distance) = (near.base, near.distance);
+    let (_, term) = accesses.as_moved(checked)?;
+    let sum = accesses.func.dfg.value_def(checked).inst()?;
+    // The verifier sees as much, once the term has its clamp.
+    let span = Span::of(&accesses.bounds(term.value, accesses.site(sum), true).actual);
+    let is_near = (span.plus(distance.min(0))).lies_within(0, MOST_PACKET_OFFSET);
+    // A check with no constant gives no range that could be lost.
+    ((is_near || near.checked <= 0) && !term.is_subtracted).then_some(Handover {
+        inst,
+        pointer,
+        checked,
+        term: usize::from(accesses.func.dfg.inst_args(sum)[1] == term.value),
+        distance,
+    })
+}
+
+/// For `p < end` or its opposite, with no constant in `p`: the index of `p`. That gives no range,
+/// and takes away any that `p` had if it fails.
+pub(super) fn bare_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, usize)> {
+    let InstructionData::IntCompare { cond, args, .. } = accesses.func.dfg.insts[inst] else {
+        return None;
+    };
+    let index = match cond {
+        IntCC::UnsignedLessThan | IntCC::UnsignedGreaterThanOrEqual => 0,
+        IntCC::UnsignedGreaterThan | IntCC::UnsignedLessThanOrEqual => 1,
+        _ => return None,
+    };
+    let [pointer, end] = [index, 1 - index].map(|it| accesses.origin(args[it]));
+    let is_near = || {
+        let offset = accesses.bounds(args[index], accesses.site(inst), true);
+        // Then `p + 1` does not wrap in the interpreter, and a kernel refuses any offset with which it would.
+        Span::of(&offset.actual).lies_within(0, 1 << 62)
+    };
+    (matches!(
+        (pointer.object(), end.object()),
+        (Some(Pointer::Packet(_)), Some(Pointer::PacketEnd(_)))
+    ) && accesses.ty(args[0]) == I64
+        && !pointer.may_be_null()
+        && pointer
+            .offset()
+            .map_or_else(|| accesses.address(args[index]).offset == 0, |it| it == 0)
+        && is_near())
+    .then_some((inst, index))
+}
