@@ -15,7 +15,14 @@ const MOST_BLOCKS_TO_RETURN: usize = 8;
 
 /// The jump for `test`, or for its opposite, if the target has one.
 pub(super) fn encodable(mut test: Test<Reg>, opposite: bool, target: Target) -> Option<Test<Reg>> {
-    let Test::Compare(Compare { cond, lhs, rhs, .. }) = &mut test else {
+    let Test::Compare(Compare {
+        cond,
+        lhs,
+        rhs,
+        split,
+        ..
+    }) = &mut test
+    else {
         return Some(test).filter(|_| !opposite);
     };
     if opposite {
@@ -26,7 +33,10 @@ pub(super) fn encodable(mut test: Test<Reg>, opposite: bool, target: Target) -> 
         JumpCond::Lt | JumpCond::Le | JumpCond::SLt | JumpCond::SLe
     ) && !target.has(Feature::LessThanJumps);
     if is_missing {
-        let Src::Reg(rhs) = rhs else { return None };
+        // Old verifiers decide a jump only if its constant comes second.
+        let (Src::Reg(rhs), None) = (rhs, split) else {
+            return None;
+        };
         std::mem::swap(lhs, rhs);
         *cond = mirrored(*cond);
     }

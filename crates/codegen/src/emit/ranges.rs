@@ -102,49 +102,53 @@ impl Emitter<'_> {
 
     /// If `test` is split, makes its first jump. Gives the test that is left.
     pub(super) fn split_test(&mut self, test: Test<Reg>, targets: [Label; 2]) -> Test<Reg> {
-        let Test::Compare(Compare {
+        let Test::Compare(compare) = test else {
+            return test;
+        };
+        let Compare {
             cond,
             width,
             lhs,
-            rhs: rhs @ Src::Imm(limit),
-            split: Some(split),
+            rhs,
             ..
-        }) = test
-        else {
-            return test;
-        };
+        } = compare;
         // All the numbers that take the first jump give what `example` does.
-        let ((first, edge, example), second) = match (split, signed(cond)) {
-            (Split::IntoSides, _) => return self.test_sides(cond, width, lhs, limit, targets),
-            (Split::AtSign, Some(it)) if limit < 0 => ((JumpCond::SGe, 0, 0), it),
-            (Split::AtSign, Some(it)) => ((JumpCond::SLt, 0, u64::MAX), it),
-            (Split::AtSignOfWord, Some(it)) => ((JumpCond::Gt, i32::MAX, u32::MAX.into()), it),
-            (_, None) => return test,
+        let (limit, first, edge, example) = match (compare.split, rhs) {
+            (Some(Split::IntoSides | Split::IntoSignedSides), _) => {
+                return self.test_sides(compare, targets);
+            }
+            (Some(Split::AtSign), Src::Imm(it @ ..0)) => (it, JumpCond::SGe, 0, 0),
+            (Some(Split::AtSign), Src::Imm(it)) => (it, JumpCond::SLt, 0, u64::MAX),
+            (Some(Split::AtSignOfWord), Src::Imm(it)) => {
+                (it, JumpCond::Gt, i32::MAX, u32::MAX.into())
+            }
+            _ => return test,
+        };
+        let Some(second) = signed(cond) else {
+            return test;
         };
         let holds = cond.holds(width, example, limit as u64);
         self.skip_if(lhs, first, width, edge, targets[usize::from(!holds)]);
         Test::compare(second, width, lhs, rhs)
     }
 
-    /// Tests equality with `number` by whether `lhs` is above it or below it.
-    fn test_sides(
-        &mut self,
-        cond: JumpCond,
-        width: Width,
-        lhs: Reg,
-        number: i32,
-        [taken, otherwise]: [Label; 2],
-    ) -> Test<Reg> {
-        let (unequal, at_zero, second) = match cond {
+    /// Tests equality by whether the first operand is above the second, or below it.
+    fn test_sides(&mut self, test: Compare<Reg>, [taken, otherwise]: [Label; 2]) -> Test<Reg> {
+        let in_order = |cond| {
+            let as_signed = signed(cond).filter(|_| test.split == Some(Split::IntoSignedSides));
+            let cond = as_signed.unwrap_or(cond);
+            Test::Compare(Compare { cond, ..test })
+        };
+        let (unequal, at_zero, second) = match test.cond {
             JumpCond::Eq => (otherwise, JumpCond::Le, JumpCond::Ge),
             JumpCond::Ne => (taken, JumpCond::Gt, JumpCond::Lt),
-            _ => return Test::compare(cond, width, lhs, Src::Imm(number)),
+            _ => return Test::Compare(test),
         };
-        if number == 0 {
-            return Test::compare(at_zero, width, lhs, Src::Imm(0));
+        if test.rhs == Src::Imm(0) {
+            return in_order(at_zero);
         }
-        self.skip_if(lhs, JumpCond::Gt, width, number, unequal);
-        Test::compare(second, width, lhs, Src::Imm(number))
+        self.jump_if(in_order(JumpCond::Gt), unequal);
+        in_order(second)
     }
 
     fn new_label(&mut self) -> Label {

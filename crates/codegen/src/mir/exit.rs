@@ -26,7 +26,7 @@ pub(crate) struct Compare<R> {
     pub is_in_table: bool,
 }
 
-/// How a test with an immediate is made by two jumps. `isle/ranges.isle` says why.
+/// How a test against a constant is made by two jumps. `isle/ranges.isle` says why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Split {
     /// The first jump of an unsigned test looks at the sign.
@@ -35,6 +35,8 @@ pub(crate) enum Split {
     AtSignOfWord,
     /// A number is equal if it is neither less nor greater. None is less than zero.
     IntoSides,
+    /// The same for a negative number.
+    IntoSignedSides,
 }
 
 impl<R> Test<R> {

@@ -89,7 +89,9 @@ impl<R: Display> Display for Exit<R> {
             Exit::Branch(Test::Compare(test), [taken, otherwise]) => {
                 let Compare { cond, lhs, rhs, .. } = test;
                 let note = match (test.refines, test.split) {
-                    (_, Some(Split::IntoSides)) => " ; split into its sides",
+                    (_, Some(Split::IntoSides | Split::IntoSignedSides)) => {
+                        " ; split into its sides"
+                    }
                     (_, Some(_)) => " ; refines, split at a sign",
                     (true, None) => " ; refines",
                     (false, None) => "",

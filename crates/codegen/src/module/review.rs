@@ -41,7 +41,7 @@ pub(super) fn review(
         let Surroundings {
             isa, environment, ..
         } = around;
-        let mut round = Round::Unreachable;
+        let mut round = Round::Parameters;
         loop {
             let review = accesses::review(member, isa, environment, may_trap, has_callers, round);
             let Some(next) = review.resumes_at else {

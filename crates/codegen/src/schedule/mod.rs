@@ -103,6 +103,8 @@ pub(crate) fn overwrite_dying_operands(ssa: &mut Ssa, cfg: &Cfg) {
         };
         // The verifier follows the other operations only if it knows their second operand.
         let stays_visible = matches!(op, AluOp::Add | AluOp::And) || !ssa.vregs[rhs].known.exact;
+        // A constant comes first in a sum so that the verifier does not link the other term.
+        let stays_visible = stays_visible && !(op == AluOp::Add && ssa.int_value(lhs).is_some());
         // Linux 6.12 takes a sum for one with an arena's pointer only if that comes first.
         let in_arena = |reg: VReg| (ssa.vregs[reg].provenance).points_only_into(Provenance::ARENA);
         let is_better = match (in_arena(lhs), in_arena(rhs)) {

@@ -3,15 +3,18 @@
 //! Linux 6.12 links a copy to which a positive constant was added with its original. A test of
 //! either then overwrites the other's range, and leaves only the signed one right. It does not link
 //! a subtraction. A program may rely on a link, so one is cut only where the unsigned range is read,
-//! where both are tested, or where guards make it needless.
+//! where both are tested, or where guards make it needless. No verifier links `c + x`.
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Size, Width};
+use cranelift_codegen::entity::EntitySet;
+use rustc_hash::FxHashMap;
 
 use crate::analysis::needs::{Needs, each_shared};
 use crate::analysis::ranges::Narrowest;
 use crate::collections::{Join, Sets};
 use crate::job::Job;
-use crate::mir::{CallKind, Cfg, Compare, Op, Src, Ssa, Unary, VReg};
+use crate::mir::{CallKind, Cfg, Compare, Constant, Def, Op, Src, Ssa, Unary, VReg};
+use crate::value::low_mask;
 
 /// What is done with some registers that the verifier may link.
 #[derive(Clone, Copy, Default)]
@@ -46,7 +49,7 @@ const SHARED: Linked = Linked {
 };
 
 /// The original and the constant of an addition that the verifier links.
-pub(super) fn link(op: Op<VReg>) -> Option<(VReg, i32)> {
+fn link(op: Op<VReg>) -> Option<(VReg, i32)> {
     match op {
         Op::Alu {
             op: AluOp::Add,
@@ -59,17 +62,22 @@ pub(super) fn link(op: Op<VReg>) -> Option<(VReg, i32)> {
     }
 }
 
-/// The register to which `reg` may be linked. The newest verifiers link a subtraction too, at either width.
-pub(super) fn origin(ssa: &Ssa, reg: VReg) -> VReg {
-    match ssa.operation(reg) {
-        Some(Op::Alu {
+/// The operand to which the newest verifiers link a result. They link a subtraction too, at either width.
+pub(super) fn term(op: Op<VReg>) -> Option<VReg> {
+    match op {
+        Op::Alu {
             op: AluOp::Add | AluOp::Sub,
             lhs,
             rhs: Src::Imm(_),
             ..
-        }) => lhs,
-        _ => reg,
+        } => Some(lhs),
+        _ => None,
     }
+}
+
+/// The register to which `reg` may be linked, or else itself.
+pub(super) fn origin(ssa: &Ssa, reg: VReg) -> VReg {
+    ssa.operation(reg).and_then(term).unwrap_or(reg)
 }
 
 pub(super) fn cut_harmful_links(
@@ -79,6 +87,7 @@ pub(super) fn cut_harmful_links(
     needs: &Needs,
     narrowest: &Narrowest,
 ) {
+    part_tested_sums(ssa, needs, narrowest);
     let is_bounded = |op| link(op).is_some_and(|(src, _)| needs.is_bounded(src));
     if !ssa.insts.iter().any(|inst| is_bounded(inst.op)) {
         return;
@@ -98,6 +107,56 @@ pub(super) fn cut_harmful_links(
             (*op, *rhs) = (AluOp::Sub, Src::Imm(-addend));
         }
     }
+}
+
+/// The newest verifiers link any sum with a constant that comes second. Where two that are linked are
+/// tested against limits, one test may leave a range that wraps around, which the other cannot narrow.
+fn part_tested_sums(ssa: &mut Ssa, needs: &Needs, narrowest: &Narrowest) {
+    let tests = ssa.blocks.values().filter_map(|block| block.exit.compare());
+    let mut tested = EntitySet::new();
+    tests
+        .filter(is_limit)
+        .for_each(|it| _ = tested.insert(it.lhs));
+    let sums = tested
+        .iter()
+        .filter_map(|sum| Some((term(ssa.operation(sum)?)?, sum)));
+    let sums =
+        Vec::from_iter(sums.filter(|it| needs.is_bounded(it.0) && !narrowest.is_constant(it.0)));
+    let mut tested_sums = FxHashMap::<VReg, u32>::default();
+    (sums.iter()).for_each(|it| *tested_sums.entry(it.0).or_default() += 1);
+    for (term, sum) in sums {
+        if (tested.contains(term) || tested_sums[&term] > 1)
+            && let Def::Inst(index) = ssa.vregs[sum].def
+            && let Op::Alu {
+                op,
+                width,
+                dst,
+                rhs: Src::Imm(imm),
+                ..
+            } = ssa.insts[index as usize].op
+        {
+            let addend = if op == AluOp::Add {
+                i64::from(imm)
+            } else {
+                -i64::from(imm)
+            };
+            let lhs =
+                ssa.new_constant(Constant::Int(width, addend as u64 & low_mask(width.bits())));
+            let (op, rhs) = (AluOp::Add, Src::Reg(term));
+            ssa.insts[index as usize].op = Op::Alu {
+                op,
+                width,
+                dst,
+                lhs,
+                rhs,
+            };
+        }
+    }
+}
+
+fn is_limit(test: &Compare<VReg>) -> bool {
+    matches!(test.rhs, Src::Imm(_))
+        && !matches!(test.cond, JumpCond::Eq | JumpCond::Ne | JumpCond::Set)
 }
 
 fn linked_sets(ssa: &Ssa, cfg: &Cfg, needs: &Needs) -> Sets<VReg, Linked> {

@@ -41,8 +41,7 @@ pub(crate) fn keep_ranges(
         let inst = &ssa.insts[index];
         let op = inst.op;
         // A test of the sum may spoil its term, even if nothing needs a bound of the sum.
-        has_links |=
-            links::link(op).is_some_and(|(term, _)| inst.is_live() && needs.is_bounded(term));
+        has_links |= inst.is_live() && links::term(op).is_some_and(|it| needs.is_bounded(it));
         if !inst.is_live() || !op.dst().is_some_and(|dst| needs.is_bounded(dst)) {
             continue;
         } else if op.as_extension().is_some() || as_right_shift(op).is_some() {
@@ -54,7 +53,7 @@ pub(crate) fn keep_ranges(
     let tests = (ssa.blocks.iter()).filter_map(|(id, block)| Some((id, block.exit.compare()?)));
     let tests: Vec<_> = tests.filter(|(_, test)| is_unsigned_limit(test)).collect();
     let equalities = match job.has_quirk(Quirk::EqualityIgnoresRange) {
-        true => equalities_after_clamps(ssa, needs),
+        true => doubtful_equalities(job, ssa, needs),
         false => Vec::new(),
     };
     if at_risk.is_empty() && tests.is_empty() && equalities.is_empty() && !has_links {
@@ -77,9 +76,9 @@ pub(crate) fn keep_ranges(
             chooser.ssa.blocks[block].exit.set_compare(test);
         }
     }
-    for (block, mut test) in equalities {
-        if let Src::Imm(number) = test.rhs {
-            test.split = rules::constructor_equality_after_clamp(&mut chooser, test.lhs, number);
+    for (block, number, is_clamped) in equalities {
+        if let Some(mut test) = chooser.ssa.blocks[block].exit.compare() {
+            test.split = rules::constructor_equality(&mut chooser, test.lhs, number, is_clamped);
             chooser.ssa.blocks[block].exit.set_compare(test);
         }
     }
@@ -127,8 +126,10 @@ fn test_bits_apart(ssa: &mut Ssa) {
     }
 }
 
-/// The tests of equality of a register that a jump has bounded on its way into a bounded parameter.
-fn equalities_after_clamps(ssa: &Ssa, needs: &Needs) -> Vec<(BlockId, Compare<VReg>)> {
+/// The tests of equality with a constant that may contradict a needed bound. Each comes with whether
+/// a jump has bounded its register on the way into a bounded parameter.
+fn doubtful_equalities(job: &Job, ssa: &Ssa, needs: &Needs) -> Vec<(BlockId, i64, bool)> {
+    let may_be_foreign = job.interface.has_known_callers() || job.calls.enter_any();
     let (mut is_ordered, mut is_clamped) = (EntitySet::new(), EntitySet::new());
     let mut equalities = Vec::new();
     for (id, block) in &ssa.blocks {
@@ -138,19 +139,19 @@ fn equalities_after_clamps(ssa: &Ssa, needs: &Needs) -> Vec<(BlockId, Compare<VR
                     is_clamped.insert(argument);
                 }
             }
-        } else if let Some(
-            test @ Compare {
-                rhs: Src::Imm(_),
-                refines: true,
-                ..
-            },
-        ) = block.exit.compare()
+        } else if let Some(test) = block.exit.compare()
+            && (test.refines || needs.is_bounded(links::origin(ssa, test.lhs)))
         {
-            match test.cond {
-                JumpCond::Eq | JumpCond::Ne if is_clamped.contains(test.lhs) => {
-                    equalities.push((id, test))
+            let number = match test.rhs {
+                Src::Imm(number) => Some(number.into()),
+                Src::Reg(rhs) => ssa.int_value(rhs).map(|it| it as i64),
+            };
+            let is_clamped = is_clamped.contains(test.lhs);
+            match (test.cond, number) {
+                (JumpCond::Eq | JumpCond::Ne, Some(number)) if is_clamped || may_be_foreign => {
+                    equalities.push((id, number, is_clamped))
                 }
-                JumpCond::Eq | JumpCond::Ne | JumpCond::Set => {}
+                (JumpCond::Eq | JumpCond::Ne | JumpCond::Set, _) | (_, None) => {}
                 _ => _ = is_ordered.insert(test.lhs),
             }
         }
@@ -286,6 +287,8 @@ impl rules::Context for Chooser<'_> {
         fn bits(size: &NarrowSize) -> u32 = Size::from(*size).bits();
         fn one_less(bits: u32) -> u32 = bits - 1;
         fn is_natural(limit: i32) -> bool = limit >= 0;
+        fn is_negative(number: i64) -> bool = number < 0;
+        fn may_be_foreign(reg: VReg) -> bool = [reg, links::origin(self.ssa, reg)].iter().any(|&it| self.families.of(it).is_foreign);
         fn may_have_range(reg: VReg, bits: u32) -> bool = self.narrowest.has_range(reg, bits);
         fn constant_on_each_path(reg: VReg) -> bool = self.narrowest.is_constant(reg);
         fn carries(reg: VReg) -> u8 = if self.families.of(reg).may_carry() { self.narrowest.carries(reg) } else { 0 };

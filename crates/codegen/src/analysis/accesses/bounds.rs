@@ -375,7 +375,10 @@ impl Question<'_, '_> {
                 Opcode::Uextend | Opcode::Sextend => {
                     let is_signed = opcode == Opcode::Sextend;
                     let mut known = extended(operand(arg), accesses.ty(arg), is_signed);
-                    if let Some(range) = self.of_extended_choice(arg, is_signed) {
+                    let chosen = self.of_extended_choice(arg, is_signed);
+                    if let Some(range) =
+                        chosen.or_else(|| self.of_extended_sum(arg, is_signed, now))
+                    {
                         known.actual = known.actual.intersect(range);
                     }
                     known

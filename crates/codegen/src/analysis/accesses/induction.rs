@@ -1,12 +1,13 @@
 //! The range of a block parameter or a select, and by induction that of a loop's counter.
 
+use cranelift_bpf_asm::{AluOp, Width};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 
 use super::bounds::Question;
 use super::operations::{either, extend, extended};
 use super::{Site, Span};
-use crate::clif::definition;
+use crate::clif::{definition, is_merge};
 use crate::value::{Known, Range, Tnum};
 
 impl Question<'_, '_> {
@@ -46,6 +47,32 @@ impl Question<'_, '_> {
             }
         }
         all
+    }
+
+    /// The same for a sum with such a choice, if it does not wrap.
+    pub fn of_extended_sum(&mut self, value: Value, is_signed: bool, now: Site) -> Option<Range> {
+        let (func, ty) = (self.accesses.func, self.accesses.ty(value));
+        let InstructionData::Binary {
+            opcode: Opcode::Iadd,
+            args,
+        } = definition(func, value)?
+        else {
+            return None;
+        };
+        if ty.bits() > 16 || !args.iter().any(|&it| is_merge(func, it)) {
+            return None;
+        }
+        let [a, b] = args.map(|term| {
+            let chosen = self.of_extended_choice(term, is_signed);
+            chosen.unwrap_or_else(|| extend(self.of(term, now, now).actual, ty, is_signed))
+        });
+        let sum = Range::apply(AluOp::Add, Width::W64, &a, &b);
+        let fits = if is_signed {
+            Range::is_signed
+        } else {
+            Range::is_unsigned
+        };
+        (!a.is_empty() && !b.is_empty() && fits(&sum, ty.bits())).then_some(sum)
     }
 
     fn union(&mut self, value: Value, is_wanted: impl Fn(Site) -> bool) -> Option<Known> {

@@ -14,6 +14,8 @@ pub(crate) struct Family {
     may_span_zero: bool,
     /// Another function may test it, or may have done so.
     pub is_shared: bool,
+    /// It may come from another function.
+    pub is_foreign: bool,
     /// It meets a constant that may be a negative i8 or i16, held as unsigned.
     has_high_constant: bool,
     /// How many tests of order there are.
@@ -35,6 +37,7 @@ impl Join for Family {
     fn join(&mut self, other: Self) {
         self.may_span_zero |= other.may_span_zero;
         self.is_shared |= other.is_shared;
+        self.is_foreign |= other.is_foreign;
         self.has_high_constant |= other.has_high_constant;
         self.tests = self.tests.saturating_add(other.tests);
     }
@@ -58,6 +61,7 @@ impl Families {
         each_shared(ssa, narrowest, |reg, comes_in| {
             this.sets.of(reg).is_shared = true;
             if comes_in {
+                this.sets.of(reg).is_foreign = true;
                 this.spanning.insert(reg);
             }
         });

@@ -37,6 +37,7 @@ pub(crate) struct Review {
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Round {
+    Parameters,
     Unreachable,
     Operands,
     Accesses,
@@ -67,7 +68,13 @@ pub(crate) fn review(
         })
     };
     let returns_to_callers = has_callers && member.function.role == Role::Static;
-    if first <= Round::Unreachable
+    if first == Round::Parameters && !member.is_optimised && has_idle_parameter(accesses) {
+        // Carrying out any plan drops it.
+        return Review {
+            resumes_at: Some(Round::Unreachable),
+            ..Review::default()
+        };
+    } else if first <= Round::Unreachable
         && let Some(review) = preliminary(unreachable::find(accesses), Round::Operands)
     {
         return review;
@@ -94,6 +101,21 @@ pub(crate) fn review(
     reviewer.find_chains();
     reviewer.restate();
     reviewer.review
+}
+
+/// Whether a block parameter is only another name for one value, and so hides what is known of that.
+fn has_idle_parameter(accesses: &Accesses) -> bool {
+    let blocks = accesses.graph.blocks.values().skip(1);
+    let mut params = blocks.flat_map(|&it| accesses.func.dfg.block_params(it));
+    params.any(|&param| {
+        let mut passed = accesses
+            .choices(param)
+            .map(|it| it.0)
+            .filter(|&it| it != param);
+        passed
+            .next()
+            .is_some_and(|first| passed.all(|it| it == first))
+    })
 }
 
 impl Reviewer<'_> {

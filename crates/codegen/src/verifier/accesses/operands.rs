@@ -1,7 +1,7 @@
 //! Finds the numbers whose true range must be shown before the access that needs it: on their way
 //! into a packet pointer, into another function, or into a sum with what is not known here.
 
-use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
 use super::packet::{bare_check, handover};
@@ -119,8 +119,7 @@ impl Finder<'_> {
             is_foreign: false,
         };
         // A shift narrows even a number of which nothing is known.
-        let is_shifted = definition(self.accesses.func, value)
-            .is_some_and(|it| matches!(it.opcode(), Opcode::Ushr | Opcode::Sshr));
+        let is_shifted = is_shifted(self.accesses.func, value);
         (
             is_hidden.then_some(clamp),
             is_shifted || width(&unsigned.actual) >= u8::MAX.into(),
@@ -137,7 +136,7 @@ impl Finder<'_> {
         let site = self.accesses.site(user);
         // A clamp of the whole would leave the verifier no more than we know.
         let is_foreign = match (clamp.is_some(), is_unbounded) {
-            (false, false) => false,
+            (false, false) => self.purpose == Purpose::UnprovedIndex,
             (true, false) | (false, true) if self.purpose == Purpose::Operand => {
                 self.has_foreign_part(value, None, &mut { MOST_PARTS })
             }
@@ -245,4 +244,18 @@ fn keeps_bounds(opcode: Opcode) -> bool {
         opcode,
         Iadd | Isub | Imul | Ishl | Ushr | Sshr | Uextend | Sextend | Ireduce
     )
+}
+
+fn is_shifted(func: &Function, value: Value) -> bool {
+    let is_shift = |value| {
+        let opcode = definition(func, value).map(|it| it.opcode());
+        matches!(opcode, Some(Opcode::Ishl | Opcode::Ushr | Opcode::Sshr))
+    };
+    match definition(func, value) {
+        Some(InstructionData::Unary {
+            opcode: Opcode::Uextend | Opcode::Sextend,
+            arg,
+        }) => is_shift(arg),
+        _ => is_shift(value),
+    }
 }
