@@ -125,6 +125,9 @@ impl Walker<'_> {
                 _ if self.steps > MOST_STEPS => return None,
                 (Effect::Discard(_), _) => {}
                 _ if is_placeless(&data) => {}
+                _ if data.opcode() == Opcode::Store && self.copied < MOST_COPIED => {
+                    self.copied += 1
+                }
                 (Effect::None, &[result])
                     if !data.opcode().is_call() && !data.opcode().can_trap() =>
                 {

@@ -45,7 +45,11 @@ pub(crate) fn keep_ranges(
         if !inst.is_live() || !op.dst().is_some_and(|dst| needs.is_bounded(dst)) {
             continue;
         } else if op.as_extension().is_some() || as_right_shift(op).is_some() {
-            at_risk.push(index);
+            at_risk.extend(
+                op.dst()
+                    .is_some_and(|it| needs.is_tightly_bounded(it))
+                    .then_some(index),
+            );
         } else if job.has_quirk(Quirk::NegationLosesRange) {
             negate_by_subtracting(ssa, index);
         }

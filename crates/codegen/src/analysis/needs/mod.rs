@@ -3,6 +3,7 @@
 //! A bound is needed where a number becomes part of an address, a helper's size, a checked
 //! result or the test that ends a loop, and so on back through all that it is computed from.
 
+mod exits;
 mod families;
 mod uses;
 
@@ -17,12 +18,17 @@ use crate::job::Job;
 use crate::mir::{Addr, CallKind, Cfg, Def, Exit, Op, SlotId, SlotKind, Src, Ssa, Unary, VReg};
 use crate::value::Guess;
 
+/// Several such steps stay within the 65,535 bytes in which a check gives a packet pointer a range.
+const BITS_OF_A_STEP: u32 = 11;
+
 /// In rising order of what is asked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
     Nothing,
     /// It is a pointer, and what was added to it must be bounded.
     Pointer,
+    /// The bounds that masks and shifts leave it are enough.
+    RoughBounds,
     Bounds,
 }
 
@@ -63,6 +69,11 @@ impl Needs {
     }
 
     pub(crate) fn is_bounded(&self, reg: VReg) -> bool {
+        self.of_reg.get(reg.index()) >= Some(&Need::RoughBounds)
+    }
+
+    /// Whether it is worth more instructions to keep its bounds through an extension or a shift.
+    pub(crate) fn is_tightly_bounded(&self, reg: VReg) -> bool {
         self.of_reg.get(reg.index()) == Some(&Need::Bounds)
     }
 
@@ -203,18 +214,15 @@ impl Search<'_> {
                 self.ask_of_slot(slot, Need::Bounds);
             }
         }
+        let counted = exits::CountedLoops::new(ssa, self.cfg);
         for (id, block) in &ssa.blocks {
-            let matters = match block.exit {
-                Exit::Return(_) => job.interface.result_is_bounded,
-                Exit::Branch(_, [a, b]) => {
-                    ssa.blocks[a].rank.loop_depth() != ssa.blocks[b].rank.loop_depth()
-                        && self.cfg.cycle_around(id).is_some()
-                }
-                Exit::Jump(_) => false,
+            let need = match block.exit {
+                Exit::Return(_) if job.interface.result_is_bounded => Need::Bounds,
+                _ if !exits::is_exit(ssa, self.cfg, id) => Need::Nothing,
+                _ if counted.is_early_exit(ssa, id) => Need::RoughBounds,
+                _ => Need::Bounds,
             };
-            if matters {
-                block.exit.each_use(|reg| self.ask(reg, Need::Bounds));
-            }
+            block.exit.each_use(|reg| self.ask(reg, need));
             // A packet check bounds the pointer from which its operand was computed.
             if let Some(pair) = compared(&block.exit)
                 && (pair.iter()).any(|&reg| ssa.vregs[reg].guess == Guess::Packet)
@@ -222,6 +230,14 @@ impl Search<'_> {
                 (pair.into_iter()).for_each(|reg| self.ask(reg, Need::Pointer));
             }
         }
+    }
+
+    /// Whether a sum moves a packet pointer by little. Only a check that follows gives it a range.
+    fn is_step_in_packet(&self, terms: [VReg; 2]) -> bool {
+        let [a, b] = terms.map(|it| &self.ssa.vregs[it]);
+        [(a, b), (b, a)].iter().any(|(pointer, step)| {
+            pointer.guess == Guess::Packet && step.known.seen.is_unsigned(BITS_OF_A_STEP)
+        })
     }
 
     fn follow(&mut self, reg: VReg) {
@@ -237,18 +253,30 @@ impl Search<'_> {
                     .into_iter()
                     .for_each(|group| self.ask_of_slot(group, need));
             }
-            Some(Op::Alu { op, width, rhs, .. }) => match (op, width, rhs) {
+            Some(Op::Alu {
+                op,
+                width,
+                lhs,
+                rhs,
+                ..
+            }) => match (op, width, rhs) {
                 (Add | Sub, Width::W64, Src::Imm(_)) => need,
+                (Add, Width::W64, Src::Reg(rhs))
+                    if need == Need::Pointer && self.is_step_in_packet([lhs, rhs]) =>
+                {
+                    Need::RoughBounds
+                }
+                (Add | Sub, Width::W64, Src::Reg(_)) if need == Need::RoughBounds => need,
                 (Add | Sub, Width::W64, Src::Reg(_)) => Need::Bounds,
                 // The verifier knows nothing of these, whatever it knew of their operands.
                 (Div | SDiv | Mod | SMod, ..) => return,
-                _ if need == Need::Bounds => need,
+                _ if need > Need::Pointer => need,
                 _ => return,
             },
             Some(Op::Unary { op, .. }) => match op {
                 Unary::Copy | Unary::Opaque | Unary::Patched(Add, Width::W64, _) => need,
                 Unary::Swap(_) | Unary::Cast(_) => return,
-                _ if need == Need::Bounds => need,
+                _ if need > Need::Pointer => need,
                 _ => return,
             },
             Some(_) => return,

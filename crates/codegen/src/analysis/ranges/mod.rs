@@ -4,7 +4,7 @@ mod narrowest;
 
 use cranelift_bpf_asm::{AluOp, Size};
 
-pub(crate) use self::narrowest::Narrowest;
+pub(crate) use self::narrowest::{Narrowest, without_steps};
 use crate::mir::{Op, Src, Ssa, Unary, VReg};
 use crate::value::{Known, Range};
 

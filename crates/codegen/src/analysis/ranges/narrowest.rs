@@ -166,7 +166,13 @@ impl Narrowest {
 }
 
 /// Whether `reg` is a constant, or is `counter` moved by one.
-fn is_step(ssa: &Ssa, mut reg: VReg, counter: VReg) -> bool {
+fn is_step(ssa: &Ssa, reg: VReg, counter: VReg) -> bool {
+    let source = without_steps(ssa, reg);
+    source == counter || ssa.constant(source).is_some()
+}
+
+/// What `reg` is made from by a few operations with constants.
+pub(crate) fn without_steps(ssa: &Ssa, mut reg: VReg) -> VReg {
     // An addition, and an extension on each side of it.
     for _ in 0..3 {
         reg = match ssa.operation(reg) {
@@ -179,5 +185,5 @@ fn is_step(ssa: &Ssa, mut reg: VReg, counter: VReg) -> bool {
             _ => break,
         };
     }
-    reg == counter || ssa.constant(reg).is_some()
+    reg
 }
