@@ -66,13 +66,16 @@ impl Module<'_> {
         };
         let protects = self.isa.target.has_quirk(Quirk::PrecisionAcrossCalls)
             && self.members.iter().any(|member| member.calls.enter_any());
-        match self.build(wanted, protects) {
+        let built = self.prepare(wanted).and_then(|prepared| {
+            match self.inline_exposed(&prepared.exposure.callees, wanted, protects)? {
+                Some(built) => Ok(built),
+                None => prepared.compile(protects),
+            }
+        });
+        match built {
             Err(refusal) if protects && refusal.kind != ErrorKind::Internal => {
                 self.fall_back(wanted, &refusal)
             }
-            Ok(built) if self.inlines_by_cost && !built.exposed.is_empty() => Ok(self
-                .inline_exposed(&built, wanted, protects)?
-                .unwrap_or(built)),
             built => built,
         }
     }
@@ -80,23 +83,30 @@ impl Module<'_> {
     /// Each round may bring a deeper callee up to the slot. It gives nothing if any stays exposed.
     fn inline_exposed(
         self,
-        first: &Built,
+        first: &[usize],
         wanted: Wanted,
         protects: bool,
     ) -> Result<Option<Built>> {
-        let mut exposed = first.exposed.clone();
+        if first.is_empty() || !self.inlines_by_cost {
+            return Ok(None);
+        }
+        let mut exposed = first.to_vec();
         for _ in 0..self.isa.target.most_frames() {
             exposed.sort_unstable();
             let module = Module {
                 exposed: &exposed,
                 ..self
             };
-            let is_new = |callee: &usize| exposed.binary_search(callee).is_err();
-            match if_it_fits(module.build(wanted, protects))? {
-                Some(built) if built.exposed.is_empty() => return Ok(Some(built)),
-                Some(built) if built.exposed.iter().all(is_new) => exposed.extend(built.exposed),
-                _ => break,
+            let Some(prepared) = if_it_fits(module.prepare(wanted))? else {
+                break;
+            };
+            let more = prepared.exposure.callees.clone();
+            if more.is_empty() {
+                return if_it_fits(prepared.compile(protects));
+            } else if more.iter().any(|it| exposed.binary_search(it).is_ok()) {
+                break;
             }
+            exposed.extend(more);
         }
         Ok(None)
     }
@@ -116,7 +126,7 @@ impl Module<'_> {
     }
 }
 
-fn if_it_fits(built: Result<Built>) -> Result<Option<Built>> {
+fn if_it_fits<T>(built: Result<T>) -> Result<Option<T>> {
     match built {
         Err(error) if error.kind == ErrorKind::Internal => Err(error),
         _ => Ok(built.ok()),

@@ -37,14 +37,14 @@ pub(super) fn decide(module: Module<'_>, wanted: Wanted) -> Result<Vec<bool>, Co
 }
 
 /// Copies callees from the caller downwards, so that the work follows the size of the result.
-pub(super) struct Inliner<'a> {
+pub(super) struct Inliner<'a, 'b> {
     members: &'a [Member],
-    is_inlined: &'a [bool],
+    is_inlined: &'b [bool],
     added: usize,
 }
 
-impl<'a> Inliner<'a> {
-    pub(super) fn new(members: &'a [Member], is_inlined: &'a [bool]) -> Self {
+impl<'a, 'b> Inliner<'a, 'b> {
+    pub(super) fn new(members: &'a [Member], is_inlined: &'b [bool]) -> Self {
         Self {
             members,
             is_inlined,

@@ -25,6 +25,12 @@ pub(super) struct Plan {
     pub interfaces: Vec<Interface>,
 }
 
+impl Plan {
+    pub fn waits(&self, index: usize) -> bool {
+        self.is_postponed.get(index) == Some(&true)
+    }
+}
+
 impl std::fmt::Debug for Postponed {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.debug_list().entries(&self.plan.is_postponed).finish()
@@ -34,7 +40,7 @@ impl std::fmt::Debug for Postponed {
 impl Postponed {
     /// Whether the function at `index` is one of them.
     pub fn contains(&self, index: usize) -> bool {
-        self.plan.is_postponed.get(index) == Some(&true)
+        self.plan.waits(index)
     }
 
     /// The functions and symbols that the body of the function at `index` names.

@@ -11,10 +11,9 @@ use rustc_hash::FxHashMap;
 
 use crate::clif::{Flow, constant, definition, instructions, is_merge};
 use crate::job::Job;
-use crate::mir::Allocated;
 use crate::target::Quirk;
 use crate::unit::{Callee, Control, Role};
-use crate::{CompileError, CompileWarning, CompiledFunction, WarningKind};
+use crate::{CompileError, CompileWarning, WarningKind};
 
 fn warning(function: &str, location: ir::SourceLoc, cause: &str, advice: &str) -> CompileWarning {
     CompileWarning {
@@ -55,13 +54,16 @@ enum Object {
     Parameter(usize),
 }
 
-/// Gives the callees whose inlining would end some of it.
-pub(crate) fn warn_of_exposure(
-    jobs: &[Job],
-    bottom_up: &[usize],
-    built: &mut [(Allocated, CompiledFunction)],
-) -> Vec<usize> {
-    let mut exposed = Vec::new();
+#[derive(Default)]
+pub(crate) struct Exposure {
+    /// Each with the index of its function.
+    pub warnings: Vec<(usize, CompileWarning)>,
+    /// The callees whose inlining would end some of it.
+    pub callees: Vec<usize>,
+}
+
+pub(crate) fn find_exposure(jobs: &[Job], bottom_up: &[usize]) -> Exposure {
+    let mut exposure = Exposure::default();
     let mut parameters: Vec<Vec<Words>> = vec![Vec::new(); jobs.len()];
     for &index in bottom_up {
         let job @ Job {
@@ -76,7 +78,7 @@ pub(crate) fn warn_of_exposure(
         let mut objects = objects_of(func);
         let mut warn = |inst, cause: &str, advice: &str| {
             let warning = warning(&function.name, func.srcloc(inst), cause, advice);
-            built[index].1.warnings.push(warning);
+            exposure.warnings.push((index, warning));
         };
         for inst in instructions(func) {
             let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst] else {
@@ -118,7 +120,7 @@ pub(crate) fn warn_of_exposure(
                     );
                     let advice = "pass it as an argument or a result, inline the callee";
                     warn(inst, &cause, advice);
-                    exposed.push(entered);
+                    exposure.callees.push(entered);
                 }
             }
         }
@@ -127,7 +129,7 @@ pub(crate) fn warn_of_exposure(
             .map(Option::unwrap_or_default)
             .collect();
     }
-    exposed
+    exposure
 }
 
 /// The object and the word at `address + offset`. The verifier follows only whole, aligned words.

@@ -15,7 +15,7 @@ mod varying;
 
 use cranelift_bpf_asm::Reg;
 
-pub(crate) use self::exposure::{unprotected, warn_of_exposure};
+pub(crate) use self::exposure::{Exposure, find_exposure, unprotected};
 use self::precise::Precise;
 use crate::abi::STACK_LIMIT;
 use crate::job::Job;
