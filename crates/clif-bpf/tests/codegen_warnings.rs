@@ -239,3 +239,40 @@ fn only_a_whole_plain_field_has_its_offset_in_the_load() {
         assert_eq!(is_load, is_folded, "{path}: {access} {more}");
     }
 }
+
+/// Sends an event to a ring buffer with the helper for perf buffers, if `condition` gives 0.
+fn output_unless(condition: &str) -> String {
+    format!(
+        r#";;! license = "GPL"
+;;! programs.main.section = "kprobe"
+;;! maps.events = {{ type = "ringbuf", max_entries = 4096 }}
+;;! types.bpf_ringbuf.struct = {{ mask = "u64" }}
+;;! core.has_ringbuf = {{ kind = "type_exists", type = "bpf_ringbuf" }}
+        function %main(i64) -> i64 {{
+            ss0 = explicit_slot 8
+            gv0 = symbol %events
+            gv1 = symbol %has_ringbuf
+            fn0 = %bpf_perf_event_output(i64, i64, i64, i64, i64) -> i64
+        block0(v0: i64):
+            v1 = {condition}
+            v2 = iconst.i64 8
+            brif v1, block2, block1
+        block1:
+            v3 = symbol_value.i64 gv0
+            v4 = stack_addr.i64 ss0
+            store v2, v4
+            v5 = call fn0(v0, v3, v1, v4, v2)
+            jump block2
+        block2:
+            return v2
+        }}"#
+    )
+}
+
+#[test]
+fn a_map_may_have_another_type_on_the_kernels_that_a_core_test_picks() {
+    let (kind, words) = (WarningKind::HelperArgument, "of the type `ringbuf`");
+    check(&output_unless("load.i64 v0"), kind, words, &["v3"], &[]);
+    let for_old_kernels = compile(&output_unless("symbol_value.i64 gv1"), "v3");
+    assert_eq!(for_old_kernels.warnings(), []);
+}

@@ -1,6 +1,6 @@
 //! The operations that CLIF lacks, which are written as calls.
 
-use cranelift_bpf_asm::{AddressSpace, Size};
+use cranelift_bpf_asm::{AddressSpace, AluOp, Size};
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{self, LibCall, Opcode, Type, Value};
 use smallvec::smallvec;
@@ -10,12 +10,25 @@ use super::memory::Access;
 use super::{Lower, rules};
 use crate::abi::Routine;
 use crate::build::Cond;
-use crate::mir::{CallKind, Constant, Op, Test, Unary};
+use crate::mir::{CallKind, Constant, Op, Src, Test, Unary, VReg};
 use crate::unit::{CallResult, Callee, Intrinsic};
 use crate::value::{Known, Pointee, Range};
 use crate::{ErrorKind, Feature};
 
 impl Lower<'_> {
+    /// A register and a constant whose sum has the lower half of `reg`.
+    fn as_word_sum(&self, reg: VReg) -> (VReg, i32) {
+        match self.mir.ssa.operation(reg) {
+            Some(Op::Alu {
+                op: AluOp::Add,
+                lhs,
+                rhs: Src::Imm(by),
+                ..
+            }) => (lhs, by),
+            _ => (reg, 0),
+        }
+    }
+
     pub(super) fn is_boolean_call(&self, inst: ir::Inst) -> bool {
         let ir::InstructionData::Call { func_ref, .. } = self.func.dfg.insts[inst] else {
             return false;
@@ -130,7 +143,10 @@ impl Lower<'_> {
                 };
                 let (kind, regs): (_, Words) = match self.mir.int_value(offset) {
                     Some(offset) => (CallKind::Packet(size, offset as i32), smallvec![context]),
-                    None => (CallKind::Packet(size, 0), smallvec![context, offset]),
+                    None => {
+                        let (index, by) = self.as_word_sum(offset);
+                        (CallKind::Packet(size, by), smallvec![context, index])
+                    }
                 };
                 let loaded = Known::hidden(Range::unsigned(Size::from(size).bits()));
                 self.emit_call(kind, &regs, Some((loaded, Pointee::NUMBER)))

@@ -1,11 +1,20 @@
 //! Runs the optimiser over a module's functions, before inlining and after it.
 
+use std::cell::OnceCell;
+
+use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{AbiParam, ArgumentExtension, Opcode};
+
 use super::parallel::in_parallel;
 use super::{Module, Result, graph};
-use crate::clif::check;
+use crate::clif::{Flow, check, constant, is_merge};
 use crate::job::{Calls, Member};
 use crate::opt::{self, Surroundings};
+use crate::unit::{Role, UnitFunction};
 use crate::{CompileError, ErrorKind};
+
+/// How many merges a result is followed through.
+const MOST_RESULTS: usize = 32;
 
 /// Optimises each function on its own, which shows what it would cost to inline.
 pub(super) fn each_alone(module: Module) -> Result<Vec<Member>> {
@@ -30,6 +39,7 @@ pub(super) fn each_alone(module: Module) -> Result<Vec<Member>> {
         let done = in_parallel(level.to_vec(), module.threads, |_, index| {
             let mut member = members[index].clone();
             optimise(&mut member, around, "clif")?;
+            promise_extended_result(&mut member.function);
             Ok((index, member))
         })?;
         (done.iter()).for_each(|(index, member)| kept_args[*index] = member.kept_args);
@@ -39,6 +49,41 @@ pub(super) fn each_alone(module: Module) -> Result<Vec<Member>> {
     let mut members: Vec<_> = optimised.into_iter().map(|(_, member)| member).collect();
     graph::check_signatures(&mut members)?;
     Ok(members)
+}
+
+/// A constant is extended at no cost, and then no caller need do it.
+fn promise_extended_result(function: &mut UnitFunction) {
+    let func = &mut function.body;
+    if function.role != Role::Static
+        || !matches!(func.signature.returns[..], [it] if it == AbiParam::new(I32))
+    {
+        return;
+    }
+    let (flow, mut steps) = (OnceCell::new(), 0..MOST_RESULTS);
+    let mut work = Vec::new();
+    for last in func
+        .layout
+        .blocks()
+        .filter_map(|it| func.layout.last_inst(it))
+    {
+        match func.dfg.insts[last].opcode() {
+            Opcode::Return => work.extend(func.dfg.inst_args(last)),
+            opcode if opcode.is_return() => return,
+            _ => {}
+        }
+    }
+    while let Some(value) = work.pop() {
+        if constant(func, value).is_some() {
+            continue;
+        } else if !is_merge(func, value) || steps.next().is_none() {
+            return;
+        }
+        match flow.get_or_init(|| Flow::new(func)).merged_values(value) {
+            [] => return,
+            choices => work.extend(choices),
+        }
+    }
+    func.signature.returns[0].extension = ArgumentExtension::Uext;
 }
 
 /// Optimises a function that comes from the pass `last`, and surveys it again.

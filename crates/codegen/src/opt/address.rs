@@ -150,6 +150,8 @@ impl Body<'_> {
                 _ if self.ty(value).bits() < 32 => return true,
                 Iconst | Band | Bor | Bxor | Bnot | Ishl | Ushr | Sshr | Imul | Udiv | Urem
                 | Sdiv | Srem | Bswap | Sextend | Uload8 | Uload16 => return true,
+                // The context may hold a pointer in 32 bits.
+                Load if self.ty(value) == I32 => return self.is_in_data(args[0]),
                 Iadd | Isub if self.int(args[1]).is_some() => value = args[0],
                 Iadd | Isub => return self.ty(value) == I32,
                 Uextend | Ireduce => value = args[0],
@@ -158,6 +160,11 @@ impl Body<'_> {
             }
         }
         self.ty(value).bits() < 32
+    }
+
+    fn is_in_data(&self, pointer: Value) -> bool {
+        matches!(self.atom(self.displaced(pointer).0), Atom::Symbol(global, _)
+            if self.symbols.get(global).is_data())
     }
 
     pub fn is_core_value(&self, value: Value) -> bool {

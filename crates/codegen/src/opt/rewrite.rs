@@ -34,6 +34,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn boolean(value: Value) -> Option<Value> = (self.body.ty(value).bits() <= 64 && self.body.greatest(value) <= 1).then_some(value);
         fn condition(value: Value) -> Option<Value> = crate::clif::is_truth(self.body.func, value).then_some(value);
         fn natural(value: Value) -> Option<Value> = (self.body.greatest(value) <= low_mask(self.body.ty(value).bits().min(64) - 1)).then_some(value);
+        fn natural_here(value: Value) -> Option<Value> = self.natural(value).or_else(|| self.is_checked_natural(value).then_some(value));
         fn is_only_compared(inst: Inst) -> bool = super::reuse::is_only_compared(self.body, self.body.func.dfg.first_result(inst));
         fn pointer(value: Value) -> Option<Value> = self.body.is_pointer(value).then_some(value);
         fn is_slot(value: Value) -> bool = self.body.slots.slot_of(value).is_some();
@@ -43,6 +44,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_narrower(a: Type, b: Type) -> bool = a.bits() < b.bits();
         fn ones(ty: Type) -> u64 = low_mask(ty.bits());
         fn fits(ty: Type, value: u64) -> bool = value <= low_mask(ty.bits());
+        fn fits_shifted(ty: Type, value: u64, count: u64) -> bool = count < ty.bits().min(31).into() && value <= low_mask(ty.bits().min(31)) >> count;
         fn fits_signed(part: Type, ty: Type, value: u64) -> bool = numbers::truncated(ty, numbers::sign_extended(part, value)) == value;
         fn is_positive(ty: Type, value: u64) -> bool = numbers::sign_extended(ty, value) as i64 > 0;
         fn is_idle_count(ty: Type, count: u64) -> bool = count.is_multiple_of(ty.bits().into());
@@ -55,6 +57,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn unary(opcode: &Opcode, ty: Type, x: Value) -> Value = Simplifier::unary(self, *opcode, ty, x);
         fn binary(opcode: &Opcode, ty: Type, x: Value, y: Value) -> Value = self.make(InstructionData::Binary { opcode: *opcode, args: [x, y] }, ty);
         fn compare(cond: &IntCC, x: Value, y: Value) -> Value = self.make(InstructionData::IntCompare { opcode: Opcode::Icmp, cond: *cond, args: [x, y] }, self.body.ty(x));
+        fn choose(ty: Type, c: Value, x: Value, y: Value) -> Value = self.make(InstructionData::Ternary { opcode: Opcode::Select, args: [c, x, y] }, ty);
         fn from_bytes(inst: Inst) -> Option<Value> = self.assembled(inst);
     }
 }

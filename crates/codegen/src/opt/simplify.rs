@@ -2,10 +2,11 @@
 //! reuses earlier loads and results. Nothing moves, so nothing comes above a check of its operands.
 
 use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
 
-use super::body::{Body, Values, is_placeless};
+use super::body::{Atom, Body, Values, is_placeless};
 use super::cells::Cells;
 use super::effect::Effect;
 use super::facts::Facts;
@@ -192,6 +193,11 @@ impl Simplifier<'_, '_> {
             }
         }
         self.reuse.earlier_result(self.body, self.block, inst)
+    }
+
+    pub fn is_checked_natural(&self, value: Value) -> bool {
+        let cond = IntCC::SignedGreaterThanOrEqual;
+        (self.facts).outcome(self.body, self.block, cond, value, Atom::Int(0)) == Some(true)
     }
 
     pub fn int(&mut self, ty: Type, value: u64) -> Value {

@@ -10,7 +10,7 @@ use cranelift_codegen::entity::EntityRef;
 pub(crate) use self::blocks::order_blocks;
 pub(crate) use self::constants::place_constants;
 pub(crate) use self::sink::{remove_unused, sink};
-use crate::mir::{BlockId, Cfg, Def, Op, Src, Ssa, SsaInst, VReg, commutes};
+use crate::mir::{BlockId, Cfg, Def, ENTRY, Op, Src, Ssa, SsaInst, VReg, commutes};
 use crate::value::Provenance;
 
 /// An instruction with one operand waits for its first use. That never takes more registers, and
@@ -19,6 +19,7 @@ pub(crate) fn order_within_blocks(ssa: &mut Ssa) {
     const END: u32 = u32::MAX;
     // The first instruction, of those seen so far, that needs each register in its own block.
     let mut needed_at = vec![END; ssa.vregs.len()];
+    let mut next_effect = vec![END; ssa.blocks.len()];
     let mut order: Vec<(BlockId, u32, u32)> = Vec::with_capacity(ssa.insts.len());
     for (index, inst) in ssa
         .insts
@@ -35,8 +36,22 @@ pub(crate) fn order_within_blocks(ssa: &mut Ssa) {
                 ..
             } if !inst.is_volatile => needed_at[dst.index()],
             Op::Load { dst, .. } if inst.is_readonly => needed_at[dst.index()],
+            // A call's first argument takes the register of a context from which the others are loaded.
+            Op::Load { dst, addr, .. }
+                if !inst.is_volatile
+                    && addr
+                        .base()
+                        .is_some_and(|it| matches!(ssa.vregs[it].def, Def::Param(ENTRY, 0)))
+                    && needed_at[dst.index()] == next_effect[inst.block.index()]
+                    && is_first_argument(ssa, dst, needed_at[dst.index()]) =>
+            {
+                needed_at[dst.index()]
+            }
             _ => index as u32,
         };
+        if inst.is_volatile || inst.op.writes_memory() {
+            next_effect[inst.block.index()] = index as u32;
+        }
         order.push((inst.block, before, index as u32));
         inst.op.each_use(|reg| {
             if ssa
@@ -67,6 +82,11 @@ pub(crate) fn order_within_blocks(ssa: &mut Ssa) {
         }
     }
     ssa.starts = starts;
+}
+
+fn is_first_argument(ssa: &Ssa, reg: VReg, index: u32) -> bool {
+    let op = ssa.insts.get(index as usize).map(|it| it.op);
+    matches!(op, Some(Op::Call { args, .. }) if args.iter().next() == Some(reg))
 }
 
 /// Exchanges the operands of a two-address instruction where that saves copying the first.

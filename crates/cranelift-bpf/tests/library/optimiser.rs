@@ -1,7 +1,9 @@
 //! What the optimiser inlines, and what becomes of an inlined function.
 
+use cranelift_bpf::asm::{Inst, NarrowSize};
+use cranelift_bpf::interpreter::Packet;
 use cranelift_bpf::prelude::*;
-use cranelift_bpf::{Bindings, RelocationKind};
+use cranelift_bpf::{Bindings, Intrinsic, RelocationKind};
 
 use crate::support::{TRUSTED, call, new_module, program};
 
@@ -193,4 +195,22 @@ fn a_callee_copies_in_words_if_every_call_passes_aligned_slots() {
         assert!(listing.contains(load), "{listing}");
         assert_eq!(module.interpreter().unwrap().run("main", &[0]).unwrap(), 42);
     }
+}
+
+#[test]
+fn a_legacy_packet_load_holds_its_constant_offset() {
+    let mut module = new_module();
+    program(&mut module, "main", "socket", |_, b, context| {
+        let length = b.ins().uload32(TRUSTED, context, 0);
+        let last = b.ins().iadd_imm_s(length, -2);
+        let load = Intrinsic::LoadPacket(NarrowSize::H);
+        b.call_intrinsic(load, &[context, last], Some(I64)).unwrap()
+    });
+    let compiled = module.finish().unwrap();
+    let insts = &compiled.functions()[0].insts;
+    let has_offset = |it: &Inst| matches!(it, Inst::LoadPacket { offset: -2, .. });
+    assert!(insts.iter().any(has_offset), "{insts:?}");
+    let mut packet = Packet::new(Vec::from_iter(0..40));
+    let result = compiled.interpreter().unwrap().run_skb("main", &mut packet);
+    assert_eq!(result.unwrap(), 38 << 8 | 39);
 }

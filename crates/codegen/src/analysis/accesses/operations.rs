@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{Opcode, Type};
 
 use super::Span;
 use crate::value::numbers::width;
-use crate::value::{Known, Order, Range, is_signed};
+use crate::value::{Known, Order, Range, is_signed, signed};
 
 pub(super) fn extend(range: Range, ty: Type, signed: bool) -> Range {
     match ty.bits() {
@@ -103,6 +103,23 @@ pub(super) fn admits(range: Range, ty: Type, cond: JumpCond, rhs: Range) -> bool
 }
 
 pub(super) fn refined(range: Range, ty: Type, cond: JumpCond, rhs: Range) -> Range {
+    // An unsigned test may leave only one side of a narrow range that spans zero.
+    if ty.bits() < 64 && signed(cond).is_some() {
+        let whole = extend(range, ty, true);
+        let Span { min, max } = Span::of(&whole);
+        let sides = [(min, -1), (0, max)].map(|(min, max)| Range::between(min as u64, max as u64));
+        if min < 0 && max >= 0 {
+            match sides.map(|it| admits(it, ty, cond, rhs)) {
+                [true, false] => return refined_whole(whole.intersect(sides[0]), ty, cond, rhs),
+                [false, true] => return refined_whole(whole.intersect(sides[1]), ty, cond, rhs),
+                _ => {}
+            }
+        }
+    }
+    refined_whole(range, ty, cond, rhs)
+}
+
+fn refined_whole(range: Range, ty: Type, cond: JumpCond, rhs: Range) -> Range {
     // A test of equality is read in the order in which the range is tighter.
     let signed = is_signed(cond)
         || (matches!(cond, JumpCond::Eq | JumpCond::Ne)

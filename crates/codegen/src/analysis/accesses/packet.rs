@@ -36,10 +36,30 @@ pub(crate) struct Neighbour {
 impl Accesses<'_> {
     /// Whether the verifier sees `size` bytes of the packet at `pointer + offset`.
     pub fn is_seen_in_packet(&self, pointer: Value, offset: i64, size: i64, site: Site) -> bool {
-        self.has_range(pointer, offset + size, site, &mut { MOST_MERGES })
+        let is_near = |check: &Check| {
+            self.origin(check.lhs).object().is_none() || {
+                let offset = self.bounds(check.lhs, check.from, true);
+                offset.exact || Span::of(&offset.seen).lies_within(0, MOST_PACKET_OFFSET)
+            }
+        };
+        self.has_range(pointer, offset + size, site, &is_near, &mut { MOST_MERGES })
     }
 
-    fn has_range(&self, pointer: Value, end: i64, site: Site, merges: &mut usize) -> bool {
+    /// The same, supposing that it sees that the pointer lies near enough to the packet's start.
+    pub fn is_checked_in_packet(&self, pointer: Value, offset: i64, size: i64, site: Site) -> bool {
+        self.has_range(pointer, offset + size, site, &|_| true, &mut {
+            MOST_MERGES
+        })
+    }
+
+    fn has_range(
+        &self,
+        pointer: Value,
+        end: i64,
+        site: Site,
+        is_near: &dyn Fn(&Check) -> bool,
+        merges: &mut usize,
+    ) -> bool {
         let (base, start) = self.address(pointer).base;
         let gives_range = |check: &Check| {
             let checked = self.address(check.lhs);
@@ -47,13 +67,10 @@ impl Accesses<'_> {
             // `p < end` counts only if a constant has been added to `p`.
             let reached =
                 checked.base.1 + i64::from(check.cond == IntCC::UnsignedLessThan && first > 0);
-            let is_near = || {
-                self.origin(check.lhs).object().is_none() || {
-                    let offset = self.bounds(check.lhs, check.from, true);
-                    offset.exact || Span::of(&offset.seen).lies_within(0, MOST_PACKET_OFFSET)
-                }
-            };
-            checked.base.0 == base && start + end <= reached && self.may_be_end(check) && is_near()
+            checked.base.0 == base
+                && start + end <= reached
+                && self.may_be_end(check)
+                && is_near(check)
         };
         if self.checks_of_pointer(base, site).any(gives_range) {
             return true;
@@ -65,7 +82,7 @@ impl Accesses<'_> {
                 merges.checked_sub(1).is_some_and(|left| {
                     *merges = left;
                     self.signed(choice) == Some(0)
-                        || self.has_range(choice, start + end, edge, merges)
+                        || self.has_range(choice, start + end, edge, is_near, merges)
                 })
             })
     }

@@ -29,6 +29,8 @@ const SIGN_EXTENDED: u8 = 8;
 const COMPUTED_WITH: u8 = 16;
 /// It is used for more than a sign extension.
 const USED_AS_IS: u8 = 32;
+/// Either form serves a test of equality with a constant.
+const EQUALITY_CHECK: u8 = 64;
 
 #[derive(Clone, Copy, Default)]
 struct Use {
@@ -38,7 +40,9 @@ struct Use {
 
 pub(crate) struct Uses {
     uses: SecondaryMap<Value, Use>,
+    /// The target has 32-bit jumps, and they keep ranges.
     has_jump32: bool,
+    has_any_jump32: bool,
 }
 
 impl Uses {
@@ -46,6 +50,7 @@ impl Uses {
         let func = flow.func;
         let mut this = Self {
             uses: SecondaryMap::new(),
+            has_any_jump32: job.has(Feature::Jump32),
             has_jump32: job.has(Feature::Jump32) && !job.has_quirk(Quirk::Jump32LosesSignExtended),
         };
         this.uses.resize(func.dfg.num_values());
@@ -83,7 +88,7 @@ impl Uses {
     }
 
     pub(crate) fn is_compared(&self, value: Value) -> bool {
-        self.uses[value].kinds & (UNSIGNED_CHECK | SIGNED_CHECK) != 0
+        self.uses[value].kinds & (UNSIGNED_CHECK | SIGNED_CHECK | EQUALITY_CHECK) != 0
     }
 
     pub(crate) fn wants_sign(&self, value: Value, ty: ir::Type) -> bool {
@@ -100,6 +105,13 @@ impl Uses {
             // at a 32-bit jump, and the newest verifiers forget an unsigned least value.
             has(ZERO_EXTENDED).then_some(Form::Zero)
         } else if has(SIGNED_CHECK) {
+            Some(Form::Sign)
+        } else if ty == types::I32
+            && has(SIGN_EXTENDED)
+            && !has(UNSIGNED_CHECK)
+            && !self.has_any_jump32
+        {
+            // A 64-bit jump would lose the signed range of the zero-extended word.
             Some(Form::Sign)
         } else {
             Some(Form::Zero)
@@ -127,7 +139,7 @@ impl Uses {
 
     fn record(&mut self, func: &ir::Function, calls: &Calls, inst: ir::Inst) {
         const ANY: u8 = COMPUTED_WITH | USED_AS_IS;
-        const TESTED: u8 = UNSIGNED_CHECK | USED_AS_IS;
+        const TESTED: u8 = EQUALITY_CHECK | USED_AS_IS;
         let dfg = &func.dfg;
         let data = &dfg.insts[inst];
         let args = dfg.inst_args(inst);

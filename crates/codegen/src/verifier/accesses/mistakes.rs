@@ -1,14 +1,21 @@
 //! Ordinary mistakes, for which the verifier would refuse a function. Each is named only where it is sure.
 
+use std::iter::successors;
+
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{Inst, Opcode};
+use cranelift_codegen::ir::{GlobalValueData, Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use crate::WarningKind;
 use crate::analysis::accesses::{Origin, Pointer, Reach, Region};
-use crate::clif::{constant, edges};
+use crate::clif::{constant, definition, edges, name_of};
 use crate::facts::{Argument, Prototype};
-use crate::unit::Callee;
+use crate::mir::ENTRY;
+use crate::unit::{Callee, Symbol};
+
+/// How far back a test of a CO-RE value is looked for.
+const MOST_DOMINATORS: usize = 64;
+const MOST_CONVERSIONS: usize = 8;
 
 impl Reviewer<'_> {
     pub(super) fn find_mistakes(&mut self) {
@@ -94,7 +101,10 @@ impl Reviewer<'_> {
             let is_map = matches!(origin.object(), Some(Pointer::Map(_)));
             let (wanted, advice) = match argument {
                 Argument::Map if let Some(shape) = accesses.map_shape(arg) => {
-                    if !prototype.maps.is_empty() && !prototype.maps.contains(&shape.kind) {
+                    if !prototype.maps.is_empty()
+                        && !prototype.maps.contains(&shape.kind)
+                        && !self.is_for_some_kernels(call)
+                    {
                         self.warn(
                             WarningKind::HelperArgument,
                             call,
@@ -169,6 +179,47 @@ impl Reviewer<'_> {
                 "pass one value for each `%`, and write `%%` for the sign itself",
             );
         }
+    }
+
+    /// Whether a test of a CO-RE value leads to `inst`. A loader may then give a map another type too.
+    fn is_for_some_kernels(&self, inst: Inst) -> bool {
+        let (accesses, cfg) = (self.accesses, &self.accesses.graph.cfg);
+        let upwards = successors(Some(accesses.site(inst).block()), |&it| {
+            (it != ENTRY).then(|| cfg.idom(it))
+        });
+        upwards
+            .take(MOST_DOMINATORS)
+            .any(|block| match *cfg.preds(block) {
+                [pred] => matches!(accesses.func.dfg.insts[accesses.terminator(pred)],
+                InstructionData::Brif { arg, .. } if self.tests_core_value(arg)),
+                _ => false,
+            })
+    }
+
+    fn tests_core_value(&self, tested: Value) -> bool {
+        let func = self.accesses.func;
+        let operand = |&value: &Value| match definition(func, value)? {
+            InstructionData::Unary { arg, .. }
+            | InstructionData::IntCompare { args: [arg, _], .. } => Some(arg),
+            _ => None,
+        };
+        let source = successors(Some(tested), operand)
+            .take(MOST_CONVERSIONS)
+            .last();
+        let Some(InstructionData::UnaryGlobalValue { global_value, .. }) =
+            source.and_then(|it| definition(func, it))
+        else {
+            return false;
+        };
+        let GlobalValueData::Symbol { name, .. } = &func.global_values[global_value] else {
+            return false;
+        };
+        name_of(func, name).is_some_and(|it| {
+            matches!(
+                self.accesses.environment.symbol(&it),
+                Ok(Symbol::Core { .. })
+            )
+        })
     }
 
     fn find_stale_pointers(&mut self, movers: &[(Inst, &str)]) {

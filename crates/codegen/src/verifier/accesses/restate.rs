@@ -122,20 +122,21 @@ impl Reviewer<'_> {
             }
         }
         let can_skip = !reach.is_argument && reach.extent.fixed().is_some();
-        if is_packet
-            && (is_rebuilt
-                || !accesses.is_seen_in_packet(reach.pointer, reach.offset.into(), size, site))
-        {
+        let is_seen = || accesses.is_seen_in_packet(reach.pointer, reach.offset.into(), size, site);
+        // A second check helps only a pointer whose offset the verifier now knows better.
+        let is_checked_as_it_is = || {
+            (address.terms.is_empty() || Span::of(&terms.seen) == self.terms_as_written(address))
+                && accesses.is_checked_in_packet(reach.pointer, reach.offset.into(), size, site)
+        };
+        if is_packet && (is_rebuilt || !(is_checked_as_it_is() || is_seen())) {
             base.end = (accesses
                 .end_beyond(reach, address, size)
                 .filter(|_| can_skip))
             .map(|end| (End::Loaded(end), distance + size));
             self.review.wants_optimiser |= base.end.is_none() && root.object().is_some();
             // A pointer that is computed afresh has lost the range that a check gave it.
-            is_rebuilt = base.end.is_some()
-                || (is_rebuilt
-                    && root.object().is_none()
-                    && !accesses.is_seen_in_packet(reach.pointer, reach.offset.into(), size, site));
+            is_rebuilt =
+                base.end.is_some() || (is_rebuilt && root.object().is_none() && !is_seen());
         }
         if is_rebuilt {
             self.review.plan.bases.push(base);
