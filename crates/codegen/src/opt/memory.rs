@@ -69,7 +69,7 @@ impl Simplifier<'_, '_> {
             Some(Contents::Int(number)) => Some((self.int(access.ty, number), false)),
             // The verifier follows a bound through the stack only in whole words.
             Some(Contents::Various(origins))
-                if access.ty.bits() < 64 && becomes_offset(self.body, inst) =>
+                if access.ty.bits() < 64 && use_as_offset(self.body, inst).is_some() =>
             {
                 self.carried(access.ty, origins).map(|it| (it, false))
             }
@@ -190,26 +190,24 @@ impl Simplifier<'_, '_> {
     }
 }
 
-/// Whether the next few instructions add what `load` gives to a pointer, or pass it on.
-fn becomes_offset(body: &Body, load: Inst) -> bool {
+/// The instruction, among the next few, that adds what `load` gives to a pointer or passes it on,
+/// and the operand that it has by then become.
+pub(super) fn use_as_offset(body: &Body, load: Inst) -> Option<(Inst, Value)> {
     const MOST_STEPS: usize = 12;
     let (mut inst, mut value) = (load, body.func.dfg.first_result(load));
     for _ in 0..MOST_STEPS {
-        let Some(next) = body.func.layout.next_inst(inst) else {
-            break;
-        };
-        inst = next;
+        inst = body.func.layout.next_inst(inst)?;
         if body.func.dfg.inst_args(inst).contains(&value) {
             match (
                 body.func.dfg.insts[inst].opcode(),
                 body.func.dfg.inst_results(inst),
             ) {
-                (Opcode::Call, _) => return true,
-                (_, &[result]) if body.as_sum(result).is_some() => return true,
+                (Opcode::Call, _) => return Some((inst, value)),
+                (_, &[result]) if body.as_sum(result).is_some() => return Some((inst, value)),
                 (_, &[result]) => value = result,
                 _ => {}
             }
         }
     }
-    false
+    None
 }

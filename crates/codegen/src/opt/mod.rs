@@ -19,6 +19,7 @@ mod promote;
 mod propagate;
 mod reuse;
 mod rewrite;
+mod shadows;
 mod shrink;
 mod simplify;
 mod slots;
@@ -80,7 +81,7 @@ pub(crate) fn optimise(
     let Some(body) = &mut open(function, callees, around) else {
         return u8::MAX;
     };
-    let mut may_unroll = true;
+    let (mut may_shadow, mut may_unroll) = (true, true);
     for _ in 0..MOST_ROUNDS {
         promote(body, log);
         propagate::propagate(body);
@@ -92,7 +93,11 @@ pub(crate) fn optimise(
         (outcome.stops.iter()).for_each(|&trap| graph::end_block_at(body, trap));
         tidy(body);
         show(body, "simplify", log);
-        if threads || outcome.is_promising || graph::has_idle_branch(body) {
+        if may_shadow && shadows::shadow_fields(body) {
+            may_shadow = false;
+            tidy(body);
+            continue;
+        } else if threads || outcome.is_promising || graph::has_idle_branch(body) {
             continue;
         } else if !(may_unroll && unroll::unroll(body, !is_static)) {
             break;

@@ -1,0 +1,224 @@
+//! Keeps a counter or an index in a value too, if it lives in a slot whose address a call gets.
+//!
+//! A verifier forgets what such a slot holds, even if the helper only reads it, as it does a key.
+//! So the loads go to a private copy, which `promote` makes a variable.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, StackSlot, Type, Value};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::body::Body;
+use super::effect::{Access, Effect};
+use super::memory::use_as_offset;
+use crate::clif::instructions;
+use crate::value::low_mask;
+
+/// Each write to a slot is compared with all its shadows.
+const MOST_PER_SLOT: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Field {
+    slot: StackSlot,
+    offset: i32,
+    ty: Type,
+}
+
+#[derive(Default)]
+struct Role {
+    counts: bool,
+    is_compared: bool,
+    is_bounded: bool,
+    /// A load that is not itself checked becomes an offset or a size.
+    is_index: bool,
+}
+
+type Shadows = FxHashMap<StackSlot, SmallVec<[(Field, StackSlot); 1]>>;
+
+/// The function has been swept, and its slots surveyed. Tells whether any shadow was made.
+pub(super) fn shadow_fields(body: &mut Body) -> bool {
+    // A cleanup reads the slots as a callee that traps has left them.
+    if body.has_scopes {
+        return false;
+    }
+    let mut shadows = Shadows::default();
+    for field in wanted_fields(body) {
+        let of_slot = shadows.entry(field.slot).or_default();
+        if of_slot.len() < MOST_PER_SLOT {
+            of_slot.push((field, body.make_slot(field.ty)));
+        }
+    }
+    if shadows.is_empty() {
+        return false;
+    }
+    for inst in Vec::from_iter(instructions(body.func)) {
+        follow(body, &shadows, inst);
+    }
+    true
+}
+
+fn field_of(body: &Body, access: Access) -> Option<Field> {
+    let (slot, start) = body.slots.slot_of(access.pointer)?;
+    let (offset, ty) = (start?.checked_add(access.offset)?, access.ty);
+    Some(Field { slot, offset, ty })
+}
+
+fn wanted_fields(body: &Body) -> Vec<Field> {
+    let is_lent = |slot| !body.slots.is_private(slot) && !body.slots.escapes(slot);
+    let accesses = (body.slots.mentions.iter().filter(|it| is_lent(it.0))).filter_map(|(_, it)| {
+        let (access, is_load) = match body.effect(it.inst) {
+            Effect::Load(access) => (access, true),
+            Effect::Store(access) => (access, false),
+            _ => return None,
+        };
+        let field = field_of(body, access).filter(|it| it.ty.bits() <= 64)?;
+        Some((it, field, access.value, is_load))
+    });
+    if !accesses.clone().any(|(.., is_load)| is_load) {
+        return Vec::new();
+    }
+    let (compared, mut roles) = (compared_values(body), FxHashMap::<Field, Role>::default());
+    let mut wanted = Vec::new();
+    for (mention, field, value, is_load) in accesses {
+        let role = roles.entry(field).or_default();
+        let was_wanted = role.is_wanted();
+        let comparison = compared.get(&body.unextended(value));
+        let is_checked = comparison == Some(&true);
+        role.is_compared |= comparison.is_some();
+        role.is_bounded |= is_checked;
+        if is_load {
+            role.is_index |= !is_checked && becomes_index(body, mention.inst);
+        } else {
+            let is_narrow = body.greatest(value) < low_mask(field.ty.bits().min(32) - 1);
+            role.is_bounded |= is_narrow && body.int(value).is_none();
+            role.counts |=
+                body.graph.cfg.cycle_around(mention.block).is_some() && is_step(body, value, field);
+        }
+        wanted.extend((role.is_wanted() && !was_wanted).then_some(field));
+    }
+    wanted
+}
+
+impl Role {
+    fn is_wanted(&self) -> bool {
+        (self.counts && self.is_compared) || (self.is_bounded && self.is_index)
+    }
+}
+
+/// What is compared or tested, less its changes of width, and whether for its order.
+fn compared_values(body: &Body) -> FxHashMap<Value, bool> {
+    let mut compared = FxHashMap::default();
+    for inst in instructions(body.func) {
+        let is_ordered = match body.func.dfg.insts[inst] {
+            InstructionData::IntCompare { cond, .. } => {
+                !matches!(cond, IntCC::Equal | IntCC::NotEqual)
+            }
+            InstructionData::Brif { .. } => false,
+            _ => continue,
+        };
+        for &arg in body
+            .func
+            .dfg
+            .inst_args(inst)
+            .iter()
+            .filter(|&&it| body.int(it).is_none())
+        {
+            *compared.entry(body.unextended(arg)).or_default() |= is_ordered;
+        }
+    }
+    compared
+}
+
+/// Whether what `load` gives is soon added to a pointer, or is the size of a helper's buffer.
+fn becomes_index(body: &Body, load: Inst) -> bool {
+    use_as_offset(body, load).is_some_and(|(user, value)| match body.effect(user) {
+        Effect::Call(call) => {
+            let mut sizes = body.func.dfg.inst_args(user).iter().skip(1).enumerate();
+            sizes.any(|(buffer, &size)| size == value && call.has_size(buffer))
+        }
+        _ => true,
+    })
+}
+
+/// Whether `value` is a load of `field` plus a constant.
+fn is_step(body: &Body, value: Value, field: Field) -> bool {
+    let Some(&InstructionData::Binary {
+        args: [from, step], ..
+    }) = body.definition(body.unextended(value))
+    else {
+        return false;
+    };
+    let load = body.func.dfg.value_def(body.unextended(from)).inst();
+    body.int(step).is_some()
+        && matches!(load.map(|it| body.effect(it)), Some(Effect::Load(it)) if field_of(body, it) == Some(field))
+}
+
+/// Keeps the shadows equal to their fields past `inst`, and makes it load from one if it can.
+fn follow(body: &mut Body, shadows: &Shadows, inst: Inst) {
+    let within = |body: &Body, pointer| {
+        let of_slot = (body.slots.slot_of(pointer)).and_then(|(slot, _)| shadows.get(&slot));
+        of_slot.into_iter().flatten().copied()
+    };
+    match body.effect(inst) {
+        Effect::Load(access) => {
+            let loaded = field_of(body, access);
+            if let Some((_, shadow)) = within(body, access.pointer).find(|it| Some(it.0) == loaded)
+            {
+                redirect(body, inst, shadow);
+            }
+        }
+        Effect::Store(access) => {
+            let stored = field_of(body, access);
+            for (field, shadow) in within(body, access.pointer) {
+                if stored == Some(field) {
+                    let copy = body.func.dfg.clone_inst(inst);
+                    body.func.layout.insert_inst(copy, inst);
+                    redirect(body, copy, shadow);
+                } else if stored.is_none_or(|it| it.overlaps(field)) {
+                    refresh(body, inst, field, shadow);
+                }
+            }
+        }
+        Effect::Bulk(bulk) => {
+            within(body, bulk.to).for_each(|(field, shadow)| refresh(body, inst, field, shadow))
+        }
+        Effect::Call(call) => {
+            for index in (0..body.func.dfg.inst_args(inst).len()).filter(|&it| !call.only_reads(it))
+            {
+                within(body, body.func.dfg.inst_args(inst)[index])
+                    .for_each(|(field, shadow)| refresh(body, inst, field, shadow));
+            }
+        }
+        Effect::Discard(_) | Effect::None => {}
+    }
+}
+
+impl Field {
+    fn overlaps(self, other: Self) -> bool {
+        let end = |it: Self| i64::from(it.offset) + i64::from(it.ty.bytes());
+        i64::from(self.offset) < end(other) && i64::from(other.offset) < end(self)
+    }
+}
+
+fn redirect(body: &mut Body, access: Inst, shadow: StackSlot) {
+    let address = body.before(access).ins().stack_addr(I64, shadow, 0);
+    match &mut body.func.dfg.insts[access] {
+        InstructionData::Load { arg, offset, .. }
+        | InstructionData::Store {
+            args: [_, arg],
+            offset,
+            ..
+        } => (*arg, *offset) = (address, 0.into()),
+        _ => {}
+    }
+}
+
+/// Copies the field again, after `writer`.
+fn refresh(body: &mut Body, writer: Inst, field: Field, shadow: StackSlot) {
+    if let Some(next) = body.func.layout.next_inst(writer) {
+        let address = body.before(next).ins().stack_addr(I64, field.slot, 0);
+        let value = body.make_load(field.ty, address, field.offset, next);
+        body.store_in(shadow, value, next);
+    }
+}
