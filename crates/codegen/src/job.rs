@@ -29,6 +29,8 @@ pub(crate) struct Member {
     pub checked_divisions: FxHashSet<ir::Inst>,
     /// What each parameter is a multiple of, in every call.
     pub alignments: [u8; MOST_ASSUMED],
+    /// It is only a callback of `bpf_loop`, whose index stays below this.
+    pub turns: Option<u32>,
     /// If it relies on what its callers pass, the member that does not.
     pub general_form: Option<usize>,
     pub log: Log,
@@ -45,6 +47,7 @@ impl Member {
             tells_causes: false,
             checked_divisions: FxHashSet::default(),
             alignments: [1; MOST_ASSUMED],
+            turns: None,
             general_form: None,
             log: Log::default(),
         }

@@ -42,6 +42,8 @@ pub enum WarningKind {
     MissingCheck,
     /// A pointer into the packet is used after a helper that may move the packet.
     StalePacket,
+    /// Something is added to a pointer into the packet in 32 bits.
+    NarrowPointer,
     /// A trap can happen while a record, a reference, a lock or an iterator is held.
     TrapWhileHeld,
     /// A loop has no way out.

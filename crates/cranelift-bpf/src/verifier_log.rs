@@ -38,6 +38,10 @@ const HINTS: &[(&[&str], &str)] = &[
         "an index or a size may be out of range: compare it with a constant, as unsigned, just before this use, or turn guards on",
     ),
     (
+        &["32-bit pointer arithmetic"],
+        "widen the packet's start and end to 64 bits before you add to them",
+    ),
+    (
         &["write into map forbidden"],
         "this data or map is read-only: make it mutable, or write to a copy in a stack slot",
     ),

@@ -81,6 +81,15 @@ const MISTAKES: &[Mistake] = &[
         ("after `bpf_xdp_adjust_head`", Some("again after a helper")),
     ),
     mistake(
+        WarningKind::NarrowPointer,
+        "v10 = load.i32 v0; v11 = load.i32 v0+4; v12 = iadd v10, v3!; v13 = icmp ugt v12, v11; trapnz v13, user1",
+        (
+            "iadd v10, v3\nv13 = icmp ugt v12, v11",
+            "iadd v3, v3\nv13 = icmp ugt v12, v3",
+        ),
+        ("in 32 bits", Some("widen")),
+    ),
+    mistake(
         WarningKind::TrapWhileHeld,
         "v10 = uload32 v0+12; v11 = call fn2(v6, v2, v1); trapz v11, user1; v12 = udiv v2, v10!; store v12, v11; call fn3(v11, v1)",
         ("udiv v2, v10", "udiv v10, v2"),

@@ -30,7 +30,9 @@ impl Module<'_> {
 
     fn build_optimised(self) -> Result<(Built, Vec<Member>)> {
         let mut members = optimise::each_alone(self)?;
-        let has_calls = members.iter().any(|member| !member.calls.direct.is_empty());
+        let has_calls = members
+            .iter()
+            .any(|member| member.calls.reached().next().is_some());
         if has_calls {
             // A context that was kept in a slot is in sight only now.
             review::hand_contexts_down(&mut members, self.bottom_up);

@@ -19,6 +19,7 @@ mod specialise;
 mod splice;
 mod stack;
 mod survey;
+mod turns;
 mod unwind;
 
 use self::build::Built;

@@ -1,5 +1,5 @@
-//! Tells a static function that stays out of line what every call of it passes: a constant, or an
-//! aligned address in the stack.
+//! Tells a static function that stays out of line what every call of it passes: a constant, an
+//! aligned address in the stack, or the index of a `bpf_loop`.
 //!
 //! It keeps its name and its signature. A copy that assumes nothing serves whoever runs it by name.
 
@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{self, ExternalName, InstBuilder, InstructionData, Op
 
 use super::inline::{self, Wanted};
 use super::optimise::optimise;
-use super::{Module, Result};
+use super::{Module, Result, turns};
 use crate::clif::{constant, definition, instructions, slot_alignment};
 use crate::job::{MOST_ASSUMED, Member};
 use crate::unit::{Callee, Role};
@@ -54,6 +54,16 @@ impl Passed {
 
 /// The functions that gain from what they are passed, each with its index and in its new form.
 pub(super) fn find(module: Module) -> Result<Vec<(usize, Member)>> {
+    let mut found = with_arguments(module)?;
+    for (index, turns) in turns::of_callbacks(module) {
+        let mut member = module.members[index].clone();
+        member.turns = Some(turns);
+        found.push((index, member));
+    }
+    Ok(found)
+}
+
+fn with_arguments(module: Module) -> Result<Vec<(usize, Member)>> {
     let members = module.members;
     let mut gaining = Vec::from_iter(passed_to_each(members).into_iter().enumerate());
     gaining.retain(|(index, passed)| gains(&members[*index], passed));

@@ -2,6 +2,8 @@
 //!
 //! It rests on the verifier's rule that an address reaches only the object it was computed from.
 
+use std::ops::Range;
+
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, ValueDef};
 
@@ -11,6 +13,9 @@ use crate::unit::{CallResult, Callee, Symbol};
 
 /// How many additions back a pointer is traced.
 const MOST_STEPS: usize = 8;
+
+/// An offset up to this cannot wrap round to before its base.
+const MOST_INDEX: u64 = 1 << 60;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Object {
@@ -141,6 +146,7 @@ impl Body<'_> {
     /// Whether the verifier cannot take `value` for a pointer.
     pub fn is_number(&self, mut value: Value) -> bool {
         use Opcode::*;
+        let mut is_moved = false;
         for _ in 0..MOST_STEPS {
             let Some(inst) = self.func.dfg.value_def(value).inst() else {
                 break;
@@ -150,9 +156,9 @@ impl Body<'_> {
                 _ if self.ty(value).bits() < 32 => return true,
                 Iconst | Band | Bor | Bxor | Bnot | Ishl | Ushr | Sshr | Imul | Udiv | Urem
                 | Sdiv | Srem | Bswap | Sextend | Uload8 | Uload16 => return true,
-                // The context may hold a pointer in 32 bits.
-                Load if self.ty(value) == I32 => return self.is_in_data(args[0]),
-                Iadd | Isub if self.int(args[1]).is_some() => value = args[0],
+                // The context may hold a pointer in 32 bits, and a map value one in 64.
+                Load if is_moved || self.ty(value) == I32 => return self.is_in_map(args[0]),
+                Iadd | Isub if self.int(args[1]).is_some() => (value, is_moved) = (args[0], true),
                 Iadd | Isub => return self.ty(value) == I32,
                 Uextend | Ireduce => value = args[0],
                 SymbolValue => return self.is_core_value(value),
@@ -162,9 +168,20 @@ impl Body<'_> {
         self.ty(value).bits() < 32
     }
 
-    fn is_in_data(&self, pointer: Value) -> bool {
-        matches!(self.atom(self.displaced(pointer).0), Atom::Symbol(global, _)
-            if self.symbols.get(global).is_data())
+    /// Whether `pointer` lies at a constant offset in data or a map value.
+    fn is_in_map(&self, pointer: Value) -> bool {
+        self.starts_bytes(self.displaced(pointer).0) == Some(true)
+    }
+
+    /// Of a symbol or the result of a lookup, whether it leads to plain bytes.
+    fn starts_bytes(&self, pointer: Value) -> Option<bool> {
+        match self.atom(self.lookup_of(pointer).unwrap_or(pointer)) {
+            Atom::Symbol(global, _) => Some(match self.symbols.get(global) {
+                Symbol::Map { holds_bytes } => holds_bytes,
+                symbol => symbol.is_data(),
+            }),
+            _ => None,
+        }
     }
 
     pub fn is_core_value(&self, value: Value) -> bool {
@@ -208,19 +225,40 @@ impl Body<'_> {
                 _ => break,
             }
         }
-        match self.atom(self.lookup_of(pointer).unwrap_or(pointer)) {
-            Atom::Symbol(global, _) => match self.symbols.get(global) {
-                Symbol::Map { holds_bytes } => holds_bytes,
-                symbol => symbol.is_data(),
-            },
-            _ => self.is_loaded_word(pointer),
-        }
+        (self.starts_bytes(pointer)).unwrap_or_else(|| self.is_loaded_word(pointer))
     }
 
     pub fn may_overlap(&self, a: Place, b: Place) -> bool {
         if a.base == b.base {
             return a.offset < b.end() && b.offset < a.end();
         }
+        self.may_be_one_object(a, b) && !self.lie_apart(a, b)
+    }
+
+    /// Whether one of the two is an element of an array, and the other lies outside that.
+    fn lie_apart(&self, a: Place, b: Place) -> bool {
+        let [a, b] = [a, b].map(|it| self.over_all_indices(it));
+        a.0 == b.0 && (a.1.end <= b.1.start || b.1.end <= a.1.start)
+    }
+
+    /// A base, and the bytes from it that `place` may have if an index is added to that base.
+    fn over_all_indices(&self, place: Place) -> (Atom, Range<i64>) {
+        let is_index = |&(_, index): &(Value, Value)| self.greatest(index) <= MOST_INDEX;
+        let indexed = match place.base {
+            Atom::Value(sum) => self
+                .as_sum(sum)
+                .and_then(|[a, b]| [(a, b), (b, a)].into_iter().find(is_index)),
+            _ => None,
+        };
+        let Some((array, index)) = indexed else {
+            return (place.base, place.offset..place.end());
+        };
+        let array = self.place(array, 0, 0);
+        let last = array.offset + self.greatest(index) as i64;
+        (array.base, array.offset + place.offset..last + place.end())
+    }
+
+    fn may_be_one_object(&self, a: Place, b: Place) -> bool {
         match (a.object, b.object) {
             (Object::Slot(a), Object::Slot(b)) => a == b,
             (Object::Slot(slot), other) | (other, Object::Slot(slot)) => {

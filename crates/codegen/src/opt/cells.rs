@@ -37,7 +37,6 @@ fn union(mut ours: Origins, theirs: Origins) -> Option<Origins> {
 struct Cell {
     place: Place,
     contents: Contents,
-    /// Only for a slot.
     origins: Option<Origins>,
 }
 
@@ -49,10 +48,7 @@ impl Cells {
         if self.0.len() == MOST_CELLS {
             self.0.remove(0);
         }
-        let origins = place
-            .slot()
-            .and(origin)
-            .map(|inst| [Some(inst), None, None, None].map(Into::into));
+        let origins = origin.map(|inst| [Some(inst), None, None, None].map(Into::into));
         self.0.push(Cell {
             place,
             contents,

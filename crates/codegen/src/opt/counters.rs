@@ -1,32 +1,45 @@
-//! Gives a counter to a loop that ends when one pointer meets another.
+//! Gives a counter to a loop that ends when one pointer meets or passes another.
 //!
 //! The verifier takes both ways at a comparison of two pointers, so it would follow such a loop
 //! past the end of the object. Iterators over slices have this form.
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, Opcode, Value, ValueDef};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::body::{Atom, Body, Values};
+use crate::clif::instructions;
 use crate::mir::BlockId;
 
 const MOST_TERMS: usize = 8;
 const MOST_LATCHES: usize = 8;
+
+/// A few such offsets carry no object's address round to zero.
+const MOST_OFFSET: u64 = 1 << 24;
+
+/// No slot or data lies in the first page.
+const MOST_BELOW: u64 = 4096;
+
+/// A sum of a few such distances is positive.
+const MOST_DISTANCE: u64 = 1 << 48;
 
 /// A loop whose `branch` tests whether the pointer has come to its end.
 struct Walk {
     header: BlockId,
     entrance: BlockId,
     branch: Inst,
-    is_equal: bool,
+    /// How the counter compares with the distance where the test holds.
+    condition: IntCC,
+    /// The pointers' own test is kept too, since their sums might wrap.
+    keeps_test: bool,
     pointer: Value,
-    stride: u64,
+    start: Value,
+    step: i64,
     /// How many bytes the pointer has moved when the test finds it at the end.
     distance: Sum,
-    /// The counter cannot pass the distance, so `>=` tells as much as `==`.
-    is_ordered: bool,
 }
 
 #[derive(Default)]
@@ -43,7 +56,11 @@ pub(super) fn count_walks(body: &mut Body) -> bool {
         let addresses = addresses(body);
         walks.retain(|walk| addresses.contains(walk.pointer));
     }
-    walks.iter().for_each(|walk| add_counter(body, walk));
+    let counters =
+        FxHashMap::from_iter((walks.iter()).map(|it| (it.pointer, (it, add_counter(body, it)))));
+    if !counters.is_empty() {
+        count_differences(body, &counters);
+    }
     !walks.is_empty()
 }
 
@@ -84,14 +101,10 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
         let InstructionData::Brif { arg, blocks, .. } = body.func.dfg.insts[branch] else {
             return None;
         };
-        let &InstructionData::IntCompare {
-            cond: cond @ (IntCC::Equal | IntCC::NotEqual),
-            args,
-            ..
-        } = body.definition(arg)?
-        else {
+        let &InstructionData::IntCompare { cond, args, .. } = body.definition(arg)? else {
             return None;
         };
+        let mut cond = if side == 0 { cond } else { cond.swap_args() };
         let (pointer, lead) = body.displaced(args[side]);
         let ValueDef::Param(block, index) = body.func.dfg.value_def(pointer) else {
             return None;
@@ -113,6 +126,7 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
         let mut distance = difference(body, args[1 - side], start)?;
         distance.constant = distance.constant.wrapping_sub(lead);
         if step < 0 {
+            cond = cond.swap_args();
             distance.constant = distance.constant.wrapping_neg();
             std::mem::swap(&mut distance.added, &mut distance.taken);
         }
@@ -121,9 +135,13 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
             return None;
         }
 
-        let (is_equal, stride) = (cond == IntCC::Equal, step.unsigned_abs());
+        let stride = step.unsigned_abs();
+        let ends_if_true = matches!(
+            cond,
+            IntCC::Equal | IntCC::UnsignedGreaterThan | IntCC::UnsignedGreaterThanOrEqual
+        );
         let [onward, other] =
-            [is_equal, !is_equal].map(|it| graph.id(body.target(blocks[usize::from(it)])));
+            [ends_if_true, !ends_if_true].map(|it| graph.id(body.target(blocks[usize::from(it)])));
         let is_only_way_round = match onward == header {
             true => latches[..] == [test],
             false => {
@@ -131,20 +149,49 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
                     && latches.iter().all(|&it| graph.cfg.dominates(onward, it))
             }
         };
-        let is_ordered = is_only_way_round
-            && onward != other
+        let is_limited = is_only_way_round && onward != other;
+        // The counter cannot pass the distance, so `>=` tells as much as `==`.
+        let is_met = is_limited
             && stride.is_power_of_two()
             && distance.constant.trailing_zeros() >= stride.ilog2()
             && terms().all(|it| low_zeros(body, it) >= stride.ilog2());
+        let (end, room_below) = (
+            args[1 - side],
+            step.min(0).unsigned_abs() + lead.min(0).unsigned_abs(),
+        );
+        let cannot_wrap = [start, end]
+            .iter()
+            .all(|&it| is_near_an_object(body, it, room_below));
+        // If the end has wrapped, the loop is left at once.
+        let is_implied = step > 0
+            && lead == 0
+            && distance.taken.is_empty()
+            && distance.constant as u64 <= MOST_DISTANCE
+            && terms().all(|it| body.greatest(it) <= MOST_DISTANCE);
+        let is_equality = matches!(cond, IntCC::Equal | IntCC::NotEqual);
+        let condition = match cond {
+            IntCC::Equal if is_met => IntCC::UnsignedGreaterThanOrEqual,
+            IntCC::NotEqual if is_met => IntCC::UnsignedLessThan,
+            _ if is_equality => cond,
+            _ if !is_limited => return None,
+            IntCC::UnsignedLessThan if cannot_wrap || is_implied => IntCC::SignedLessThan,
+            IntCC::UnsignedGreaterThanOrEqual if cannot_wrap || is_implied => {
+                IntCC::SignedGreaterThanOrEqual
+            }
+            IntCC::UnsignedLessThanOrEqual if cannot_wrap => IntCC::SignedLessThanOrEqual,
+            IntCC::UnsignedGreaterThan if cannot_wrap => IntCC::SignedGreaterThan,
+            _ => return None,
+        };
         Some(Walk {
             header,
             entrance,
             branch,
-            is_equal,
+            condition,
+            keeps_test: !is_equality && !cannot_wrap,
             pointer,
-            stride,
+            start,
+            step,
             distance,
-            is_ordered,
         })
     };
     let mut tests = latches.iter().copied().chain([header]);
@@ -196,6 +243,20 @@ fn terms(body: &Body, value: Value) -> Option<(Vec<(Atom, Value)>, i64)> {
     None
 }
 
+/// Whether `pointer` is the start of a slot, of data or of a map value, plus too little to wrap, and
+/// is at least `least`. A lookup may give null.
+fn is_near_an_object(body: &Body, pointer: Value, least: u64) -> bool {
+    terms(body, pointer).is_some_and(|(mut terms, constant)| {
+        terms.retain(|it| body.greatest(it.1) > MOST_OFFSET);
+        let [(_, start)] = terms[..] else {
+            return false;
+        };
+        let has_room =
+            constant as u64 >= least || (body.is_placeless(start) && least <= MOST_BELOW);
+        constant as u64 <= MOST_OFFSET && has_room && body.is_pointer(start)
+    })
+}
+
 fn low_zeros(body: &Body, value: Value) -> u32 {
     let Some(&InstructionData::Binary { opcode, args }) = body.definition(value) else {
         return 0;
@@ -207,17 +268,10 @@ fn low_zeros(body: &Body, value: Value) -> u32 {
     }
 }
 
-fn add_counter(body: &mut Body, walk: &Walk) {
+fn add_counter(body: &mut Body, walk: &Walk) -> Value {
     let header = body.graph.blocks[walk.header];
     let entering = body.terminator(body.graph.blocks[walk.entrance]);
-    let mut limit = body.make_int(I64, walk.distance.constant as u64, entering);
-    for &term in &walk.distance.added {
-        limit = body.before(entering).ins().iadd(term, limit);
-    }
-    for &term in &walk.distance.taken {
-        limit = body.before(entering).ins().isub(limit, term);
-    }
-
+    let limit = make_sum(body, &walk.distance, entering);
     let counter = body.func.dfg.append_block_param(header, I64);
     let mut preds = body.graph.cfg.preds(walk.header).to_vec();
     preds.sort_unstable();
@@ -227,7 +281,7 @@ fn add_counter(body: &mut Body, walk: &Walk) {
         let next = if pred == walk.entrance {
             body.make_int(I64, 0, branch)
         } else {
-            let stride = body.make_int(I64, walk.stride, branch);
+            let stride = body.make_int(I64, walk.step.unsigned_abs(), branch);
             body.before(branch).ins().iadd(counter, stride)
         };
         body.edit_edges(branch, |body, _, edge| {
@@ -236,15 +290,47 @@ fn add_counter(body: &mut Body, walk: &Walk) {
         });
     }
 
-    let condition = match (walk.is_ordered, walk.is_equal) {
-        (true, true) => IntCC::UnsignedGreaterThanOrEqual,
-        (true, false) => IntCC::UnsignedLessThan,
-        (false, true) => IntCC::Equal,
-        (false, false) => IntCC::NotEqual,
+    let written = body.func.dfg.inst_args(walk.branch)[0];
+    let mut cursor = body.before(walk.branch);
+    let counted = cursor.ins().icmp(walk.condition, counter, limit);
+    let tested = match (walk.keeps_test, walk.condition) {
+        (false, _) => counted,
+        (true, IntCC::SignedLessThan) => cursor.ins().band(counted, written),
+        (true, _) => cursor.ins().bor(counted, written),
     };
-    let tested = body
-        .before(walk.branch)
-        .ins()
-        .icmp(condition, counter, limit);
     body.func.dfg.inst_args_mut(walk.branch)[0] = tested;
+    counter
+}
+
+fn make_sum(body: &mut Body, sum: &Sum, before: Inst) -> Value {
+    let mut value = body.make_int(I64, sum.constant as u64, before);
+    for &term in &sum.added {
+        value = body.before(before).ins().iadd(term, value);
+    }
+    for &term in &sum.taken {
+        value = body.before(before).ins().isub(value, term);
+    }
+    value
+}
+
+/// The verifier knows nothing of a difference of two pointers. Where a walk has got to is its count.
+fn count_differences(body: &mut Body, counters: &FxHashMap<Value, (&Walk, Value)>) {
+    for inst in Vec::from_iter(instructions(body.func)) {
+        if let InstructionData::Binary {
+            opcode: Opcode::Isub,
+            args: [to, from],
+        } = body.func.dfg.insts[inst]
+            && let (pointer, lead) = body.displaced(to)
+            && let Some(&(walk, counter)) = counters.get(&pointer)
+            && let Some(mut rest) = difference(body, walk.start, from)
+        {
+            rest.constant = rest.constant.wrapping_add(lead);
+            match walk.step > 0 {
+                true => rest.added.push(counter),
+                false => rest.taken.push(counter),
+            }
+            let counted = make_sum(body, &rest, inst);
+            body.replace(body.func.dfg.first_result(inst), counted);
+        }
+    }
 }

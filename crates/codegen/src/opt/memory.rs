@@ -67,10 +67,7 @@ impl Simplifier<'_, '_> {
                 (self.reuse.may_keep(self.body, value, access.value)).then_some((value, is_swapped))
             }
             Some(Contents::Int(number)) => Some((self.int(access.ty, number), false)),
-            // The verifier follows a bound through the stack only in whole words.
-            Some(Contents::Various(origins))
-                if access.ty.bits() < 64 && use_as_offset(self.body, inst).is_some() =>
-            {
+            Some(Contents::Various(origins)) if self.is_worth_carrying(inst, place, origins) => {
                 self.carried(access.ty, origins).map(|it| (it, false))
             }
             _ => None,
@@ -90,6 +87,23 @@ impl Simplifier<'_, '_> {
         let (value, is_swapped) = (access.value, access.is_swapped);
         self.cells
             .add(place, Contents::Value { value, is_swapped }, Some(inst));
+    }
+
+    /// The verifier follows a bound through whole words of the stack, and through no other memory.
+    fn is_worth_carrying(&self, load: Inst, place: Place, origins: Origins) -> bool {
+        let is_checked = |origin: Inst| match self.body.effect(origin) {
+            Effect::Load(access) | Effect::Store(access) => {
+                self.reuse.is_checked(self.body, access.value)
+            }
+            _ => false,
+        };
+        match place.slot() {
+            Some(_) => place.size < 8 && use_as_offset(self.body, load).is_some(),
+            None => {
+                origins.iter().filter_map(|it| it.expand()).any(is_checked)
+                    && becomes_index(self.body, load)
+            }
+        }
     }
 
     /// What the last of `origins` to run has left in memory. It is carried here in a slot of its
@@ -192,7 +206,7 @@ impl Simplifier<'_, '_> {
 
 /// The instruction, among the next few, that adds what `load` gives to a pointer or passes it on,
 /// and the operand that it has by then become.
-pub(super) fn use_as_offset(body: &Body, load: Inst) -> Option<(Inst, Value)> {
+fn use_as_offset(body: &Body, load: Inst) -> Option<(Inst, Value)> {
     const MOST_STEPS: usize = 12;
     let (mut inst, mut value) = (load, body.func.dfg.first_result(load));
     for _ in 0..MOST_STEPS {
@@ -210,4 +224,15 @@ pub(super) fn use_as_offset(body: &Body, load: Inst) -> Option<(Inst, Value)> {
         }
     }
     None
+}
+
+/// Whether what `load` gives is soon added to a pointer, or is the size of a helper's buffer.
+pub(super) fn becomes_index(body: &Body, load: Inst) -> bool {
+    use_as_offset(body, load).is_some_and(|(user, value)| match body.effect(user) {
+        Effect::Call(call) => {
+            let mut sizes = body.func.dfg.inst_args(user).iter().skip(1).enumerate();
+            sizes.any(|(buffer, &size)| size == value && call.has_size(buffer))
+        }
+        _ => true,
+    })
 }

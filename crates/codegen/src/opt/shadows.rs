@@ -9,9 +9,10 @@ use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, StackSlot, Type,
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::body::Body;
+use super::address::{Object, Place};
+use super::body::{Atom, Body};
 use super::effect::{Access, Effect};
-use super::memory::use_as_offset;
+use super::memory::becomes_index;
 use crate::clif::instructions;
 use crate::value::low_mask;
 
@@ -130,17 +131,6 @@ fn compared_values(body: &Body) -> FxHashMap<Value, bool> {
     compared
 }
 
-/// Whether what `load` gives is soon added to a pointer, or is the size of a helper's buffer.
-fn becomes_index(body: &Body, load: Inst) -> bool {
-    use_as_offset(body, load).is_some_and(|(user, value)| match body.effect(user) {
-        Effect::Call(call) => {
-            let mut sizes = body.func.dfg.inst_args(user).iter().skip(1).enumerate();
-            sizes.any(|(buffer, &size)| size == value && call.has_size(buffer))
-        }
-        _ => true,
-    })
-}
-
 /// Whether `value` is a load of `field` plus a constant.
 fn is_step(body: &Body, value: Value, field: Field) -> bool {
     let Some(&InstructionData::Binary {
@@ -170,12 +160,13 @@ fn follow(body: &mut Body, shadows: &Shadows, inst: Inst) {
         }
         Effect::Store(access) => {
             let stored = field_of(body, access);
+            let place = body.place(access.pointer, access.offset, access.ty.bytes());
             for (field, shadow) in within(body, access.pointer) {
                 if stored == Some(field) {
                     let copy = body.func.dfg.clone_inst(inst);
                     body.func.layout.insert_inst(copy, inst);
                     redirect(body, copy, shadow);
-                } else if stored.is_none_or(|it| it.overlaps(field)) {
+                } else if body.may_overlap(place, field.place()) {
                     refresh(body, inst, field, shadow);
                 }
             }
@@ -186,8 +177,16 @@ fn follow(body: &mut Body, shadows: &Shadows, inst: Inst) {
         Effect::Call(call) => {
             for index in (0..body.func.dfg.inst_args(inst).len()).filter(|&it| !call.only_reads(it))
             {
-                within(body, body.func.dfg.inst_args(inst)[index])
-                    .for_each(|(field, shadow)| refresh(body, inst, field, shadow));
+                let pointer = body.func.dfg.inst_args(inst)[index];
+                // A helper's buffer lies at its pointer and beyond.
+                let buffer = call
+                    .has_size(index)
+                    .then(|| body.place(pointer, 0, u32::MAX));
+                for (field, shadow) in within(body, pointer) {
+                    if buffer.is_none_or(|it| body.may_overlap(it, field.place())) {
+                        refresh(body, inst, field, shadow);
+                    }
+                }
             }
         }
         Effect::Discard(_) | Effect::None => {}
@@ -195,9 +194,13 @@ fn follow(body: &mut Body, shadows: &Shadows, inst: Inst) {
 }
 
 impl Field {
-    fn overlaps(self, other: Self) -> bool {
-        let end = |it: Self| i64::from(it.offset) + i64::from(it.ty.bytes());
-        i64::from(self.offset) < end(other) && i64::from(other.offset) < end(self)
+    fn place(self) -> Place {
+        Place {
+            base: Atom::Slot(self.slot, 0),
+            offset: self.offset.into(),
+            size: self.ty.bytes(),
+            object: Object::Slot(self.slot),
+        }
     }
 }
 

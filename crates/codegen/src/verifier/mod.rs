@@ -59,6 +59,18 @@ pub(crate) fn track_stores(job: &Job, ssa: &mut Ssa, escapes: &Escapes, needs: &
     let forgets_immediates = job.has_quirk(Quirk::StoredImmediateIsUntracked);
     let mut made: Option<(Constant, VReg)> = None;
     for index in 0..ssa.insts.len() {
+        // The verifier follows a narrow number only at the start of a word that holds nothing else.
+        if let Op::Load {
+            dst,
+            addr: Addr::Slot(slot, 0),
+            ..
+        } = ssa.insts[index].op
+            && needs.is_tightly_bounded(dst)
+            && escapes.is_read_elsewhere(escapes.group(slot))
+        {
+            let slot = &mut ssa.tables.slots[slot];
+            (slot.size, slot.align) = (slot.size.max(8), 8);
+        }
         let Op::Store { size, addr, src } = ssa.insts[index].op else {
             continue;
         };

@@ -11,7 +11,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 
 use super::checks::{Check, MOST_LINKS};
-use super::operations::{admits, binary, both, extend, extended, followed, refined};
+use super::operations::{admits, binary, bits_counted, both, extend, extended, followed, refined};
 use super::{Accesses, Address, Site};
 use crate::clif::{access_type, constant, definition, is_merge};
 use crate::target::Quirk;
@@ -220,15 +220,66 @@ impl Question<'_, '_> {
             let checks = || accesses.checks_of(value, now);
             let is_twice = ty.bits() < 64 && checks().nth(1).is_some();
             for check in checks().chain(is_twice.then(checks).into_iter().flatten()) {
-                let is_known_then = check.from.position < then.position || check.from == then;
+                let is_known_then =
+                    !check.is_hidden && (check.from.position < then.position || check.from == then);
                 let mut holds = true;
                 known = self.checked(known, value, check, is_known_then, &mut derived, &mut holds);
+                known.actual = self.below_later_limits(known.actual, value, check, now);
                 if !holds && self.supposed.is_empty() {
                     self.contradictions.iter_mut().for_each(|it| it.push(now));
                 }
             }
         }
         known
+    }
+
+    /// In `i < n && n <= 16`, the second test says more of `i` too.
+    fn below_later_limits(&self, range: Range, value: Value, check: &Check, now: Site) -> Range {
+        let (accesses, ty) = (self.accesses, self.accesses.ty(value));
+        let is_variable = |&it: &Value| check.lhs == value && constant(accesses.func, it).is_none();
+        let later = (check.rhs.filter(is_variable).into_iter())
+            .flat_map(|limit| {
+                accesses
+                    .checks_of(limit, now)
+                    .filter(move |it| it.lhs == limit)
+            })
+            .filter(|it| it.from.position > check.from.position || it.from == check.from);
+        later.fold(range, |range, it| {
+            match it.rhs.and_then(|it| constant(accesses.func, it)) {
+                Some(number) => {
+                    let number = Range::constant(truncated(ty, number));
+                    let limit = refined(Range::ANY, ty, jump_cond(it.cond), number);
+                    if limit.is_empty() {
+                        range
+                    } else {
+                        refined(range, ty, jump_cond(check.cond), limit)
+                    }
+                }
+                None => range,
+            }
+        })
+    }
+
+    /// The true range of `a - b`, if a check has shown that it does not go below zero.
+    fn of_checked_difference(&mut self, [a, b]: [Value; 2], now: Site) -> Option<Range> {
+        let (accesses, ty) = (self.accesses, self.accesses.ty(a));
+        let is_order = |it: &&Check| {
+            (it.lhs, it.rhs) == (a, Some(b))
+                && it.cond.without_equal().unsigned() == IntCC::UnsignedGreaterThan
+        };
+        let check = accesses
+            .checks_of(a, now)
+            .find(is_order)
+            .filter(|_| accesses.signed(b).is_none())?;
+        let is_signed = check.cond != check.cond.unsigned();
+        let [a, b] = [a, b].map(|it| extend(self.of_number(it, now, now).actual, ty, is_signed));
+        let (most, least) = (Span::of(&a), Span::of(&b).min);
+        let is_strict = check.cond == check.cond.without_equal();
+        let greatest = most
+            .max
+            .checked_sub(if is_signed { least } else { least.max(0) })?;
+        let is_small = (is_signed || most.min >= 0) && greatest < 1 << (ty.bits() - 1).min(62);
+        (is_small && greatest > 0).then(|| Range::between(is_strict.into(), greatest as u64))
     }
 
     /// The range of an operand. That of a pointer is of no use, except to another pointer.
@@ -364,11 +415,25 @@ impl Question<'_, '_> {
                 self.of_number(by.value, now, then),
             );
         }
+        if let InstructionData::Load { opcode, .. } = accesses.func.dfg.insts[inst] {
+            let signed = matches!(opcode, Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32);
+            let ty = access_type(opcode, ty);
+            let any = extended(Known::NOTHING, ty, signed);
+            let actual = self
+                .of_table(inst, ty, now)
+                .map(|it| extend(it, ty, signed));
+            return Known {
+                actual: actual.unwrap_or(any.actual),
+                ..any
+            };
+        }
         let mut operand = |value| self.of_number(value, now, then);
         match accesses.func.dfg.insts[inst] {
-            InstructionData::Load { opcode, .. } => {
-                let signed = matches!(opcode, Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32);
-                extended(Known::NOTHING, access_type(opcode, ty), signed)
+            _ if let Some((_, from)) = accesses.as_packet_length(result) => {
+                let whole = Known::hidden(Range::unsigned(31));
+                Known::hidden(
+                    followed(AluOp::Sub, Width::W64, whole, self.of(from, now, then)).actual,
+                )
             }
             InstructionData::IntCompare { .. } => Known::visible(Range::unsigned(1)),
             InstructionData::Unary { opcode, arg } => match opcode {
@@ -386,14 +451,19 @@ impl Question<'_, '_> {
                 Opcode::Ireduce => operand(arg),
                 Opcode::Ineg => followed(AluOp::Sub, width(ty), Known::constant(0), operand(arg)),
                 Opcode::Clz | Opcode::Ctz | Opcode::Popcnt => {
-                    Known::hidden(Range::between(0, ty.bits().into()))
+                    bits_counted(opcode, ty, operand(arg))
                 }
                 _ => Known::NOTHING,
             },
-            InstructionData::Binary {
-                opcode,
-                args: [a, b],
-            } => binary(opcode, ty, operand(a), operand(b)),
+            InstructionData::Binary { opcode, args } => {
+                let mut known = binary(opcode, ty, operand(args[0]), operand(args[1]));
+                if opcode == Opcode::Isub
+                    && let Some(range) = self.of_checked_difference(args, now)
+                {
+                    known.actual = both(range, known.actual, ty);
+                }
+                known
+            }
             InstructionData::Call { .. } => {
                 match (accesses.callee(inst), accesses.func.dfg.inst_args(inst)) {
                     (Some(Callee::Intrinsic(Intrinsic::Opaque)), &[arg]) => self.of(arg, now, then),

@@ -25,6 +25,8 @@ pub(super) struct Check {
     /// None is zero.
     pub rhs: Option<Value>,
     pub from: Site,
+    /// It follows from a test of something else, so the verifier learns nothing of `lhs`.
+    pub is_hidden: bool,
     /// The block that only this edge leads to. With an edge and no block, it holds on the edge alone.
     block: Option<BlockId>,
 }
@@ -201,6 +203,7 @@ impl Collector<'_, '_> {
                     lhs: tested,
                     rhs: None,
                     from,
+                    is_hidden: false,
                     block,
                 },
                 is_true,
@@ -292,6 +295,27 @@ impl Collector<'_, '_> {
             return;
         }
         self.note_number(check.lhs, check, MOST_LINKS);
+        if check.cond == IntCC::NotEqual
+            && check
+                .rhs
+                .is_none_or(|it| constant(accesses.func, it) == Some(0))
+            && let Some(InstructionData::Binary {
+                opcode: Opcode::Band,
+                args: [lhs, mask],
+            }) = definition(accesses.func, check.lhs)
+            && constant(accesses.func, mask).is_some()
+        {
+            let is_hidden = true;
+            self.note_number(
+                lhs,
+                Check {
+                    lhs,
+                    is_hidden,
+                    ..check
+                },
+                MOST_LINKS,
+            );
+        }
         let is_of_numbers = check.rhs.is_some() && accesses.origin(check.lhs).object().is_none();
         self.comparisons.extend(is_of_numbers.then_some(check));
         if check.cond.without_equal() == IntCC::UnsignedLessThan

@@ -2,17 +2,24 @@
 
 use cranelift_bpf_asm::{AluOp, Width};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 
 use super::bounds::Question;
 use super::operations::{either, extend, extended};
 use super::{Site, Span};
 use crate::clif::{definition, is_merge};
+use crate::mir::ENTRY;
 use crate::value::{Known, Range, Tnum};
 
 impl Question<'_, '_> {
     pub fn of_choice(&mut self, value: Value) -> Known {
         let accesses = self.accesses;
+        if let Some(turns) = accesses.turns
+            && accesses.func.dfg.value_def(value)
+                == ValueDef::Param(accesses.graph.blocks[ENTRY], 0)
+        {
+            return Known::hidden(Range::between(0, u64::from(turns) - 1));
+        }
         let supposed = self.supposed.iter().find(|it| it.0 == value).map(|it| it.1);
         if let Some(known) = supposed.or(accesses.settled.borrow().get(&value).copied()) {
             return known;

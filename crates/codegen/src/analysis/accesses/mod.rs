@@ -9,10 +9,12 @@ mod bounds;
 mod checks;
 mod held;
 mod induction;
+mod length;
 mod operations;
 mod origin;
 mod packet;
 mod reach;
+mod tables;
 
 use std::cell::{Cell, OnceCell, RefCell};
 
@@ -83,6 +85,10 @@ pub(crate) struct Accesses<'a> {
     maps: Vec<(MapShape, Option<u32>)>,
     /// Every load of the packet's end.
     ends: Vec<Value>,
+    /// Every difference of the packet's end and a pointer into it.
+    lengths: Vec<Value>,
+    /// The function is a callback that is given only indices below this.
+    turns: Option<u32>,
     /// What is passed to each block parameter, and where.
     passed: OnceCell<Lists<(Value, Site)>>,
     checks: OnceCell<Checks>,
@@ -110,6 +116,8 @@ impl<'a> Accesses<'a> {
             origins: SecondaryMap::with_capacity(func.dfg.num_values()),
             maps: Vec::new(),
             ends: Vec::new(),
+            lengths: Vec::new(),
+            turns: member.turns,
             passed: OnceCell::new(),
             checks: OnceCell::new(),
             savings: Cell::new(FIRST_SAVINGS),

@@ -256,3 +256,20 @@ fn extreme(cond: JumpCond, ty: Type, a: Known, b: Known) -> Known {
     }
     known
 }
+
+/// The result of `clz`, `ctz` or `popcnt`.
+pub(super) fn bits_counted(opcode: Opcode, ty: Type, operand: Known) -> Known {
+    let (bits, interval) = (
+        ty.bits().into(),
+        extend(operand.actual, ty, false).interval(Order::U64),
+    );
+    let [shortest, longest] =
+        [interval.min, interval.max].map(|it| u64::from(64 - it.leading_zeros()));
+    Known::hidden(match opcode {
+        _ if interval.min > interval.max || longest > bits => Range::between(0, bits),
+        Opcode::Clz => Range::between(bits - longest, bits - shortest),
+        Opcode::Ctz if shortest == 0 => Range::between(0, bits),
+        Opcode::Ctz => Range::between(0, longest - 1),
+        _ => Range::between(shortest.min(1), longest),
+    })
+}

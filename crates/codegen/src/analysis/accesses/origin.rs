@@ -218,6 +218,7 @@ impl Accesses<'_> {
         self.reaches.clear();
         self.calls.clear();
         self.ends.clear();
+        self.lengths.clear();
         let mut at_start = vec![0; epochs.len()];
         for id in self.graph.blocks.keys() {
             let mut epoch = self.epoch_at_start(id, epochs, position, gives_up);
@@ -238,6 +239,9 @@ impl Accesses<'_> {
                 }
                 for &result in func.dfg.inst_results(inst) {
                     self.origins[result] = self.origin_of_result(inst, result, epoch, symbols);
+                    if self.as_packet_length(result).is_some() {
+                        self.lengths.push(result);
+                    }
                 }
             }
             epochs[id.index()] = epoch;

@@ -20,10 +20,20 @@ pub(crate) const MOST_PACKET_OFFSET: i64 = 0xffff;
 const MOST_STEPS: u32 = 24;
 
 /// A sum of numbers, which wraps only at 64 bits. Each is a value, and whether it is read with a sign.
-#[derive(Default)]
-struct Sum {
-    parts: SmallVec<[((Value, bool), i64); 4]>,
-    constant: i64,
+/// The packet's end stands for its length.
+#[derive(Clone, Default)]
+pub(super) struct Sum {
+    pub parts: SmallVec<[((Value, bool), i64); 4]>,
+    pub constant: i64,
+}
+
+impl Sum {
+    pub fn include(&mut self, part: (Value, bool), factor: i64) {
+        match self.parts.iter_mut().find(|it| it.0 == part) {
+            Some(known) => known.1 += factor,
+            None => self.parts.push((part, factor)),
+        }
+    }
 }
 
 /// `base + checked` has been compared with the packet's end. Another pointer is `base + distance`.
@@ -88,9 +98,13 @@ impl Accesses<'_> {
     }
 
     fn may_be_end(&self, check: &Check) -> bool {
-        check.rhs.is_some_and(|it| {
-            matches!(self.origin(it).object(), None | Some(Pointer::PacketEnd(_)))
-        })
+        check
+            .rhs
+            .map(|it| self.origin(it))
+            .is_some_and(|it| match it.object() {
+                Some(Pointer::PacketEnd(_)) => it.offset() == Some(0),
+                object => object.is_none(),
+            })
     }
 
     /// The packet's end, if a check against it shows in truth that `size` bytes lie at the access.
@@ -110,18 +124,40 @@ impl Accesses<'_> {
                     .is_some_and(|it| is_current(it, Pointer::PacketEnd(reach.epoch)))
         });
         let of_this_root = (self.checks_of_pointer(address.root, site))
-            .filter(|check| self.may_be_end(check) && self.address(check.lhs).root == address.root);
-        of_this_root.chain(of_any_start).find_map(|check| {
-            let mut excess = Sum::default();
+            .filter(|check| self.address(check.lhs).root == address.root);
+        let by_pointers = of_this_root.chain(of_any_start).find_map(|check| {
+            let (end, mut excess) = (self.end_past_limit(check, site)?, Sum::default());
             self.add_address(&mut excess, &self.address(check.lhs), -1, site)?;
             self.add_address(&mut excess, address, 1, site)?;
-            let mut most = excess.constant + i64::from(reach.offset) + size
+            let most = self.greatest(&excess, site)? + i64::from(reach.offset) + size
                 - i64::from(check.cond == IntCC::UnsignedLessThan);
-            for &((value, is_signed), factor) in excess.parts.iter().filter(|it| it.1 != 0) {
-                let span = self.small_span(value, is_signed, site)?;
-                most += factor * if factor > 0 { span.max } else { span.min };
-            }
-            check.rhs.filter(|_| most <= 0)
+            (most <= 0).then_some(end)
+        });
+        by_pointers
+            .or_else(|| is_start(address.root).then(|| self.end_by_length(reach, address, size))?)
+    }
+
+    /// The packet's end, if the limit of `check` is that, or a pointer that was checked against it.
+    fn end_past_limit(&self, check: &Check, site: Site) -> Option<Value> {
+        if self.may_be_end(check) {
+            return check.rhs;
+        }
+        let (base, offset) = self.address(check.rhs?).base;
+        let covers = |other: &&Check| {
+            let checked = self.address(other.lhs).base;
+            checked.0 == base && checked.1 >= offset && self.may_be_end(other)
+        };
+        self.checks_of_pointer(base, site).find(covers)?.rhs
+    }
+
+    pub(super) fn greatest(&self, sum: &Sum, site: Site) -> Option<i64> {
+        let mut parts = sum.parts.iter().filter(|it| it.1 != 0);
+        parts.try_fold(sum.constant, |most, &((value, is_signed), factor)| {
+            let is_number = self.origin(value).object().is_none();
+            let span = self
+                .small_span(value, is_signed, site)
+                .filter(|_| is_number)?;
+            Some(most + factor * if factor > 0 { span.max } else { span.min })
         })
     }
 
@@ -159,17 +195,33 @@ impl Accesses<'_> {
         })
     }
 
-    fn small_span(&self, value: Value, is_signed: bool, site: Site) -> Option<Span> {
+    pub(super) fn small_span(&self, value: Value, is_signed: bool, site: Site) -> Option<Span> {
         Some(Span::of(&self.bounds(value, site, is_signed).actual))
             .filter(|it| it.lies_within(-(1 << 32), 1 << 32))
     }
 
-    fn add_address(&self, sum: &mut Sum, address: &Address, factor: i64, site: Site) -> Option<()> {
+    pub(super) fn add_address(
+        &self,
+        sum: &mut Sum,
+        address: &Address,
+        factor: i64,
+        site: Site,
+    ) -> Option<()> {
         sum.constant += factor * address.offset;
         (address.terms.iter()).try_for_each(|term| {
             let factor = if term.is_subtracted { -factor } else { factor };
-            self.add(sum, (term.value, true), factor, site, &mut { MOST_STEPS })
+            self.add_number(sum, (term.value, true), factor, site)
         })
+    }
+
+    pub(super) fn add_number(
+        &self,
+        sum: &mut Sum,
+        part: (Value, bool),
+        factor: i64,
+        site: Site,
+    ) -> Option<()> {
+        self.add(sum, part, factor, site, &mut { MOST_STEPS })
     }
 
     fn add(
@@ -190,6 +242,10 @@ impl Accesses<'_> {
         };
         *steps = steps.checked_sub(1)?;
         match definition(self.func, value) {
+            _ if let Some((end, from)) = self.as_packet_length(value) => {
+                sum.include((end, true), factor);
+                self.add_address(sum, &self.address(from), -factor, site)?;
+            }
             _ if span.min == span.max => sum.constant += factor * span.min,
             Some(InstructionData::Unary {
                 opcode: opcode @ (Opcode::Uextend | Opcode::Sextend),
@@ -201,8 +257,24 @@ impl Accesses<'_> {
                 opcode: Opcode::Iadd,
                 args,
             }) if self.ty(value) == I64 || self.cannot_wrap(args, is_signed, site) => {
-                (args.into_iter())
-                    .try_for_each(|arg| self.add(sum, (arg, is_signed), factor, site, steps))?;
+                (self.terms_of(args, is_signed).into_iter())
+                    .try_for_each(|term| self.add(sum, term, factor, site, steps))?;
+            }
+            Some(InstructionData::Binary {
+                opcode: Opcode::Isub,
+                args: [a, b],
+            }) if self.ty(value) == I64 => {
+                self.add(sum, (a, true), factor, site, steps)?;
+                self.add(sum, (b, true), -factor, site, steps)?;
+            }
+            Some(InstructionData::Unary {
+                opcode: Opcode::Ireduce,
+                arg,
+            }) if self
+                .small_span(arg, true, site)
+                .is_some_and(|it| it.lies_within(0, (1 << (self.ty(value).bits() - 1)) - 1)) =>
+            {
+                self.add(sum, (arg, true), factor, site, steps)?;
             }
             _ if let Some(operand) = self.unclamped(value, site) => {
                 self.add(sum, (operand, is_signed), factor, site, steps)?;
@@ -211,11 +283,7 @@ impl Accesses<'_> {
                 // With its sign bit clear, it is the same number either way.
                 let is_natural = span.min >= 0
                     && (is_signed || span.max < 1 << (self.ty(value).bits() - 1).min(62));
-                let part = if is_natural { (value, false) } else { part };
-                match sum.parts.iter_mut().find(|it| it.0 == part) {
-                    Some(known) => known.1 += factor,
-                    None => sum.parts.push((part, factor)),
-                }
+                sum.include(if is_natural { (value, false) } else { part }, factor);
             }
         }
         Some(())
@@ -236,8 +304,16 @@ impl Accesses<'_> {
         (is_clamp && self.small_span(operand, false, site)?.lies_within(0, most)).then_some(operand)
     }
 
+    /// A constant is read with its sign, since a subtraction of one is written as a sum.
+    fn terms_of(&self, args: [Value; 2], is_signed: bool) -> [(Value, bool); 2] {
+        args.map(|it| (it, is_signed || self.signed(it).is_some()))
+    }
+
     fn cannot_wrap(&self, args: [Value; 2], is_signed: bool, site: Site) -> bool {
-        let [Some(a), Some(b)] = args.map(|arg| self.small_span(arg, is_signed, site)) else {
+        let [Some(a), Some(b)] = self
+            .terms_of(args, is_signed)
+            .map(|it| self.small_span(it.0, it.1, site))
+        else {
             return false;
         };
         let ty = self.ty(args[0]);

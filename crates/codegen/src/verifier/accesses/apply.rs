@@ -13,10 +13,11 @@ use rustc_hash::FxHashMap;
 use super::fuse::fuse;
 use super::offsets;
 use super::plan::{
-    Base, Clamp, End, Enforcement, Exact, Handover, Plan, Release, Releaser, Root, SizeLimit,
+    Base, Clamp, End, Enforcement, Exact, Handover, MovedEnd, Plan, Release, Releaser, Root,
+    SizeLimit,
 };
 use crate::analysis::accesses::Span;
-use crate::clif::{before, new_cold_block, split_after};
+use crate::clif::{before, constant, new_cold_block, split_after};
 use crate::job::{Callees, Member};
 use crate::unit::Environment;
 use crate::{Guard, GuardKind};
@@ -44,6 +45,7 @@ pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environme
     for &(comparison, pointer) in &plan.bare_checks {
         compare_next_byte(func, comparison, pointer);
     }
+    (plan.moved_ends.iter()).for_each(|it| move_pointer_instead(func, it));
     let parts = offsets::part(func, &plan.derivations);
     plan.chains.iter().for_each(|chain| fuse(func, chain));
     let mut editor = Editor {
@@ -130,6 +132,28 @@ fn compare_next_byte(func: &mut Function, comparison: Inst, pointer: usize) {
             _ => cond.without_equal(),
         };
     }
+}
+
+/// `p > end - n` becomes `p + n > end`.
+fn move_pointer_instead(
+    func: &mut Function,
+    &MovedEnd {
+        inst,
+        side,
+        end,
+        by,
+    }: &MovedEnd,
+) {
+    let pointer = func.dfg.inst_args(inst)[1 - side];
+    let number = constant(func, by.value);
+    let mut cursor = before(func, inst);
+    let moved = match (by.is_subtracted, number) {
+        (true, _) => cursor.ins().iadd(pointer, by.value),
+        (false, Some(number)) => plus(&mut cursor, pointer, -(number as i64)),
+        (false, None) => cursor.ins().isub(pointer, by.value),
+    };
+    let args = func.dfg.inst_args_mut(inst);
+    (args[side], args[1 - side]) = (end, moved);
 }
 
 fn clamp_operand(
@@ -253,7 +277,7 @@ impl Editor<'_> {
     /// How far `value` is above the least of `span`, which it is made to lie in.
     fn limited(&mut self, base: &Base, value: Value, span: Span) -> Value {
         let mut cursor = before(self.func, base.at);
-        if let Enforcement::Restated = base.enforcement {
+        if let Enforcement::Restated { .. } = base.enforcement {
             return clamp(&mut cursor, value, span);
         }
         let above = plus(&mut cursor, value, -span.min);
@@ -314,11 +338,13 @@ impl Editor<'_> {
             };
             let past = plus(&mut cursor, pointer, shift + distance);
             match base.enforcement {
-                Enforcement::Restated => {
-                    _ = self.splits.insert(
-                        base.at,
-                        Split::Skip(cursor.ins().icmp(IntCC::UnsignedGreaterThan, past, end)),
-                    )
+                Enforcement::Restated { may_trap } => {
+                    let is_beyond = cursor.ins().icmp(IntCC::UnsignedGreaterThan, past, end);
+                    if may_trap {
+                        cursor.ins().trapnz(is_beyond, TrapCode::HEAP_OUT_OF_BOUNDS);
+                    } else {
+                        self.splits.insert(base.at, Split::Skip(is_beyond));
+                    }
                 }
                 Enforcement::Guard(_) => self.trap_if(
                     base,

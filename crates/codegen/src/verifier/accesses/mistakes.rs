@@ -3,6 +3,7 @@
 use std::iter::successors;
 
 use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{GlobalValueData, Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
@@ -31,6 +32,7 @@ impl Reviewer<'_> {
             }
         }
         self.find_stale_pointers(&movers);
+        self.find_narrow_sum();
         if !self.member.is_guarded {
             self.find_missing_checks();
         }
@@ -249,6 +251,27 @@ impl Reviewer<'_> {
                     "load `data` and `data_end` from the context again after the call, and check them again",
                 );
             }
+        }
+    }
+
+    fn find_narrow_sum(&mut self) {
+        let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
+        if accesses.context.is_none_or(|it| it.packet.is_none()) {
+            return;
+        }
+        let is_in_packet =
+            |it: &Value| matches!(accesses.origin(*it).object(), Some(Pointer::Packet(_)));
+        let is_narrow_sum = |&inst: &Inst| {
+            matches!(dfg.insts[inst], InstructionData::Binary { opcode: Opcode::Iadd, args }
+                if accesses.ty(args[0]) == I32 && args.iter().any(is_in_packet))
+        };
+        if let Some(sum) = accesses.instructions().find(is_narrow_sum) {
+            self.warn(
+                WarningKind::NarrowPointer,
+                sum,
+                "this adds to a pointer into the packet in 32 bits, which the verifier refuses",
+                "widen the packet's start and end to 64 bits first",
+            );
         }
     }
 

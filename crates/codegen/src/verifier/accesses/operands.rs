@@ -4,7 +4,7 @@
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
-use super::packet::{bare_check, handover};
+use super::packet::{bare_check, handover, moved_end};
 use super::plan::{Clamp, Plan};
 use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Site, Span};
@@ -56,7 +56,10 @@ pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
                 false
             }
             Opcode::Icmp => {
-                finder.plan.bare_checks.extend(bare_check(accesses, inst));
+                match moved_end(accesses, inst) {
+                    Some(moved) => finder.plan.moved_ends.push(moved),
+                    None => finder.plan.bare_checks.extend(bare_check(accesses, inst)),
+                }
                 false
             }
             Opcode::Call => matches!(accesses.callee(inst), Some(Callee::Local(_))),

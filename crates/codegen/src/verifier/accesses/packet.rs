@@ -4,7 +4,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstructionData, Value};
 
-use super::plan::Handover;
+use super::plan::{Handover, MovedEnd};
 use crate::analysis::accesses::{Accesses, MOST_PACKET_OFFSET, Pointer, Span};
 
 /// The other function cannot check the pointer again, since it does not know that the check would hold.
@@ -56,4 +56,29 @@ pub(super) fn bare_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, usize
             .map_or_else(|| accesses.address(args[index]).offset == 0, |it| it == 0)
         && is_near())
     .then_some((inst, index))
+}
+
+/// For a comparison of a pointer with `end - n`, on which the verifier allows no arithmetic.
+pub(super) fn moved_end(accesses: &Accesses, inst: Inst) -> Option<MovedEnd> {
+    let InstructionData::IntCompare { args, .. } = accesses.func.dfg.insts[inst] else {
+        return None;
+    };
+    let is_end = |it: &Value| matches!(accesses.origin(*it).object(), Some(Pointer::PacketEnd(_)));
+    let side = args.iter().position(is_end)?;
+    let (end, by) = accesses.as_moved(args[side])?;
+    // Then neither side wraps.
+    let is_near = |it| {
+        let span = Span::of(&accesses.bounds(it, accesses.site(inst), true).actual);
+        span.lies_within(-MOST_PACKET_OFFSET, MOST_PACKET_OFFSET)
+    };
+    let is_in_packet = matches!(
+        accesses.origin(args[1 - side]).object(),
+        Some(Pointer::Packet(_))
+    );
+    (is_in_packet && is_near(by.value) && is_near(args[1 - side])).then_some(MovedEnd {
+        inst,
+        side,
+        end,
+        by,
+    })
 }

@@ -12,6 +12,7 @@ pub(crate) struct Plan {
     pub(super) clamps: Vec<Clamp>,
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
     pub(super) bare_checks: Vec<(Inst, usize)>,
+    pub(super) moved_ends: Vec<MovedEnd>,
     pub(super) handovers: Vec<Handover>,
     pub(super) chains: Vec<Chain>,
     /// Comparisons, branches and conditional traps, each with the outcome that it always has.
@@ -27,6 +28,7 @@ impl Plan {
         self.bases.is_empty()
             && self.clamps.is_empty()
             && self.bare_checks.is_empty()
+            && self.moved_ends.is_empty()
             && self.handovers.is_empty()
             && self.decided.is_empty()
             && self.chains.is_empty()
@@ -42,6 +44,14 @@ pub(super) struct Clamp {
     pub is_signed: bool,
     /// The verifier may know more of it than we do, which a mask would make it forget.
     pub is_foreign: bool,
+}
+
+/// A comparison whose operand at `side` is the packet's `end`, moved `by` a number.
+pub(super) struct MovedEnd {
+    pub inst: Inst,
+    pub side: usize,
+    pub end: Value,
+    pub by: Term,
 }
 
 /// A packet pointer that another function gets, and that is to be made from one that was checked.
@@ -84,8 +94,9 @@ pub(super) enum Root {
 }
 
 pub(super) enum Enforcement {
-    /// The limits are true already. An index is clamped, and an access beyond the end is skipped.
-    Restated,
+    /// The limits are true already. An index is clamped. An access beyond the end traps if it may,
+    /// which ends the verifier's path, and is otherwise skipped.
+    Restated { may_trap: bool },
     /// A trap, after these have been given back.
     Guard(Vec<Release>),
 }

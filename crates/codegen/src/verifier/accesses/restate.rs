@@ -9,6 +9,7 @@ use crate::analysis::accesses::{
     Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Region, Span,
 };
 use crate::clif::{constant, definition};
+use crate::unit::{Callee, Role};
 use crate::value::{Known, Range};
 
 /// The verifier refuses a greater offset or size, whatever the object.
@@ -20,6 +21,7 @@ const MOST_TURNS: i64 = 1 << 19;
 impl Reviewer<'_> {
     pub(super) fn restate(&mut self) {
         let (accesses, mut has_index) = (self.accesses, false);
+        let may_trap = self.may_end_anywhere();
         for reach in &accesses.reaches {
             let origin = accesses.origin(reach.pointer);
             let is_fixed = origin.offset().is_some() && reach.extent.fixed().is_some();
@@ -31,7 +33,7 @@ impl Reviewer<'_> {
             }
             has_index = has_index || accesses.is_indexed(reach);
             if !is_guarded {
-                self.restate_access(reach, &accesses.address(reach.pointer));
+                self.restate_access(reach, &accesses.address(reach.pointer), may_trap);
             }
         }
         if !accesses.graph.cfg.cycles.is_empty() {
@@ -43,7 +45,22 @@ impl Reviewer<'_> {
         }
     }
 
-    fn restate_access(&mut self, reach: &Reach, address: &Address) {
+    /// Whether it is a program that never holds anything, and has no cleanup.
+    fn may_end_anywhere(&self) -> bool {
+        let (accesses, member) = (self.accesses, self.member);
+        let takes_nothing = |&call: &Inst| match accesses.callee(call) {
+            Some(Callee::Helper { .. }) => accesses
+                .prototype(call)
+                .is_some_and(|it| it.custody.is_none()),
+            Some(Callee::Local(_) | Callee::External { .. }) => false,
+            _ => true,
+        };
+        matches!(member.function.role, Role::Program { .. })
+            && !(member.calls.has_scopes || member.function.throws)
+            && accesses.calls.iter().all(takes_nothing)
+    }
+
+    fn restate_access(&mut self, reach: &Reach, address: &Address, may_trap: bool) {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
         let root = accesses.origin(address.root);
         let distance = address.offset + i64::from(reach.offset);
@@ -72,7 +89,7 @@ impl Reviewer<'_> {
             root: Root::Whole(address.root),
             terms: address.terms.clone(),
             uses: vec![(*reach, distance)],
-            enforcement: Enforcement::Restated,
+            enforcement: Enforcement::Restated { may_trap },
             tests_null: false,
             limit: None,
             size: None,

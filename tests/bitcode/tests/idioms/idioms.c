@@ -1,0 +1,251 @@
+/* Safe programs, as someone writes them who has never met the verifier. None changes its packet. */
+
+/* A counter or an index in a slot whose address a helper gets. */
+
+IDIOM(key_counts_up)
+{
+	int found = 0;
+	for (u32 key = 0; key < 20; key++)
+		found += lookup(&states, &key) != 0;
+	return found;
+}
+
+IDIOM(key_counts_down)
+{
+	u32 key = 8;
+	while (key--)
+		s->words[key] += lookup(&states, &key) ? 1 : 2;
+	return 0;
+}
+
+IDIOM(length_is_in_the_buffer)
+{
+	struct { u32 length; u8 bytes[60]; } event = {};
+	event.length = s->length;
+	if (event.length > 60)
+		event.length = 60;
+	copy(event.bytes, event.length, s->bytes);
+	copy(s->totals, 4 + event.length, &event);
+	return 0;
+}
+
+IDIOM(count_is_before_its_array)
+{
+	struct { u32 count, items[8]; } list = {};
+	for (int i = 0; i < 16; i++)
+		if (s->words[i] && list.count < 8)
+			list.items[list.count++] = i;
+	copy(s->bytes, sizeof list, &list);
+	return 0;
+}
+
+NOINLINE int get_index(struct state *s, u32 *index)
+{
+	if (s->count >= 16)
+		return -1;
+	*index = s->count;
+	return 0;
+}
+
+IDIOM(index_is_an_out_parameter)
+{
+	u32 index;
+	return get_index(s, &index) ? 0 : ++s->words[index];
+}
+
+/* A bound on what a map value holds. */
+
+IDIOM(head_is_reset)
+{
+	if (s->head >= 16)
+		s->head = 0;
+	s->words[s->head] = 7;
+	return s->head++;
+}
+
+IDIOM(stack_is_popped)
+{
+	if (s->count == 0 || s->count > 16)
+		return -1;
+	s->count--;
+	return s->words[s->count];
+}
+
+IDIOM(two_arrays_are_pushed)
+{
+	if (s->count >= 16)
+		return -1;
+	s->words[s->count] = 1;
+	s->totals[s->count] = 2;
+	return ++s->count;
+}
+
+/* Ranges that the verifier does not work out. */
+
+IDIOM(logarithm)
+{
+	if (s->words[0])
+		s->totals[31 - __builtin_clz(s->words[0])]++;
+	if (s->words[1])
+		s->totals[__builtin_ctz(s->words[1])]++;
+	return s->words[__builtin_popcount(s->kind)];
+}
+
+IDIOM(index_comes_from_a_table)
+{
+	static const u8 narrow[4] = { 3, 9, 20, 31 };
+	static const u32 wide[3] = { 15, 0, 4 };
+	s->totals[narrow[s->count & 3]]++;
+	return s->words[wide[s->head % 3]];
+}
+
+IDIOM(odd_byte_is_last)
+{
+	u32 length = s->length;
+	return length <= 256 && length & 1 ? s->bytes[length - 1] : -1;
+}
+
+IDIOM(limit_is_checked_later)
+{
+	u32 count = s->count, index = s->head;
+	return index >= count || count > 16 ? -1 : s->words[index];
+}
+
+IDIOM(difference_is_an_index)
+{
+	u32 from = s->count, to = s->head;
+	return from > to || to > 15 ? -1 : s->words[to - from];
+}
+
+static long add_index(u32 index, void *context)
+{
+	(*(struct state **)context)->words[index] += index;
+	return 0;
+}
+
+IDIOM(callback_trusts_its_index)
+{
+	loop(s->count < 16 ? s->count : 16, add_index, &s, 0);
+	return 0;
+}
+
+/* Loops that compare pointers. */
+
+IDIOM(pointer_rises)
+{
+	u32 sum = 0;
+	for (u32 *at = s->words, *last = at + (s->count & 15); at < last; at++)
+		sum += *at;
+	return sum;
+}
+
+IDIOM(pointer_falls)
+{
+	for (u32 *at = s->words + 15; at > s->words; at--)
+		*at = at[-1];
+	return 0;
+}
+
+IDIOM(pointer_gives_a_length)
+{
+	char *at = s->name;
+	while (at < s->name + 31 && *at)
+		at++;
+	return s->totals[at - s->name]++;
+}
+
+NOINLINE u32 sum_of(u32 *at, u32 count)
+{
+	u32 sum = 0;
+	for (u32 *last = at + count; at < last; at++)
+		sum += *at;
+	return sum;
+}
+
+IDIOM(pointer_is_a_parameter)
+{
+	return sum_of(s->words, 16) - sum_of(s->words + 1, s->count & 7);
+}
+
+/* Checks of the packet in other forms than `pointer + size > end`. */
+
+IDIOM(length_is_checked)
+{
+	return end - data < 34 ? -1 : data[33];
+}
+
+IDIOM(rest_is_checked)
+{
+	if (data + 15 > end)
+		return -1;
+	u8 *next = data + 14 + (data[14] & 15) * 4;
+	return end - next < 8 ? -2 : next[7];
+}
+
+IDIOM(length_counts_down)
+{
+	long left = end - data - 14;
+	if (left < 20)
+		return -1;
+	int header = (data[14] & 15) * 4;
+	return left < header + 8 ? -2 : data[14 + header + 7];
+}
+
+IDIOM(packet_is_copied)
+{
+	u32 length = end - data;
+	if (length > 64)
+		length = 64;
+	for (u32 i = 0; i < length; i++)
+		s->bytes[i] = data[i];
+	return length;
+}
+
+IDIOM(last_byte)
+{
+	u32 length = end - data;
+	return length < 4 || length > 1500 ? -1 : data[length - 1];
+}
+
+struct slice {
+	u8 *start;
+	u64 length;
+};
+
+static int get(struct slice slice, u64 index)
+{
+	return index < slice.length ? slice.start[index] : -1;
+}
+
+static struct slice skip(struct slice slice, u64 count)
+{
+	if (count > slice.length)
+		count = slice.length;
+	return (struct slice){ slice.start + count, slice.length - count };
+}
+
+IDIOM(packet_is_a_slice)
+{
+	struct slice packet = { data, end - data };
+	return get(packet, 12) + get(skip(packet, 14), 9);
+}
+
+IDIOM(end_is_moved)
+{
+	return data > end - 34 ? -1 : data[33];
+}
+
+IDIOM(options_have_their_own_end)
+{
+	if (data + 14 > end)
+		return -1;
+	u8 *option = data + 14, *last = option + (data[13] & 15) * 4;
+	if (last > end)
+		return -2;
+	for (int i = 0; i < 6 && option + 2 <= last; i++) {
+		if (option[0] == 2 && option + 4 <= last)
+			return option[3];
+		option += 2 + (option[1] & 3);
+	}
+	return 0;
+}

@@ -1,0 +1,94 @@
+//! Plain C that takes no care of the verifier loads, and does what the same C does on the host.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use bitcode_tests::{clang, output_of};
+use cranelift_bpf::{BpfIsa, Cpu, Division, Target};
+use cranelift_bpf_bitcode::Reader;
+use guest::{Input, Kernel};
+
+const SOURCE: &str = concat!(include_str!("harness.h"), include_str!("idioms.c"));
+const STATE_SIZE: usize = 624;
+const CASES: u64 = 24;
+
+struct Case {
+    state: Vec<u8>,
+    packet: Vec<u8>,
+}
+
+/// Most numbers are small, so that they fall on both sides of the checks.
+fn case(seed: u64) -> Case {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let most = [3, 20, 40, 255][seed as usize % 4];
+    let mut state: Vec<u8> = (0..STATE_SIZE).map(|_| random.u8(..=most)).collect();
+    // The upper bytes of `count`, `head` and `length`.
+    for high in [1..4, 5..8, 9..10].into_iter().filter(|_| most < 255) {
+        state[high].fill(0);
+    }
+    let packet = (0..random.u8(14..90)).map(|_| random.u8(..=most)).collect();
+    Case { state, packet }
+}
+
+fn names() -> Vec<&'static str> {
+    let name = |line: &'static str| line.strip_prefix("IDIOM(")?.strip_suffix(')');
+    SOURCE.lines().filter_map(name).collect()
+}
+
+/// For each case and each idiom in turn, its result and the state after it.
+fn on_the_host(cases: &[Case]) -> Result<Vec<u8>> {
+    let folder = tempfile::tempdir()?;
+    let [program, input] = ["idioms", "input"].map(|name| folder.path().join(name));
+    let mut compiler = Command::new("clang-22");
+    output_of(compiler.arg("-o").arg(&program), "c", SOURCE)?;
+    let bytes = |it: &Case| [&it.state[..], &[it.packet.len() as u8], &it.packet].concat();
+    fs::write(&input, Vec::from_iter(cases.iter().flat_map(bytes)))?;
+    let output = Command::new(program).stdin(File::open(input)?).output()?;
+    ensure!(output.status.success(), "{output:?}");
+    Ok(output.stdout)
+}
+
+fn compile(bitcode: &[u8], cpu: Cpu) -> Result<Vec<u8>> {
+    let mut reader = Reader::new();
+    reader.add("idioms.bc", bitcode)?;
+    let isa = BpfIsa::for_target(Target::for_cpu(cpu)).with_division(Division::Total);
+    let module = reader.read(isa)?.finish()?;
+    ensure!(module.warnings().is_empty(), "{:?}", module.warnings());
+    Ok(module.emit()?)
+}
+
+#[test]
+fn every_idiom_loads_and_agrees_with_the_host() -> Result<()> {
+    let (cases, names) = (Vec::from_iter((0..CASES).map(case)), names());
+    let expected = on_the_host(&cases)?;
+    ensure!(expected.len() == cases.len() * names.len() * (4 + STATE_SIZE));
+    let plain = clang(
+        22,
+        &["-g", "-O2", "-Xclang", "-disable-llvm-passes"],
+        SOURCE,
+    )?;
+    for (kernel, cpu) in [
+        (Kernel::V6_1, Cpu::V3),
+        (Kernel::V6_12, Cpu::V3),
+        (Kernel::Newest, Cpu::V4),
+    ] {
+        let object = (kernel.guest().load(&compile(&plain, cpu)?)).context(kernel)?;
+        let (states, first) = (object.map("states")?, [0; 4]);
+        let runs = cases
+            .iter()
+            .flat_map(|it| names.iter().map(move |name| (it, name)));
+        for ((case, name), expected) in runs.zip(expected.chunks(4 + STATE_SIZE)) {
+            states.set(&first, &case.state)?;
+            let output = object.program(name)?.run(&Input::packet(&case.packet))?;
+            let state = states.get(&first)?.context("the state")?;
+            let found = [&output.value.to_le_bytes()[..], &state].concat();
+            ensure!(
+                found == expected,
+                "{name} on {kernel}, with {:?}",
+                case.state
+            );
+        }
+    }
+    Ok(())
+}
