@@ -140,16 +140,9 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
             cond,
             IntCC::Equal | IntCC::UnsignedGreaterThan | IntCC::UnsignedGreaterThanOrEqual
         );
-        let [onward, other] =
+        let ways =
             [ends_if_true, !ends_if_true].map(|it| graph.id(body.target(blocks[usize::from(it)])));
-        let is_only_way_round = match onward == header {
-            true => latches[..] == [test],
-            false => {
-                graph.cfg.preds(onward) == [test]
-                    && latches.iter().all(|&it| graph.cfg.dominates(onward, it))
-            }
-        };
-        let is_limited = is_only_way_round && onward != other;
+        let is_limited = is_only_way_round(body, header, &latches, test, ways);
         // The counter cannot pass the distance, so `>=` tells as much as `==`.
         let is_met = is_limited
             && stride.is_power_of_two()
@@ -169,18 +162,9 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
             && distance.constant as u64 <= MOST_DISTANCE
             && terms().all(|it| body.greatest(it) <= MOST_DISTANCE);
         let is_equality = matches!(cond, IntCC::Equal | IntCC::NotEqual);
-        let condition = match cond {
-            IntCC::Equal if is_met => IntCC::UnsignedGreaterThanOrEqual,
-            IntCC::NotEqual if is_met => IntCC::UnsignedLessThan,
-            _ if is_equality => cond,
-            _ if !is_limited => return None,
-            IntCC::UnsignedLessThan if cannot_wrap || is_implied => IntCC::SignedLessThan,
-            IntCC::UnsignedGreaterThanOrEqual if cannot_wrap || is_implied => {
-                IntCC::SignedGreaterThanOrEqual
-            }
-            IntCC::UnsignedLessThanOrEqual if cannot_wrap => IntCC::SignedLessThanOrEqual,
-            IntCC::UnsignedGreaterThan if cannot_wrap => IntCC::SignedGreaterThan,
-            _ => return None,
+        let condition = match is_equality {
+            true => counted_equality(cond, is_met),
+            false => counted_order(cond, cannot_wrap, is_implied).filter(|_| is_limited)?,
         };
         Some(Walk {
             header,
@@ -196,6 +180,45 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
     };
     let mut tests = latches.iter().copied().chain([header]);
     tests.find_map(|test| walk(test, 0).or_else(|| walk(test, 1)))
+}
+
+/// Whether every turn of the loop goes from `test` to `onward`.
+fn is_only_way_round(
+    body: &Body,
+    header: BlockId,
+    latches: &[BlockId],
+    test: BlockId,
+    [onward, other]: [BlockId; 2],
+) -> bool {
+    let cfg = &body.graph.cfg;
+    if onward == other {
+        false
+    } else if onward == header {
+        latches == [test]
+    } else {
+        cfg.preds(onward) == [test] && latches.iter().all(|&it| cfg.dominates(onward, it))
+    }
+}
+
+fn counted_equality(cond: IntCC, is_met: bool) -> IntCC {
+    match cond {
+        IntCC::Equal if is_met => IntCC::UnsignedGreaterThanOrEqual,
+        IntCC::NotEqual if is_met => IntCC::UnsignedLessThan,
+        _ => cond,
+    }
+}
+
+/// The distance is negative if the pointer starts past its end.
+fn counted_order(cond: IntCC, cannot_wrap: bool, is_implied: bool) -> Option<IntCC> {
+    match cond {
+        IntCC::UnsignedLessThan if cannot_wrap || is_implied => Some(IntCC::SignedLessThan),
+        IntCC::UnsignedGreaterThanOrEqual if cannot_wrap || is_implied => {
+            Some(IntCC::SignedGreaterThanOrEqual)
+        }
+        IntCC::UnsignedLessThanOrEqual if cannot_wrap => Some(IntCC::SignedLessThanOrEqual),
+        IntCC::UnsignedGreaterThan if cannot_wrap => Some(IntCC::SignedGreaterThan),
+        _ => None,
+    }
 }
 
 /// `end - start`, if both are sums with a term in common, which then is taken for the object.

@@ -13,7 +13,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 use super::checks::{Check, MOST_LINKS};
 use super::operations::{admits, binary, bits_counted, both, extend, extended, followed, refined};
 use super::{Accesses, Address, Site};
-use crate::clif::{access_type, constant, definition, is_merge};
+use crate::clif::{constant, definition, is_merge};
 use crate::target::Quirk;
 use crate::unit::{Callee, Intrinsic};
 use crate::value::numbers::{jump_cond, truncated, width};
@@ -233,57 +233,8 @@ impl Question<'_, '_> {
         known
     }
 
-    /// In `i < n && n <= 16`, the second test says more of `i` too.
-    fn below_later_limits(&self, range: Range, value: Value, check: &Check, now: Site) -> Range {
-        let (accesses, ty) = (self.accesses, self.accesses.ty(value));
-        let is_variable = |&it: &Value| check.lhs == value && constant(accesses.func, it).is_none();
-        let later = (check.rhs.filter(is_variable).into_iter())
-            .flat_map(|limit| {
-                accesses
-                    .checks_of(limit, now)
-                    .filter(move |it| it.lhs == limit)
-            })
-            .filter(|it| it.from.position > check.from.position || it.from == check.from);
-        later.fold(range, |range, it| {
-            match it.rhs.and_then(|it| constant(accesses.func, it)) {
-                Some(number) => {
-                    let number = Range::constant(truncated(ty, number));
-                    let limit = refined(Range::ANY, ty, jump_cond(it.cond), number);
-                    if limit.is_empty() {
-                        range
-                    } else {
-                        refined(range, ty, jump_cond(check.cond), limit)
-                    }
-                }
-                None => range,
-            }
-        })
-    }
-
-    /// The true range of `a - b`, if a check has shown that it does not go below zero.
-    fn of_checked_difference(&mut self, [a, b]: [Value; 2], now: Site) -> Option<Range> {
-        let (accesses, ty) = (self.accesses, self.accesses.ty(a));
-        let is_order = |it: &&Check| {
-            (it.lhs, it.rhs) == (a, Some(b))
-                && it.cond.without_equal().unsigned() == IntCC::UnsignedGreaterThan
-        };
-        let check = accesses
-            .checks_of(a, now)
-            .find(is_order)
-            .filter(|_| accesses.signed(b).is_none())?;
-        let is_signed = check.cond != check.cond.unsigned();
-        let [a, b] = [a, b].map(|it| extend(self.of_number(it, now, now).actual, ty, is_signed));
-        let (most, least) = (Span::of(&a), Span::of(&b).min);
-        let is_strict = check.cond == check.cond.without_equal();
-        let greatest = most
-            .max
-            .checked_sub(if is_signed { least } else { least.max(0) })?;
-        let is_small = (is_signed || most.min >= 0) && greatest < 1 << (ty.bits() - 1).min(62);
-        (is_small && greatest > 0).then(|| Range::between(is_strict.into(), greatest as u64))
-    }
-
     /// The range of an operand. That of a pointer is of no use, except to another pointer.
-    fn of_number(&mut self, value: Value, now: Site, then: Site) -> Known {
+    pub fn of_number(&mut self, value: Value, now: Site, then: Site) -> Known {
         match self.accesses.origin(value).object() {
             Some(_) => Known::NOTHING,
             None => self.of(value, now, then),
@@ -416,16 +367,7 @@ impl Question<'_, '_> {
             );
         }
         if let InstructionData::Load { opcode, .. } = accesses.func.dfg.insts[inst] {
-            let signed = matches!(opcode, Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32);
-            let ty = access_type(opcode, ty);
-            let any = extended(Known::NOTHING, ty, signed);
-            let actual = self
-                .of_table(inst, ty, now)
-                .map(|it| extend(it, ty, signed));
-            return Known {
-                actual: actual.unwrap_or(any.actual),
-                ..any
-            };
+            return self.of_load(inst, opcode, ty, now);
         }
         let mut operand = |value| self.of_number(value, now, then);
         match accesses.func.dfg.insts[inst] {

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 
-use super::packet::Sum;
+use super::sums::Sum;
 use super::{Accesses, Address, Pointer, Reach, Site};
 use crate::clif::{definition, is_merge};
 

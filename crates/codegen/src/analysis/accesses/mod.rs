@@ -10,11 +10,13 @@ mod checks;
 mod held;
 mod induction;
 mod length;
+mod loads;
 mod operations;
 mod origin;
 mod packet;
 mod reach;
-mod tables;
+mod relations;
+mod sums;
 
 use std::cell::{Cell, OnceCell, RefCell};
 

@@ -40,9 +40,8 @@ struct Use {
 
 pub(crate) struct Uses {
     uses: SecondaryMap<Value, Use>,
-    /// The target has 32-bit jumps, and they keep ranges.
+    jump32_keeps_ranges: bool,
     has_jump32: bool,
-    has_any_jump32: bool,
 }
 
 impl Uses {
@@ -50,8 +49,9 @@ impl Uses {
         let func = flow.func;
         let mut this = Self {
             uses: SecondaryMap::new(),
-            has_any_jump32: job.has(Feature::Jump32),
-            has_jump32: job.has(Feature::Jump32) && !job.has_quirk(Quirk::Jump32LosesSignExtended),
+            has_jump32: job.has(Feature::Jump32),
+            jump32_keeps_ranges: job.has(Feature::Jump32)
+                && !job.has_quirk(Quirk::Jump32LosesSignExtended),
         };
         this.uses.resize(func.dfg.num_values());
         // Backwards, so that every use of a result is seen before its operands are.
@@ -100,16 +100,13 @@ impl Uses {
         let has = |kinds: u8| self.uses[value].kinds & kinds != 0;
         if ty.bits() > 32 || !self.is_compared(value) {
             None
-        } else if ty == types::I32 && self.has_jump32 {
+        } else if ty == types::I32 && self.jump32_keeps_ranges {
             // A sign extension follows the checks. In a sign-extended register, 6.1 loses the range
             // at a 32-bit jump, and the newest verifiers forget an unsigned least value.
             has(ZERO_EXTENDED).then_some(Form::Zero)
         } else if has(SIGNED_CHECK) {
             Some(Form::Sign)
-        } else if ty == types::I32
-            && has(SIGN_EXTENDED)
-            && !has(UNSIGNED_CHECK)
-            && !self.has_any_jump32
+        } else if ty == types::I32 && has(SIGN_EXTENDED) && !has(UNSIGNED_CHECK) && !self.has_jump32
         {
             // A 64-bit jump would lose the signed range of the zero-extended word.
             Some(Form::Sign)

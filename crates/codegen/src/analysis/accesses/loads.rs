@@ -1,19 +1,31 @@
-//! The range of what is loaded from a table of constants.
+//! The range of what is loaded. More is true of a table of constants than the verifier sees.
 
-use cranelift_codegen::ir::{Endianness, GlobalValueData, Inst, InstructionData, Type};
+use cranelift_codegen::ir::{Endianness, GlobalValueData, Inst, InstructionData, Opcode, Type};
 
 use super::bounds::Question;
+use super::operations::{extend, extended};
 use super::{Pointer, Region, Site, Span};
-use crate::clif::{definition, name_of};
+use crate::clif::{access_type, definition, name_of};
 use crate::unit::Symbol;
-use crate::value::Range;
+use crate::value::{Known, Range};
 
 /// A question pays one step for each so many entries that it reads.
 const ENTRIES_PER_STEP: usize = 64;
 
 impl Question<'_, '_> {
+    pub fn of_load(&mut self, load: Inst, opcode: Opcode, result: Type, now: Site) -> Known {
+        let is_signed = matches!(opcode, Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32);
+        let ty = access_type(opcode, result);
+        let any = extended(Known::NOTHING, ty, is_signed);
+        let entries = self.of_table(load, ty, now);
+        Known {
+            actual: entries.map_or(any.actual, |it| extend(it, ty, is_signed)),
+            ..any
+        }
+    }
+
     /// The low bits of a load of a `ty`, if it is from constant data.
-    pub fn of_table(&mut self, load: Inst, ty: Type, now: Site) -> Option<Range> {
+    fn of_table(&mut self, load: Inst, ty: Type, now: Site) -> Option<Range> {
         let (accesses, func) = (self.accesses, self.accesses.func);
         let InstructionData::Load {
             arg, offset, flags, ..

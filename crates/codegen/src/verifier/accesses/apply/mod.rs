@@ -1,0 +1,252 @@
+//! Makes the changes of a plan.
+
+mod clamps;
+mod packet;
+mod releases;
+mod values;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I8, I64};
+use cranelift_codegen::ir::{
+    Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, TrapCode, Value,
+};
+use rustc_hash::FxHashMap;
+
+use self::clamps::{clamp, clamp_operand, made_exact};
+use self::packet::{compare_next_byte, hand_over, move_pointer_instead, skip_if};
+use self::releases::{release_after_cleanup, release_before_trap};
+use self::values::{narrowed_like, plus, widened};
+use super::fuse::fuse;
+use super::offsets;
+use super::plan::{Base, End, Enforcement, Exact, Plan, Release, Root, SizeLimit};
+use crate::analysis::accesses::Span;
+use crate::clif::before;
+use crate::job::Member;
+use crate::unit::Environment;
+use crate::{Guard, GuardKind};
+
+/// A branch that stands for an instruction until all the straight code has been added. Blocks
+/// are then split from their ends backwards, which keeps the time linear.
+enum Split {
+    /// The access is made only if the condition is false.
+    Skip(Value),
+    Release(Vec<Release>),
+}
+
+struct Editor<'a> {
+    func: &'a mut Function,
+    parts: FxHashMap<Value, [Value; 2]>,
+    splits: FxHashMap<Inst, Split>,
+    guards: Vec<Guard>,
+}
+
+/// Gives the guards that it added.
+pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environment) -> Vec<Guard> {
+    let func = &mut member.function.body;
+    plan.clamps.iter().for_each(|it| clamp_operand(func, it));
+    hand_over(func, &plan.handovers);
+    for &(comparison, pointer) in &plan.bare_checks {
+        compare_next_byte(func, comparison, pointer);
+    }
+    (plan.moved_ends.iter()).for_each(|it| move_pointer_instead(func, it));
+    let parts = offsets::part(func, &plan.derivations);
+    plan.chains.iter().for_each(|chain| fuse(func, chain));
+    let mut editor = Editor {
+        func,
+        parts,
+        splits: FxHashMap::default(),
+        guards: Vec::new(),
+    };
+    plan.bases.iter().for_each(|base| editor.rebase(base));
+    for (inst, outcome) in plan.decided {
+        if let InstructionData::Brif { blocks, .. } = editor.func.dfg.insts[inst] {
+            editor.func.dfg.insts[inst] = InstructionData::Jump {
+                opcode: Opcode::Jump,
+                destination: blocks[usize::from(!outcome)],
+            };
+        } else if let InstructionData::CondTrap { .. } = editor.func.dfg.insts[inst] {
+            let tested = before(editor.func, inst)
+                .ins()
+                .iconst(I8, i64::from(outcome));
+            editor.func.dfg.inst_args_mut(inst)[0] = tested;
+        } else {
+            editor.func.replace(inst).iconst(I8, i64::from(outcome));
+        }
+    }
+    let order: Vec<Inst> = (crate::clif::instructions(editor.func)
+        .filter(|it| editor.splits.contains_key(it)))
+    .collect();
+    for inst in order.into_iter().rev() {
+        match &editor.splits[&inst] {
+            &Split::Skip(is_beyond) => skip_if(editor.func, inst, is_beyond),
+            Split::Release(releases) => release_before_trap(
+                editor.func,
+                &mut member.calls.callees,
+                environment,
+                inst,
+                releases,
+            ),
+        }
+    }
+    for (resume, releases) in &plan.leftovers {
+        release_after_cleanup(
+            editor.func,
+            &mut member.calls.callees,
+            environment,
+            *resume,
+            releases,
+        );
+    }
+    editor.guards
+}
+
+impl Editor<'_> {
+    fn trap_if(&mut self, base: &Base, kind: GuardKind, (cond, lhs, rhs): (IntCC, Value, Value)) {
+        let mut cursor = before(self.func, base.at);
+        let fails = cursor.ins().icmp(cond, lhs, rhs);
+        let trap = cursor.ins().trapnz(fails, TrapCode::HEAP_OUT_OF_BOUNDS);
+        if let Enforcement::Guard(releases) = &base.enforcement {
+            // Nothing is held of a record that turns out to be null.
+            let is_held = |it: &&Release| kind != GuardKind::Null || it.value != lhs;
+            let releases: Vec<_> = releases.iter().filter(is_held).copied().collect();
+            self.splits
+                .extend((!releases.is_empty()).then_some((trap, Split::Release(releases))));
+        }
+        let guard = Guard {
+            kind,
+            location: self.func.srcloc(base.at),
+        };
+        if self.guards.last() != Some(&guard) {
+            self.guards.push(guard);
+        }
+    }
+
+    /// How far `value` is above the least of `span`, which it is made to lie in.
+    fn limited(&mut self, base: &Base, value: Value, span: Span) -> Value {
+        let mut cursor = before(self.func, base.at);
+        if let Enforcement::Restated { .. } = base.enforcement {
+            return clamp(&mut cursor, value, span);
+        }
+        let above = plus(&mut cursor, value, -span.min);
+        let most = cursor.ins().iconst(I64, span.width() as i64);
+        // Nothing fits an empty span.
+        let test = if span.min <= span.max {
+            (IntCC::UnsignedGreaterThan, above, most)
+        } else {
+            (IntCC::Equal, most, most)
+        };
+        self.trap_if(base, GuardKind::Bounds, test);
+        above
+    }
+
+    fn rebase(&mut self, base: &Base) {
+        let (root, mut sum) = match base.root {
+            Root::Whole(root) => (root, None),
+            Root::Parted(root) => (self.parts[&root][0], Some(self.parts[&root][1])),
+        };
+        if base.tests_null {
+            let null = before(self.func, base.at).ins().iconst(I64, 0);
+            self.trap_if(base, GuardKind::Null, (IntCC::Equal, root, null));
+        }
+        let mut cursor = before(self.func, base.at);
+        for term in &base.terms {
+            sum = Some(match (sum, term.is_subtracted) {
+                (None, false) => term.value,
+                (None, true) => cursor.ins().ineg(term.value),
+                (Some(sum), false) => cursor.ins().iadd(sum, term.value),
+                (Some(sum), true) => cursor.ins().isub(sum, term.value),
+            });
+        }
+        // From here on `sum` is this much less than the terms.
+        let mut shift = 0;
+        if let Some(limit) = base.limit {
+            let value = sum.unwrap_or_else(|| cursor.ins().iconst(I64, 0));
+            (sum, shift) = (Some(self.limited(base, value, limit)), limit.min);
+        }
+        if let Some(size) = base.size {
+            sum = self.limit_size(base, size, sum);
+        }
+        let mut cursor = before(self.func, base.at);
+        let pointer = sum.map_or(root, |sum| cursor.ins().iadd(root, sum));
+        if let Some((end, distance)) = base.end {
+            let end = match end {
+                End::Loaded(end) if cursor.func.dfg.value_type(end) == I64 => end,
+                End::Loaded(end) => cursor.ins().uextend(I64, end),
+                End::InContext(context, fields) if fields.size == 4 => {
+                    cursor
+                        .ins()
+                        .uload32(MemFlagsData::trusted(), context, fields.end)
+                }
+                End::InContext(context, fields) => {
+                    cursor
+                        .ins()
+                        .load(I64, MemFlagsData::trusted(), context, fields.end)
+                }
+            };
+            let past = plus(&mut cursor, pointer, shift + distance);
+            match base.enforcement {
+                Enforcement::Restated { may_trap } => {
+                    let is_beyond = cursor.ins().icmp(IntCC::UnsignedGreaterThan, past, end);
+                    if may_trap {
+                        cursor.ins().trapnz(is_beyond, TrapCode::HEAP_OUT_OF_BOUNDS);
+                    } else {
+                        self.splits.insert(base.at, Split::Skip(is_beyond));
+                    }
+                }
+                Enforcement::Guard(_) => self.trap_if(
+                    base,
+                    GuardKind::Packet,
+                    (IntCC::UnsignedGreaterThan, past, end),
+                ),
+            }
+        }
+        for &(reach, distance) in &base.uses {
+            let moved = plus(
+                &mut before(self.func, reach.inst),
+                pointer,
+                shift + distance - i64::from(reach.offset),
+            );
+            self.func.dfg.inst_args_mut(reach.inst)[reach.operand] = moved;
+        }
+    }
+
+    /// Gives what takes the place of `sum`.
+    fn limit_size(
+        &mut self,
+        base: &Base,
+        limit: SizeLimit,
+        mut sum: Option<Value>,
+    ) -> Option<Value> {
+        let written = self.func.dfg.inst_args(base.at)[limit.operand];
+        let wide = widened(&mut before(self.func, base.at), written, false);
+        let mut size = self.limited(base, wide, limit.span);
+        if let (Some((together, exact)), Some(terms), Some(sum)) =
+            (limit.together, base.limit, &mut sum)
+        {
+            let (known, other, span) = match exact {
+                Exact::Terms => (sum, size, terms),
+                Exact::Size => (&mut size, *sum, limit.span),
+            };
+            let mut cursor = before(self.func, base.at);
+            *known = made_exact(&mut cursor, *known, span.width());
+            let [most, room] = [span.width() as i64, together - terms.min - limit.span.min]
+                .map(|it| cursor.ins().iconst(I64, it));
+            let left = cursor.ins().isub(room, *known);
+            self.trap_if(
+                base,
+                GuardKind::Bounds,
+                (IntCC::UnsignedGreaterThan, *known, most),
+            );
+            self.trap_if(
+                base,
+                GuardKind::Bounds,
+                (IntCC::UnsignedGreaterThan, other, left),
+            );
+        }
+        let mut cursor = before(self.func, base.at);
+        let size = plus(&mut cursor, size, limit.span.min);
+        let size = narrowed_like(&mut cursor, size, written);
+        self.func.dfg.inst_args_mut(base.at)[limit.operand] = size;
+        sum
+    }
+}

@@ -1,0 +1,104 @@
+//! Puts checks of the packet in the forms that give a pointer its range.
+
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{BlockArg, Function, Inst, InstBuilder, InstructionData, Value};
+use rustc_hash::FxHashMap;
+
+use super::values::{plus, replace_operand, zero};
+use crate::clif::{before, constant, split_after};
+use crate::verifier::accesses::plan::{Handover, MovedEnd};
+
+/// `p < end` becomes `p + 1 <= end`.
+pub(super) fn compare_next_byte(func: &mut Function, comparison: Inst, pointer: usize) {
+    let bare = func.dfg.inst_args(comparison)[pointer];
+    let next = plus(&mut before(func, comparison), bare, 1);
+    if let InstructionData::IntCompare { cond, args, .. } = &mut func.dfg.insts[comparison] {
+        args[pointer] = next;
+        *cond = match *cond {
+            IntCC::UnsignedLessThan => IntCC::UnsignedLessThanOrEqual,
+            IntCC::UnsignedGreaterThan => IntCC::UnsignedGreaterThanOrEqual,
+            _ => cond.without_equal(),
+        };
+    }
+}
+
+/// `p > end - n` becomes `p + n > end`.
+pub(super) fn move_pointer_instead(
+    func: &mut Function,
+    &MovedEnd {
+        inst,
+        side,
+        end,
+        by,
+    }: &MovedEnd,
+) {
+    let pointer = func.dfg.inst_args(inst)[1 - side];
+    let number = constant(func, by.value);
+    let mut cursor = before(func, inst);
+    let moved = match (by.is_subtracted, number) {
+        (true, _) => cursor.ins().iadd(pointer, by.value),
+        (false, Some(number)) => plus(&mut cursor, pointer, -(number as i64)),
+        (false, None) => cursor.ins().isub(pointer, by.value),
+    };
+    let args = func.dfg.inst_args_mut(inst);
+    (args[side], args[1 - side]) = (end, moved);
+}
+
+/// `start + n` becomes `(start + (n - c)) + c`, since a check gives a range only to the last `c` bytes.
+pub(super) fn hand_over(func: &mut Function, handovers: &[Handover]) {
+    let mut least: FxHashMap<Value, i64> = FxHashMap::default();
+    for handover in handovers {
+        let distance = least.entry(handover.checked).or_default();
+        *distance = handover.distance.min(*distance);
+    }
+    let mut lowest: FxHashMap<Value, Value> = FxHashMap::default();
+    for &Handover {
+        inst,
+        pointer,
+        checked,
+        term,
+        distance,
+    } in handovers
+    {
+        let least = least[&checked];
+        let lowest = *lowest.entry(checked).or_insert_with(|| {
+            let sum = func.dfg.value_def(checked).unwrap_inst();
+            let [from, term] = [1 - term, term].map(|it| func.dfg.inst_args(sum)[it]);
+            let mut cursor = before(func, sum);
+            let offset = plus(&mut cursor, term, least);
+            let lowest = cursor.ins().iadd(from, offset);
+            let rest = cursor.ins().iconst(I64, -least);
+            func.replace(sum).iadd(lowest, rest);
+            lowest
+        });
+        let moved = plus(&mut before(func, inst), lowest, distance - least);
+        replace_operand(func, inst, pointer, moved);
+    }
+}
+
+/// The jump is never taken. Unlike a trap, it may be made while a lock or a record is held.
+pub(super) fn skip_if(func: &mut Function, access: Inst, is_beyond: Value) {
+    let (location, ty) = (func.srcloc(access), func.dfg.ctrl_typevar(access));
+    let (Some(from), Some(join)) = (func.layout.inst_block(access), split_after(func, access))
+    else {
+        return;
+    };
+    let made = func.dfg.make_block();
+    func.layout.split_block(made, access);
+    func.dfg.make_inst_results(access, ty);
+    let results = func.dfg.inst_results(access).to_vec();
+    let mut cursor = FuncCursor::new(func).with_srcloc(location).at_bottom(made);
+    cursor.ins().jump(
+        join,
+        &Vec::from_iter(results.iter().map(|&it| BlockArg::Value(it))),
+    );
+    cursor.goto_bottom(from);
+    let mut zeros = Vec::new();
+    for result in results {
+        let ty = cursor.func.dfg.value_type(result);
+        zeros.push(BlockArg::Value(zero(&mut cursor, ty)));
+    }
+    cursor.ins().brif(is_beyond, join, &zeros, made, &[]);
+}
