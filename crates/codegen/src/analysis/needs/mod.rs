@@ -7,7 +7,7 @@ mod exits;
 mod families;
 mod uses;
 
-use cranelift_bpf_asm::{AluOp, Size, Width};
+use cranelift_bpf_asm::{AluOp, NarrowSize, Size, Width};
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 
 pub(crate) use self::families::{Families, each_shared};
@@ -15,11 +15,16 @@ pub(crate) use self::uses::{Form, Uses};
 use super::Escapes;
 use crate::collections::Lists;
 use crate::job::Job;
-use crate::mir::{Addr, CallKind, Cfg, Def, Exit, Op, SlotId, SlotKind, Src, Ssa, Unary, VReg};
+use crate::mir::{
+    Addr, CallKind, Cfg, Def, Exit, Extension, Op, SlotId, SlotKind, Src, Ssa, Unary, VReg,
+};
 use crate::value::Guess;
 
 /// Several such steps stay within the 65,535 bytes in which a check gives a packet pointer a range.
-const BITS_OF_A_STEP: u32 = 11;
+const MOST_STEP: u32 = 2047;
+
+/// How many instructions of a step are looked through.
+const MOST_DEPTH: u32 = 5;
 
 /// In rising order of what is asked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -233,11 +238,43 @@ impl Search<'_> {
     }
 
     /// Whether a sum moves a packet pointer by little. Only a check that follows gives it a range.
-    fn is_step_in_packet(&self, terms: [VReg; 2]) -> bool {
-        let [a, b] = terms.map(|it| &self.ssa.vregs[it]);
-        [(a, b), (b, a)].iter().any(|(pointer, step)| {
-            pointer.guess == Guess::Packet && step.known.seen.is_unsigned(BITS_OF_A_STEP)
+    fn is_step_in_packet(&self, [a, b]: [VReg; 2]) -> bool {
+        [(a, b), (b, a)].into_iter().any(|(pointer, step)| {
+            self.ssa.vregs[pointer].guess == Guess::Packet
+                && (self.greatest_by_masks(step, MOST_DEPTH)).is_some_and(|it| it <= MOST_STEP)
         })
+    }
+
+    /// What the verifier sees that `reg` cannot exceed, even if every extension is only a mask.
+    fn greatest_by_masks(&self, reg: VReg, depth: u32) -> Option<u32> {
+        let depth = depth.checked_sub(1)?;
+        let greatest = |src| match src {
+            Src::Reg(reg) => self.greatest_by_masks(reg, depth),
+            Src::Imm(number) => u32::try_from(number).ok(),
+        };
+        match self.ssa.operation(reg)? {
+            Op::Load { .. } => (self.ssa.vregs[reg].known.seen.is_unsigned(8)).then_some(0xff),
+            Op::Unary { op, src, .. } => match op {
+                Unary::Copy | Unary::ZeroExtend => greatest(Src::Reg(src)),
+                Unary::Extend(
+                    Extension::Zero { .. }
+                    | Extension::ZeroOfNatural { .. }
+                    | Extension::ZeroOfSigned,
+                    NarrowSize::B,
+                ) => Some(0xff),
+                _ => None,
+            },
+            Op::Alu { op, lhs, rhs, .. } => match (op, rhs) {
+                (AluOp::And, Src::Imm(_)) => greatest(rhs),
+                (AluOp::Add, _) => greatest(Src::Reg(lhs))?.checked_add(greatest(rhs)?),
+                (AluOp::Lsh, Src::Imm(count @ 0..32)) => {
+                    greatest(Src::Reg(lhs))?.checked_mul(1 << count)
+                }
+                (AluOp::Rsh, Src::Imm(count @ 0..32)) => Some(greatest(Src::Reg(lhs))? >> count),
+                _ => None,
+            },
+            _ => None,
+        }
     }
 
     fn follow(&mut self, reg: VReg) {
@@ -262,11 +299,11 @@ impl Search<'_> {
             }) => match (op, width, rhs) {
                 (Add | Sub, Width::W64, Src::Imm(_)) => need,
                 (Add, Width::W64, Src::Reg(rhs))
-                    if need == Need::Pointer && self.is_step_in_packet([lhs, rhs]) =>
+                    if need < Need::Bounds && self.is_step_in_packet([lhs, rhs]) =>
                 {
                     Need::RoughBounds
                 }
-                (Add | Sub, Width::W64, Src::Reg(_)) if need == Need::RoughBounds => need,
+                // Any such sum may be a pointer, even if only a loop's early exit has asked for it so far.
                 (Add | Sub, Width::W64, Src::Reg(_)) => Need::Bounds,
                 // The verifier knows nothing of these, whatever it knew of their operands.
                 (Div | SDiv | Mod | SMod, ..) => return,
