@@ -16,7 +16,8 @@ use super::Escapes;
 use crate::collections::Lists;
 use crate::job::Job;
 use crate::mir::{
-    Addr, CallKind, Cfg, Def, Exit, Extension, Op, SlotId, SlotKind, Src, Ssa, Unary, VReg,
+    Addr, CallKind, Cfg, Constant, Def, Exit, Extension, Op, SlotId, SlotKind, Src, Ssa, Unary,
+    VReg,
 };
 use crate::value::Guess;
 
@@ -252,7 +253,20 @@ impl Search<'_> {
             Src::Reg(reg) => self.greatest_by_masks(reg, depth),
             Src::Imm(number) => u32::try_from(number).ok(),
         };
-        match self.ssa.operation(reg)? {
+        let Some(operation) = self.ssa.operation(reg) else {
+            return match self.ssa.vregs[reg].def {
+                Def::Const(Constant::Int(_, number)) => u32::try_from(number).ok(),
+                Def::Param(block, index) if self.ssa.is_param(reg) => {
+                    let mut choices = self.cfg.arguments(self.ssa, block, index);
+                    let [Some(first), Some(second), None] = [(); 3].map(|()| choices.next()) else {
+                        return None;
+                    };
+                    Some(greatest(Src::Reg(first))?.max(greatest(Src::Reg(second))?))
+                }
+                _ => None,
+            };
+        };
+        match operation {
             Op::Load { .. } => (self.ssa.vregs[reg].known.seen.is_unsigned(8)).then_some(0xff),
             Op::Unary { op, src, .. } => match op {
                 Unary::Copy | Unary::ZeroExtend => greatest(Src::Reg(src)),
