@@ -41,6 +41,14 @@ pub(crate) fn definition(func: &ir::Function, value: Value) -> Option<Instructio
     Some(func.dfg.insts[func.dfg.value_def(value).inst()?])
 }
 
+/// The two operands of the instruction that gives `value`, if it has that opcode.
+pub(crate) fn operands_of(func: &ir::Function, value: Value, wanted: Opcode) -> Option<[Value; 2]> {
+    match definition(func, value)? {
+        InstructionData::Binary { opcode, args } if opcode == wanted => Some(args),
+        _ => None,
+    }
+}
+
 /// The value of an `iconst`.
 pub(crate) fn constant(func: &ir::Function, value: Value) -> Option<u64> {
     match definition(func, value)? {

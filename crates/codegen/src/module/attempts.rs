@@ -102,7 +102,7 @@ impl Module<'_> {
             let Some(prepared) = if_it_fits(module.prepare(wanted))? else {
                 break;
             };
-            let more = prepared.exposure.callees.clone();
+            let more = &prepared.exposure.callees;
             if more.is_empty() {
                 return if_it_fits(prepared.compile(protects));
             } else if more.iter().any(|it| exposed.binary_search(it).is_ok()) {

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
 use super::{Accesses, Origin, Pointer, Reach, Site};
-use crate::clif::{access_type, definition, is_merge};
+use crate::clif::{access_type, definition, is_merge, operands_of};
 use crate::mir::ENTRY;
 
 /// How many additions back a pointer is traced.
@@ -79,11 +79,8 @@ impl Accesses<'_> {
         let Some(InstructionData::Load { opcode, arg, .. }) = definition(self.func, loaded) else {
             return false;
         };
-        let base = match definition(self.func, arg) {
-            Some(InstructionData::Binary {
-                opcode: Opcode::Iadd,
-                args: [base, by],
-            }) if self.signed(by).is_some() => base,
+        let base = match operands_of(self.func, arg, Opcode::Iadd) {
+            Some([base, by]) if self.signed(by).is_some() => base,
             _ => arg,
         };
         access_type(opcode, self.ty(loaded)) == I32

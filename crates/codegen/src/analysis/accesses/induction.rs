@@ -2,12 +2,12 @@
 
 use cranelift_bpf_asm::{AluOp, Width};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Opcode, Value, ValueDef};
 
 use super::bounds::Question;
 use super::operations::{either, extend, extended};
 use super::{Site, Span};
-use crate::clif::{definition, is_merge};
+use crate::clif::{is_merge, operands_of};
 use crate::mir::ENTRY;
 use crate::value::{Known, Range, Tnum};
 
@@ -59,13 +59,7 @@ impl Question<'_, '_> {
     /// The same for a sum with such a choice, if it does not wrap.
     pub fn of_extended_sum(&mut self, value: Value, is_signed: bool, now: Site) -> Option<Range> {
         let (func, ty) = (self.accesses.func, self.accesses.ty(value));
-        let InstructionData::Binary {
-            opcode: Opcode::Iadd,
-            args,
-        } = definition(func, value)?
-        else {
-            return None;
-        };
+        let args = operands_of(func, value, Opcode::Iadd)?;
         if ty.bits() > 16 || !args.iter().any(|&it| is_merge(func, it)) {
             return None;
         }
@@ -171,13 +165,7 @@ impl Question<'_, '_> {
         let ((next, edge), None) = (latches.next()?, latches.next()) else {
             return None;
         };
-        let InstructionData::Binary {
-            opcode: Opcode::Iadd,
-            args: [from, step],
-        } = definition(accesses.func, next)?
-        else {
-            return None;
-        };
+        let [from, step] = operands_of(accesses.func, next, Opcode::Iadd)?;
         let step = accesses
             .signed(step)
             .filter(|_| from == value && accesses.origin(value).object().is_none())?;

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 
 use super::sums::Sum;
 use super::{Accesses, Address, Pointer, Reach, Site};
-use crate::clif::{definition, is_merge};
+use crate::clif::{definition, is_merge, operands_of};
 
 /// How many lengths before an access are tried.
 const MOST_LENGTHS: usize = 4;
@@ -16,13 +16,7 @@ const MOST_CHOICES: usize = 8;
 impl Accesses<'_> {
     /// The packet's end and a pointer that was made from its start, if `value` is their difference.
     pub(super) fn as_packet_length(&self, value: Value) -> Option<(Value, Value)> {
-        let InstructionData::Binary {
-            opcode: Opcode::Isub,
-            args: [end, from],
-        } = definition(self.func, value)?
-        else {
-            return None;
-        };
+        let [end, from] = operands_of(self.func, value, Opcode::Isub)?;
         let (Pointer::PacketEnd(a), Pointer::Packet(b)) =
             (self.origin(end).object()?, self.origin(from).object()?)
         else {
@@ -84,13 +78,7 @@ impl Accesses<'_> {
                 .is_some_and(|it| it.min >= 0)
         };
         let by_difference = || {
-            let InstructionData::Binary {
-                opcode: Opcode::Isub,
-                args: [whole, part],
-            } = definition(self.func, value)?
-            else {
-                return None;
-            };
+            let [whole, part] = operands_of(self.func, value, Opcode::Isub)?;
             let mut excess = Sum::default();
             self.add_number(&mut excess, (whole, true), -1, site)?;
             Some(

@@ -1,11 +1,11 @@
 //! The range of what is loaded. More is true of a table of constants than the verifier sees.
 
-use cranelift_codegen::ir::{Endianness, GlobalValueData, Inst, InstructionData, Opcode, Type};
+use cranelift_codegen::ir::{Endianness, Inst, InstructionData, Opcode, Type};
 
 use super::bounds::Question;
 use super::operations::{extend, extended};
 use super::{Pointer, Region, Site, Span};
-use crate::clif::{access_type, definition, name_of};
+use crate::clif::access_type;
 use crate::unit::Symbol;
 use crate::value::{Known, Range};
 
@@ -41,16 +41,7 @@ impl Question<'_, '_> {
         else {
             return None;
         };
-        let InstructionData::UnaryGlobalValue { global_value, .. } =
-            definition(func, accesses.address(arg).root)?
-        else {
-            return None;
-        };
-        let GlobalValueData::Symbol { name, .. } = &func.global_values[global_value] else {
-            return None;
-        };
-        let table @ Symbol::Constant { bytes, .. } =
-            accesses.environment.symbol(&name_of(func, name)?).ok()?
+        let table @ Symbol::Constant { bytes, .. } = accesses.symbol(accesses.address(arg).root)?
         else {
             return None;
         };

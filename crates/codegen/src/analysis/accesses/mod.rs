@@ -21,7 +21,7 @@ mod sums;
 use std::cell::{Cell, OnceCell, RefCell};
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{self, Inst, InstructionData, Type, Value, ValueDef};
+use cranelift_codegen::ir::{self, GlobalValueData, Inst, InstructionData, Type, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::address::{Address, Term};
@@ -34,12 +34,12 @@ pub(crate) use self::packet::MOST_PACKET_OFFSET;
 pub(crate) use self::reach::{Extent, Reach};
 use super::Graph;
 use crate::Target;
-use crate::clif::{constant, edges, is_merge};
+use crate::clif::{constant, definition, edges, is_merge, name_of};
 use crate::collections::Lists;
 use crate::facts::{Context, MapShape, Prototype};
 use crate::job::{Callees, Member};
 use crate::mir::BlockId;
-use crate::unit::{Callee, Environment};
+use crate::unit::{Callee, Environment, Symbol};
 use crate::value::Known;
 use crate::value::numbers::sign_extended;
 
@@ -152,6 +152,18 @@ impl<'a> Accesses<'a> {
     /// The value of an `iconst`, with its sign.
     pub fn signed(&self, value: Value) -> Option<i64> {
         constant(self.func, value).map(|it| sign_extended(self.ty(value), it) as i64)
+    }
+
+    /// What the module knows of the symbol whose address or value this is.
+    pub fn symbol(&self, value: Value) -> Option<Symbol<'a>> {
+        let InstructionData::UnaryGlobalValue { global_value, .. } = definition(self.func, value)?
+        else {
+            return None;
+        };
+        let GlobalValueData::Symbol { name, .. } = &self.func.global_values[global_value] else {
+            return None;
+        };
+        self.environment.symbol(&name_of(self.func, name)?).ok()
     }
 
     pub fn callee(&self, call: Inst) -> Option<Callee> {

@@ -239,7 +239,7 @@ impl Accesses<'_> {
                 }
                 for &result in func.dfg.inst_results(inst) {
                     self.origins[result] = self.origin_of_result(inst, result, epoch, symbols);
-                    if self.as_packet_length(result).is_some() {
+                    if !self.ends.is_empty() && self.as_packet_length(result).is_some() {
                         self.lengths.push(result);
                     }
                 }

@@ -7,35 +7,61 @@ mod exits;
 mod families;
 mod uses;
 
-use cranelift_bpf_asm::{AluOp, NarrowSize, Size, Width};
+use cranelift_bpf_asm::{AluOp, Size, Width};
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 
 pub(crate) use self::families::{Families, each_shared};
 pub(crate) use self::uses::{Form, Uses};
-use super::Escapes;
+use super::{Escapes, ranges};
 use crate::collections::Lists;
 use crate::job::Job;
-use crate::mir::{
-    Addr, CallKind, Cfg, Constant, Def, Exit, Extension, Op, SlotId, SlotKind, Src, Ssa, Unary,
-    VReg,
-};
+use crate::mir::{Addr, CallKind, Cfg, Def, Exit, Op, SlotId, SlotKind, Src, Ssa, Unary, VReg};
 use crate::value::Guess;
 
 /// Several such steps stay within the 65,535 bytes in which a check gives a packet pointer a range.
 const MOST_STEP: u32 = 2047;
 
-/// How many instructions of a step are looked through.
-const MOST_DEPTH: u32 = 5;
-
 /// In rising order of what is asked.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
-    Nothing,
-    /// It is a pointer, and what was added to it must be bounded.
-    Pointer,
-    /// The bounds that masks and shifts leave it are enough.
-    RoughBounds,
-    Bounds,
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Bounds {
+    #[default]
+    None,
+    /// Those that masks and shifts leave are enough.
+    Rough,
+    Tight,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Need {
+    /// It may be a pointer, and what was added to it must then be bounded.
+    as_pointer: bool,
+    as_number: Bounds,
+}
+
+impl Need {
+    const NOTHING: Self = Self::number(Bounds::None);
+    const ROUGH: Self = Self::number(Bounds::Rough);
+    const TIGHT: Self = Self::number(Bounds::Tight);
+    const POINTER: Self = Self {
+        as_pointer: true,
+        as_number: Bounds::None,
+    };
+
+    const fn number(as_number: Bounds) -> Self {
+        Self {
+            as_pointer: false,
+            as_number,
+        }
+    }
+
+    /// Tells whether that asks for more.
+    fn include(&mut self, other: Self) -> bool {
+        let both = Self {
+            as_pointer: self.as_pointer || other.as_pointer,
+            as_number: self.as_number.max(other.as_number),
+        };
+        std::mem::replace(self, both) != both
+    }
 }
 
 pub(crate) struct Needs {
@@ -62,8 +88,8 @@ impl Needs {
             stored: &Lists::new(ssa.tables.slots.len(), &stores.collect::<Vec<_>>()),
             compared: &Lists::new(ssa.vregs.len(), &pairs),
             needs: Needs {
-                of_reg: vec![Need::Nothing; ssa.vregs.len()],
-                of_slot: vec![Need::Nothing; ssa.tables.slots.len()],
+                of_reg: vec![Need::NOTHING; ssa.vregs.len()],
+                of_slot: vec![Need::NOTHING; ssa.tables.slots.len()],
             },
             work: Vec::with_capacity(ssa.vregs.len()),
         };
@@ -74,18 +100,24 @@ impl Needs {
         search.needs
     }
 
+    fn bounds(&self, reg: VReg) -> Bounds {
+        self.of_reg
+            .get(reg.index())
+            .map_or(Bounds::None, |it| it.as_number)
+    }
+
     pub(crate) fn is_bounded(&self, reg: VReg) -> bool {
-        self.of_reg.get(reg.index()) >= Some(&Need::RoughBounds)
+        self.bounds(reg) >= Bounds::Rough
     }
 
     /// Whether it is worth more instructions to keep its bounds through an extension or a shift.
     pub(crate) fn is_tightly_bounded(&self, reg: VReg) -> bool {
-        self.of_reg.get(reg.index()) == Some(&Need::Bounds)
+        self.bounds(reg) == Bounds::Tight
     }
 
     /// Whether the verifier must know what is stored in a group of slots.
     pub(crate) fn is_tracked(&self, group: SlotId) -> bool {
-        self.of_slot[group.index()] != Need::Nothing
+        self.of_slot[group.index()] != Need::NOTHING
     }
 
     /// The registers that are computed from one whose bound is needed and comes from a jump.
@@ -163,18 +195,16 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn ask(&mut self, reg: VReg, mut need: Need) {
-        if self.ssa.vregs[reg].guess.is_pointer() {
-            need = need.min(Need::Pointer);
+        if self.ssa.vregs[reg].guess.is_pointer() && need != Need::NOTHING {
+            need = Need::POINTER;
         }
-        if need > self.needs.of_reg[reg.index()] {
-            self.needs.of_reg[reg.index()] = need;
+        if self.needs.of_reg[reg.index()].include(need) {
             self.work.push(reg);
         }
     }
 
     fn ask_of_slot(&mut self, group: SlotId, need: Need) {
-        if need > self.needs.of_slot[group.index()] {
-            self.needs.of_slot[group.index()] = need;
+        if self.needs.of_slot[group.index()].include(need) {
             (self.stored.of(group).iter()).for_each(|&value| self.ask(value, need));
         }
     }
@@ -183,14 +213,14 @@ impl Search<'_> {
         let ssa = self.ssa;
         for inst in ssa.live_insts() {
             if let Some(base) = inst.op.addr().and_then(|addr| addr.base()) {
-                self.ask(base, Need::Pointer);
+                self.ask(base, Need::POINTER);
                 // This may be a result, on its way to a caller's frame.
                 if let Op::Store { src, .. } = inst.op
                     && let Src::Reg(src) = src
                     && job.interface.has_callers
                     && ssa.vregs[base].guess == Guess::Unknown
                 {
-                    self.ask(src, Need::Bounds);
+                    self.ask(src, Need::TIGHT);
                 }
             } else if let Op::Store {
                 addr: Addr::Argument(_),
@@ -198,7 +228,7 @@ impl Search<'_> {
                 ..
             } = inst.op
             {
-                self.ask(src, Need::Bounds);
+                self.ask(src, Need::TIGHT);
             } else if let Op::Call { kind, args, .. } = inst.op
                 && !matches!(kind, CallKind::Packet(..))
             {
@@ -207,9 +237,9 @@ impl Search<'_> {
                     self.ask(
                         arg,
                         if is_bounded {
-                            Need::Bounds
+                            Need::TIGHT
                         } else {
-                            Need::Pointer
+                            Need::POINTER
                         },
                     );
                 }
@@ -217,23 +247,23 @@ impl Search<'_> {
         }
         for (slot, data) in &ssa.tables.slots {
             if self.escapes.is_read_elsewhere(slot) || data.kind == SlotKind::Temporary {
-                self.ask_of_slot(slot, Need::Bounds);
+                self.ask_of_slot(slot, Need::TIGHT);
             }
         }
         let counted = exits::CountedLoops::new(ssa, self.cfg);
         for (id, block) in &ssa.blocks {
             let need = match block.exit {
-                Exit::Return(_) if job.interface.result_is_bounded => Need::Bounds,
-                _ if !exits::is_exit(ssa, self.cfg, id) => Need::Nothing,
-                _ if counted.is_early_exit(ssa, id) => Need::RoughBounds,
-                _ => Need::Bounds,
+                Exit::Return(_) if job.interface.result_is_bounded => Need::TIGHT,
+                _ if !exits::is_exit(ssa, self.cfg, id) => Need::NOTHING,
+                _ if counted.is_early_exit(ssa, id) => Need::ROUGH,
+                _ => Need::TIGHT,
             };
             block.exit.each_use(|reg| self.ask(reg, need));
             // A packet check bounds the pointer from which its operand was computed.
             if let Some(pair) = compared(&block.exit)
                 && (pair.iter()).any(|&reg| ssa.vregs[reg].guess == Guess::Packet)
             {
-                (pair.into_iter()).for_each(|reg| self.ask(reg, Need::Pointer));
+                (pair.into_iter()).for_each(|reg| self.ask(reg, Need::POINTER));
             }
         }
     }
@@ -242,53 +272,9 @@ impl Search<'_> {
     fn is_step_in_packet(&self, [a, b]: [VReg; 2]) -> bool {
         [(a, b), (b, a)].into_iter().any(|(pointer, step)| {
             self.ssa.vregs[pointer].guess == Guess::Packet
-                && (self.greatest_by_masks(step, MOST_DEPTH)).is_some_and(|it| it <= MOST_STEP)
+                && (ranges::greatest_by_masks(self.ssa, self.cfg, step))
+                    .is_some_and(|it| it <= MOST_STEP)
         })
-    }
-
-    /// What the verifier sees that `reg` cannot exceed, even if every extension is only a mask.
-    fn greatest_by_masks(&self, reg: VReg, depth: u32) -> Option<u32> {
-        let depth = depth.checked_sub(1)?;
-        let greatest = |src| match src {
-            Src::Reg(reg) => self.greatest_by_masks(reg, depth),
-            Src::Imm(number) => u32::try_from(number).ok(),
-        };
-        let Some(operation) = self.ssa.operation(reg) else {
-            return match self.ssa.vregs[reg].def {
-                Def::Const(Constant::Int(_, number)) => u32::try_from(number).ok(),
-                Def::Param(block, index) if self.ssa.is_param(reg) => {
-                    let mut choices = self.cfg.arguments(self.ssa, block, index);
-                    let [Some(first), Some(second), None] = [(); 3].map(|()| choices.next()) else {
-                        return None;
-                    };
-                    Some(greatest(Src::Reg(first))?.max(greatest(Src::Reg(second))?))
-                }
-                _ => None,
-            };
-        };
-        match operation {
-            Op::Load { .. } => (self.ssa.vregs[reg].known.seen.is_unsigned(8)).then_some(0xff),
-            Op::Unary { op, src, .. } => match op {
-                Unary::Copy | Unary::ZeroExtend => greatest(Src::Reg(src)),
-                Unary::Extend(
-                    Extension::Zero { .. }
-                    | Extension::ZeroOfNatural { .. }
-                    | Extension::ZeroOfSigned,
-                    NarrowSize::B,
-                ) => Some(0xff),
-                _ => None,
-            },
-            Op::Alu { op, lhs, rhs, .. } => match (op, rhs) {
-                (AluOp::And, Src::Imm(_)) => greatest(rhs),
-                (AluOp::Add, _) => greatest(Src::Reg(lhs))?.checked_add(greatest(rhs)?),
-                (AluOp::Lsh, Src::Imm(count @ 0..32)) => {
-                    greatest(Src::Reg(lhs))?.checked_mul(1 << count)
-                }
-                (AluOp::Rsh, Src::Imm(count @ 0..32)) => Some(greatest(Src::Reg(lhs))? >> count),
-                _ => None,
-            },
-            _ => None,
-        }
     }
 
     fn follow(&mut self, reg: VReg) {
@@ -313,22 +299,19 @@ impl Search<'_> {
             }) => match (op, width, rhs) {
                 (Add | Sub, Width::W64, Src::Imm(_)) => need,
                 (Add, Width::W64, Src::Reg(rhs))
-                    if need < Need::Bounds && self.is_step_in_packet([lhs, rhs]) =>
+                    if need.as_number < Bounds::Tight && self.is_step_in_packet([lhs, rhs]) =>
                 {
-                    Need::RoughBounds
+                    Need::ROUGH
                 }
-                // Any such sum may be a pointer, even if only a loop's early exit has asked for it so far.
-                (Add | Sub, Width::W64, Src::Reg(_)) => Need::Bounds,
+                (Add | Sub, Width::W64, Src::Reg(_)) if need.as_pointer => Need::TIGHT,
                 // The verifier knows nothing of these, whatever it knew of their operands.
                 (Div | SDiv | Mod | SMod, ..) => return,
-                _ if need > Need::Pointer => need,
-                _ => return,
+                _ => Need::number(need.as_number),
             },
             Some(Op::Unary { op, .. }) => match op {
                 Unary::Copy | Unary::Opaque | Unary::Patched(Add, Width::W64, _) => need,
                 Unary::Swap(_) | Unary::Cast(_) => return,
-                _ if need > Need::Pointer => need,
-                _ => return,
+                _ => Need::number(need.as_number),
             },
             Some(_) => return,
         };

@@ -1,9 +1,11 @@
 //! Ranges, forwards: what is true of each register, and how much of that the verifier sees.
 
+mod masks;
 mod narrowest;
 
 use cranelift_bpf_asm::{AluOp, Size};
 
+pub(crate) use self::masks::greatest_by_masks;
 pub(crate) use self::narrowest::{Narrowest, without_steps};
 use crate::mir::{Op, Src, Ssa, Unary, VReg};
 use crate::value::{Known, Range};

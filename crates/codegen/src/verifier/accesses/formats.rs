@@ -1,11 +1,11 @@
 //! Reads the format string that a helper gets.
 
 use cranelift_bpf_asm::Endianness;
-use cranelift_codegen::ir::{self, GlobalValueData, Inst, InstructionData, Value};
+use cranelift_codegen::ir::{self, Inst, InstructionData, Value};
 use rustc_hash::FxHashMap;
 
 use super::Reviewer;
-use crate::clif::{access_type, constant, definition, name_of};
+use crate::clif::{access_type, constant, definition};
 use crate::facts::Format;
 use crate::unit::Symbol;
 
@@ -34,19 +34,17 @@ impl Reviewer<'_> {
     fn text_at(&self, pointer: Value, call: Inst) -> Option<Vec<u8>> {
         let (accesses, func) = (self.accesses, self.accesses.func);
         let start = accesses.origin(pointer).offset()?;
-        let root = |pointer| definition(func, accesses.address(pointer).root);
-        let slot = match root(pointer)? {
-            InstructionData::UnaryGlobalValue { global_value, .. }
-                if let GlobalValueData::Symbol { name, .. } = &func.global_values[global_value]
-                    && let Ok(Symbol::Constant { bytes, .. }) =
-                        accesses.environment.symbol(&name_of(func, name)?) =>
-            {
-                let text = bytes.get(usize::try_from(start).ok()?..)?;
-                return Some(text.iter().copied().take(8 * MOST_STORES).collect());
-            }
-            InstructionData::StackAddr { stack_slot, .. } => stack_slot,
-            _ => return None,
+        if let Some(Symbol::Constant { bytes, .. }) =
+            accesses.symbol(accesses.address(pointer).root)
+        {
+            let text = bytes.get(usize::try_from(start).ok()?..)?;
+            return Some(text.iter().copied().take(8 * MOST_STORES).collect());
+        }
+        let slot_of = |pointer| match definition(func, accesses.address(pointer).root)? {
+            InstructionData::StackAddr { stack_slot, .. } => Some(stack_slot),
+            _ => None,
         };
+        let slot = slot_of(pointer)?;
         let mut stored = FxHashMap::default();
         for inst in
             std::iter::successors(func.layout.prev_inst(call), |&it| func.layout.prev_inst(it))
@@ -58,8 +56,7 @@ impl Reviewer<'_> {
                     args: [value, to],
                     offset,
                     flags,
-                } if matches!(root(to), Some(InstructionData::StackAddr { stack_slot, .. }) if stack_slot == slot) =>
-                {
+                } if slot_of(to) == Some(slot) => {
                     let size = access_type(opcode, accesses.ty(value)).bytes() as usize;
                     let mut bytes = constant(func, value)?.to_le_bytes().get(..size)?.to_vec();
                     let order = func.dfg.mem_flags[flags].explicit_endianness();

@@ -4,12 +4,12 @@ use std::iter::successors;
 
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::types::I32;
-use cranelift_codegen::ir::{GlobalValueData, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use crate::WarningKind;
 use crate::analysis::accesses::{Origin, Pointer, Reach, Region};
-use crate::clif::{constant, definition, edges, name_of};
+use crate::clif::{constant, definition, edges};
 use crate::facts::{Argument, Prototype};
 use crate::mir::ENTRY;
 use crate::unit::{Callee, Symbol};
@@ -208,20 +208,10 @@ impl Reviewer<'_> {
         let source = successors(Some(tested), operand)
             .take(MOST_CONVERSIONS)
             .last();
-        let Some(InstructionData::UnaryGlobalValue { global_value, .. }) =
-            source.and_then(|it| definition(func, it))
-        else {
-            return false;
-        };
-        let GlobalValueData::Symbol { name, .. } = &func.global_values[global_value] else {
-            return false;
-        };
-        name_of(func, name).is_some_and(|it| {
-            matches!(
-                self.accesses.environment.symbol(&it),
-                Ok(Symbol::Core { .. })
-            )
-        })
+        matches!(
+            source.and_then(|it| self.accesses.symbol(it)),
+            Some(Symbol::Core { .. })
+        )
     }
 
     fn find_stale_pointers(&mut self, movers: &[(Inst, &str)]) {

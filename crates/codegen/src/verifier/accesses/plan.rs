@@ -9,6 +9,8 @@ use crate::facts::PacketFields;
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(super) bases: Vec<Base>,
+    /// A restated access beyond the end is to trap, which ends the verifier's path.
+    pub(super) may_trap: bool,
     pub(super) clamps: Vec<Clamp>,
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
     pub(super) bare_checks: Vec<(Inst, usize)>,
@@ -94,9 +96,8 @@ pub(super) enum Root {
 }
 
 pub(super) enum Enforcement {
-    /// The limits are true already. An index is clamped. An access beyond the end traps if it may,
-    /// which ends the verifier's path, and is otherwise skipped.
-    Restated { may_trap: bool },
+    /// The limits are true already. An index is clamped. An access beyond the end traps or is skipped.
+    Restated,
     /// A trap, after these have been given back.
     Guard(Vec<Release>),
 }

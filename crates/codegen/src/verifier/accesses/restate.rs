@@ -21,7 +21,6 @@ const MOST_TURNS: i64 = 1 << 19;
 impl Reviewer<'_> {
     pub(super) fn restate(&mut self) {
         let (accesses, mut has_index) = (self.accesses, false);
-        let may_trap = self.may_end_anywhere();
         for reach in &accesses.reaches {
             let origin = accesses.origin(reach.pointer);
             let is_fixed = origin.offset().is_some() && reach.extent.fixed().is_some();
@@ -33,9 +32,11 @@ impl Reviewer<'_> {
             }
             has_index = has_index || accesses.is_indexed(reach);
             if !is_guarded {
-                self.restate_access(reach, &accesses.address(reach.pointer), may_trap);
+                self.restate_access(reach, &accesses.address(reach.pointer));
             }
         }
+        self.review.plan.may_trap =
+            self.review.plan.bases.iter().any(|it| it.end.is_some()) && self.may_end_anywhere();
         if !accesses.graph.cfg.cycles.is_empty() {
             (accesses.graph.blocks.keys())
                 .for_each(|it| self.restate_limit(accesses.terminator(it)));
@@ -60,7 +61,7 @@ impl Reviewer<'_> {
             && accesses.calls.iter().all(takes_nothing)
     }
 
-    fn restate_access(&mut self, reach: &Reach, address: &Address, may_trap: bool) {
+    fn restate_access(&mut self, reach: &Reach, address: &Address) {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
         let root = accesses.origin(address.root);
         let distance = address.offset + i64::from(reach.offset);
@@ -89,7 +90,7 @@ impl Reviewer<'_> {
             root: Root::Whole(address.root),
             terms: address.terms.clone(),
             uses: vec![(*reach, distance)],
-            enforcement: Enforcement::Restated { may_trap },
+            enforcement: Enforcement::Restated,
             tests_null: false,
             limit: None,
             size: None,

@@ -9,7 +9,7 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
-use crate::clif::{Flow, constant, definition, instructions, is_merge};
+use crate::clif::{Flow, constant, instructions, is_merge, operands_of};
 use crate::job::Job;
 use crate::target::Quirk;
 use crate::unit::{Callee, Control, Role};
@@ -135,11 +135,8 @@ pub(crate) fn find_exposure(jobs: &[Job], bottom_up: &[usize]) -> Exposure {
 /// The object and the word at `address + offset`. The verifier follows only whole, aligned words.
 fn locate(func: &ir::Function, address: Value, offset: i64) -> Option<(Object, u32)> {
     let dfg = &func.dfg;
-    let (address, offset) = match definition(func, address) {
-        Some(InstructionData::Binary {
-            opcode: Opcode::Iadd,
-            args: [base, by],
-        }) => (base, offset.wrapping_add(constant(func, by)? as i64)),
+    let (address, offset) = match operands_of(func, address, Opcode::Iadd) {
+        Some([base, by]) => (base, offset.wrapping_add(constant(func, by)? as i64)),
         _ => (address, offset),
     };
     let (object, start) = match dfg.value_def(address) {

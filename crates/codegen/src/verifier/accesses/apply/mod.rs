@@ -38,6 +38,7 @@ struct Editor<'a> {
     parts: FxHashMap<Value, [Value; 2]>,
     splits: FxHashMap<Inst, Split>,
     guards: Vec<Guard>,
+    may_trap: bool,
 }
 
 /// Gives the guards that it added.
@@ -56,6 +57,7 @@ pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environme
         parts,
         splits: FxHashMap::default(),
         guards: Vec::new(),
+        may_trap: plan.may_trap,
     };
     plan.bases.iter().for_each(|base| editor.rebase(base));
     for (inst, outcome) in plan.decided {
@@ -124,7 +126,7 @@ impl Editor<'_> {
     /// How far `value` is above the least of `span`, which it is made to lie in.
     fn limited(&mut self, base: &Base, value: Value, span: Span) -> Value {
         let mut cursor = before(self.func, base.at);
-        if let Enforcement::Restated { .. } = base.enforcement {
+        if let Enforcement::Restated = base.enforcement {
             return clamp(&mut cursor, value, span);
         }
         let above = plus(&mut cursor, value, -span.min);
@@ -185,9 +187,9 @@ impl Editor<'_> {
             };
             let past = plus(&mut cursor, pointer, shift + distance);
             match base.enforcement {
-                Enforcement::Restated { may_trap } => {
+                Enforcement::Restated => {
                     let is_beyond = cursor.ins().icmp(IntCC::UnsignedGreaterThan, past, end);
-                    if may_trap {
+                    if self.may_trap {
                         cursor.ins().trapnz(is_beyond, TrapCode::HEAP_OUT_OF_BOUNDS);
                     } else {
                         self.splits.insert(base.at, Split::Skip(is_beyond));
