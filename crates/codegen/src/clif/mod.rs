@@ -12,6 +12,7 @@ use cranelift_codegen::isa::CallConv;
 pub(crate) use self::flow::Flow;
 use crate::Name;
 use crate::unit::{Callee, Intrinsic};
+use crate::value::numbers::sign_extended;
 
 pub(crate) fn instructions(func: &ir::Function) -> impl Iterator<Item = ir::Inst> + '_ {
     (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block))
@@ -55,6 +56,46 @@ pub(crate) fn constant(func: &ir::Function, value: Value) -> Option<u64> {
         InstructionData::UnaryImm { imm, .. } => Some(imm.bits() as u64),
         _ => None,
     }
+}
+
+/// The operand that `value` is a multiple of, by a product or a shift, and the factor with its sign.
+pub(crate) fn constant_factor(func: &ir::Function, value: Value) -> Option<(Value, i64)> {
+    let InstructionData::Binary {
+        opcode,
+        args: [a, b],
+    } = definition(func, value)?
+    else {
+        return None;
+    };
+    let ty = func.dfg.value_type(value);
+    let (operand, factor) = match opcode {
+        _ if ty.bits() > 64 => return None,
+        Opcode::Ishl => (a, 1 << (constant(func, b)? % u64::from(ty.bits()))),
+        Opcode::Imul if let Some(factor) = constant(func, b) => (a, factor),
+        Opcode::Imul => (b, constant(func, a)?),
+        _ => return None,
+    };
+    Some((operand, sign_extended(ty, factor) as i64))
+}
+
+/// The operand that `value` is a quotient of, the positive divisor, and whether the sign is read.
+pub(crate) fn constant_divisor(func: &ir::Function, value: Value) -> Option<(Value, i64, bool)> {
+    let InstructionData::Binary {
+        opcode,
+        args: [a, b],
+    } = definition(func, value)?
+    else {
+        return None;
+    };
+    let ty = func.dfg.value_type(value);
+    let divisor = match opcode {
+        _ if ty.bits() > 64 => return None,
+        Opcode::Ushr | Opcode::Sshr => 1 << (constant(func, b)? % u64::from(ty.bits())),
+        Opcode::Udiv | Opcode::Sdiv => constant(func, b)?,
+        _ => return None,
+    };
+    let divisor = sign_extended(ty, divisor) as i64;
+    (divisor > 0).then_some((a, divisor, matches!(opcode, Opcode::Sshr | Opcode::Sdiv)))
 }
 
 /// Whether `value` is a block's parameter or a select.

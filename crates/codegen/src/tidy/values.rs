@@ -69,14 +69,19 @@ pub(crate) fn drop_redundant_moves(job: &Job, code: &mut Allocated, liveness: &m
             is_header[successor.index()] = true;
         }
     }
-    let filled = filled_on_every_edge(code, &is_header);
+    let filled = filled_on_every_latch(code);
     is_header[0] = true;
 
     for id in code.blocks.keys() {
         let entry = if is_header[id.index()] {
-            let mut state = blank.clone();
+            let (mut state, entry) = (blank.clone(), entries[id.index()].take());
             for &(reg, slot) in filled.get(&id).into_iter().flatten() {
-                if let Some(place) = values.place(&state, slot) {
+                let is_equal = |it: &State, place: usize| {
+                    it[place] != UNKNOWN && it[place] == it[reg as usize]
+                };
+                if let Some(place) = values.place(&state, slot)
+                    && entry.as_ref().is_some_and(|it| is_equal(it, place))
+                {
                     state[reg as usize] = values.held(&mut state, place, reg);
                 }
             }
@@ -128,11 +133,8 @@ pub(crate) fn drop_redundant_moves(job: &Job, code: &mut Allocated, liveness: &m
                 .iter()
                 .for_each(|&successor| code.blocks[successor].insts.insert(0, spill));
         }
-        for (way, successor) in exit
-            .successors()
-            .iter()
-            .enumerate()
-            .filter(|(_, successor)| !is_header[successor.index()])
+        for (way, successor) in
+            (exit.successors().iter().enumerate()).filter(|(_, successor)| **successor > id)
         {
             let mut state = state.clone();
             values.learn(&mut state, exit, way == 0);
@@ -145,14 +147,11 @@ pub(crate) fn drop_redundant_moves(job: &Job, code: &mut Allocated, liveness: &m
     super::drop_dead(code, liveness);
 }
 
-/// For each loop's header, the registers that hold what a spill slot does.
-fn filled_on_every_edge(
-    code: &Allocated,
-    is_header: &[bool],
-) -> FxHashMap<BlockId, Vec<(Reg, SlotId)>> {
+/// For each loop's header, the registers that hold what a spill slot does on every way back to it.
+fn filled_on_every_latch(code: &Allocated) -> FxHashMap<BlockId, Vec<(Reg, SlotId)>> {
     let mut filled = FxHashMap::default();
-    for block in code.blocks.values() {
-        for &header in (block.exit.successors().iter()).filter(|it| is_header[it.index()]) {
+    for (id, block) in &code.blocks {
+        for &header in (block.exit.successors().iter()).filter(|&&it| it <= id) {
             // The fills for an edge come last. A later one may overwrite an earlier one's register.
             let mut fills: Vec<(Reg, SlotId)> = Vec::new();
             let mut written = 0u16;

@@ -11,9 +11,13 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 
 use super::checks::{Check, MOST_LINKS};
-use super::operations::{admits, binary, bits_counted, both, extend, extended, followed, refined};
+use super::length::MOST_PACKET_LENGTH;
+use super::operations::{
+    admits, before_division, before_scaling, binary, bits_counted, both, extend, extended,
+    followed, refined,
+};
 use super::{Accesses, Address, Site};
-use crate::clif::{constant, definition, is_merge};
+use crate::clif::{constant, constant_divisor, constant_factor, definition, is_merge};
 use crate::target::Quirk;
 use crate::unit::{Callee, Intrinsic};
 use crate::value::numbers::{jump_cond, truncated, width};
@@ -229,6 +233,14 @@ impl Question<'_, '_> {
                     self.contradictions.iter_mut().for_each(|it| it.push(now));
                 }
             }
+            if ty.bits() == 32
+                && accesses.target.has_quirk(Quirk::Jump64LosesSignedWord)
+                && !known.exact
+                && Span::of(&extend(known.seen, ty, true)).min < 0
+                && accesses.is_equated_before(value, then)
+            {
+                known.seen = Range::ANY;
+            }
         }
         known
     }
@@ -321,6 +333,13 @@ impl Question<'_, '_> {
             .filter_map(|(index, it)| Some((index, it?)))
             .find_map(|(index, operand)| {
                 let of_operand = match data {
+                    _ if let Some((_, factor)) = constant_factor(accesses.func, value) => {
+                        let whole = self.of_number(operand, site, site).actual;
+                        before_scaling(range, whole, factor, ty)?
+                    }
+                    _ if let Some((_, divisor, _)) = constant_divisor(accesses.func, value) => {
+                        before_division(range, divisor, ty)?
+                    }
                     InstructionData::Binary { opcode, args } => {
                         let other = self.of_number(args[1 - index], site, site).actual;
                         match (opcode, index) {
@@ -342,7 +361,14 @@ impl Question<'_, '_> {
                             .is_unsigned(ty.bits())
                             .then(|| extend(range, ty, false))?
                     }
-                    _ => range,
+                    _ => {
+                        let is_signed = data.opcode() == Opcode::Sextend;
+                        both(
+                            range,
+                            extend(Range::ANY, accesses.ty(operand), is_signed),
+                            ty,
+                        )
+                    }
                 };
                 self.reversed(operand, of_operand, wanted, site, links)
             })
@@ -372,7 +398,7 @@ impl Question<'_, '_> {
         let mut operand = |value| self.of_number(value, now, then);
         match accesses.func.dfg.insts[inst] {
             _ if let Some((_, from)) = accesses.as_packet_length(result) => {
-                let whole = Known::hidden(Range::unsigned(31));
+                let whole = Known::hidden(Range::between(0, MOST_PACKET_LENGTH as u64));
                 Known::hidden(
                     followed(AluOp::Sub, Width::W64, whole, self.of(from, now, then)).actual,
                 )

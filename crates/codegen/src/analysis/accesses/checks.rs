@@ -4,7 +4,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::{Accesses, Site};
-use crate::clif::{constant, definition, edges, is_truth};
+use crate::clif::{constant, constant_divisor, constant_factor, definition, edges, is_truth};
 use crate::collections::Lists;
 use crate::mir::BlockId;
 
@@ -128,6 +128,12 @@ impl Accesses<'_> {
         })
     }
 
+    /// Whether `value` is tested for equality before `site`, on any path.
+    pub(super) fn is_equated_before(&self, value: Value, site: Site) -> bool {
+        let mut all = latest(self.checks().of_numbers.of(value), site).iter();
+        all.any(|check| check.lhs == value && check.cond == IntCC::NotEqual)
+    }
+
     /// The edges of `branch` on which a comparison that `is_wanted` would contradict what else is known.
     pub fn impossible_edges(
         &self,
@@ -172,11 +178,17 @@ impl Accesses<'_> {
         })
     }
 
-    /// The operands of `value` that can be computed back from it, given any other operand.
+    /// The operands of `value` whose range follows from its own, given that of any other operand.
     pub(super) fn reversible_operands(&self, value: Value) -> [Option<Value>; 2] {
         let is_variable =
             |&it: &Value| constant(self.func, it).is_none() && self.ty(it).bits() <= 64;
         match definition(self.func, value) {
+            _ if let Some((operand, 1..)) = constant_factor(self.func, value) => {
+                [Some(operand), None]
+            }
+            _ if let Some((operand, _, false)) = constant_divisor(self.func, value) => {
+                [Some(operand), None]
+            }
             Some(InstructionData::Unary {
                 opcode: Opcode::Uextend | Opcode::Sextend | Opcode::Ireduce,
                 arg,

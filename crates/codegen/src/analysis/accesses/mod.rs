@@ -10,13 +10,13 @@ mod checks;
 mod held;
 mod induction;
 mod length;
+mod linear;
 mod loads;
 mod operations;
 mod origin;
 mod packet;
 mod reach;
 mod relations;
-mod sums;
 
 use std::cell::{Cell, OnceCell, RefCell};
 
@@ -137,6 +137,14 @@ impl<'a> Accesses<'a> {
 
     pub fn site(&self, inst: Inst) -> Site {
         self.sites[inst]
+    }
+
+    /// The block that defines `value`.
+    fn home(&self, value: Value) -> BlockId {
+        match self.func.dfg.value_def(value) {
+            ValueDef::Param(block, _) => self.graph.id(block),
+            def => self.site(def.unwrap_inst()).block(),
+        }
     }
 
     /// Whether every path to `later` passes `earlier`.

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{Opcode, Type};
 
 use super::Span;
 use crate::value::numbers::width;
-use crate::value::{Known, Order, Range, is_signed, signed};
+use crate::value::{Known, Order, Range, is_signed, low_mask, signed};
 
 pub(super) fn extend(range: Range, ty: Type, signed: bool) -> Range {
     match ty.bits() {
@@ -272,4 +272,37 @@ pub(super) fn bits_counted(opcode: Opcode, ty: Type, operand: Known) -> Known {
         Opcode::Ctz => Range::between(0, longest - 1),
         _ => Range::between(shortest.min(1), longest),
     })
+}
+
+/// The range of a number of `operand` whose product with a positive `factor` is in `product`.
+pub(super) fn before_scaling(
+    product: Range,
+    operand: Range,
+    factor: i64,
+    ty: Type,
+) -> Option<Range> {
+    let half = 1 << (ty.bits().min(62) - 1);
+    let Span { min, max } = Span::of(&extend(operand, ty, true));
+    let (min, max) = (min.checked_mul(factor)?, max.checked_mul(factor)?);
+    let product = Span::of(&extend(product, ty, true));
+    let (least, most) = (min.max(product.min), max.min(product.max));
+    let (least, most) = (
+        least.checked_add(factor - 1)?.div_euclid(factor),
+        most.div_euclid(factor),
+    );
+    (Span { min, max }.lies_within(-half, half - 1) && least <= most)
+        .then(|| Range::between(least as u64, most as u64))
+}
+
+/// The range of a number whose unsigned quotient by `divisor` is in `quotient`.
+pub(super) fn before_division(quotient: Range, divisor: i64, ty: Type) -> Option<Range> {
+    let Span { min, max } = Span::of(&extend(quotient, ty, false));
+    let (min, max) = (
+        min.checked_mul(divisor)?,
+        max.checked_add(1)?.checked_mul(divisor)? - 1,
+    );
+    let most = low_mask(ty.bits().min(63)) as i64;
+    Span { min, max }
+        .lies_within(0, most)
+        .then(|| Range::between(min as u64, max as u64))
 }

@@ -58,7 +58,7 @@ pub(crate) enum Origin {
 }
 
 impl Origin {
-    fn start_of(object: Pointer, may_be_null: bool) -> Self {
+    pub(super) fn start_of(object: Pointer, may_be_null: bool) -> Self {
         Self::Into {
             object,
             may_be_null,

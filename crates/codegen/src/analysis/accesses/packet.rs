@@ -3,17 +3,21 @@
 //! The verifier carries a check only to the pointers that differ from the checked one by a constant.
 //! In truth it also covers any other that is no further on.
 
+use std::iter::successors;
+
 use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::IntCC;
 
 use super::address::MOST_MERGES;
 use super::checks::Check;
-use super::sums::Sum;
+use super::linear::{Prover, Sum};
 use super::{Accesses, Address, Pointer, Reach, Site, Span};
 use crate::clif::is_merge;
 
 /// The verifier gives a packet pointer no range beyond this.
 pub(crate) const MOST_PACKET_OFFSET: i64 = 0xffff;
+
+const MOST_EXACT_STEPS: usize = 3;
 
 /// `base + checked` has been compared with the packet's end. Another pointer is `base + distance`.
 pub(crate) struct Neighbour {
@@ -31,7 +35,30 @@ impl Accesses<'_> {
                 offset.exact || Span::of(&offset.seen).lies_within(0, MOST_PACKET_OFFSET)
             }
         };
-        self.has_range(pointer, offset + size, site, &is_near, &mut { MOST_MERGES })
+        let anchors = successors(Some((pointer, offset + size)), |&(pointer, end)| {
+            let (anchor, most) = self.exact_step(pointer, site)?;
+            Some((anchor, end + most))
+        });
+        (anchors.take(MOST_EXACT_STEPS))
+            .any(|(it, end)| self.has_range(it, end, site, &is_near, &mut { MOST_MERGES }))
+    }
+
+    /// The pointer from which this one lies a distance that is a constant on each path, and the
+    /// greatest distance. Such a step keeps the range.
+    fn exact_step(&self, pointer: Value, site: Site) -> Option<(Value, i64)> {
+        let (base, offset) = self.address(pointer).base;
+        let (anchor, span) = match self.as_moved(base) {
+            Some((from, term)) if !term.is_subtracted => {
+                let known = self.bounds(term.value, site, true);
+                (from, known.exact.then(|| Span::of(&known.seen))?)
+            }
+            _ => {
+                let mut prover = self.prover(site, None);
+                let (start, moved) = prover.walk(base)?;
+                (start, moved.span().filter(|_| prover.is_followed(&moved))?)
+            }
+        };
+        (span.lies_within(0, MOST_PACKET_OFFSET)).then_some((anchor, offset + span.max))
     }
 
     /// The same, supposing that it sees that the pointer lies near enough to the packet's start.
@@ -88,32 +115,62 @@ impl Accesses<'_> {
 
     /// The packet's end, if a check against it shows in truth that `size` bytes lie at the access.
     pub fn end_beyond(&self, reach: &Reach, address: &Address, size: i64) -> Option<Value> {
+        let mut prover = self.prover(self.site(reach.inst), Some(reach.epoch));
+        let past = prover
+            .offset(address)?
+            .moved(i64::from(reach.offset) + size)?;
+        self.end_beyond_offset(&mut prover, reach, address.root, &past)
+            .or_else(|| {
+                let (start, moved) = prover.walk(address.root)?;
+                let start = self.address(start);
+                let past = past.plus(1, &moved)?.plus(1, &prover.offset(&start)?)?;
+                self.end_beyond_offset(&mut prover, reach, start.root, &past)
+            })
+    }
+
+    fn end_beyond_offset(
+        &self,
+        prover: &mut Prover,
+        reach: &Reach,
+        root: Value,
+        past: &Sum,
+    ) -> Option<Value> {
         let site = self.site(reach.inst);
-        let is_current = |value, object| {
-            self.origin(value).object() == Some(object) && !is_merge(self.func, value)
-        };
-        let is_start = |root| {
-            is_current(root, Pointer::Packet(reach.epoch)) && self.origin(root).offset() == Some(0)
-        };
-        let of_any_start = self.checks_against_end(site).filter(|check| {
-            is_start(address.root)
-                && is_start(self.address(check.lhs).root)
-                && check
-                    .rhs
-                    .is_some_and(|it| is_current(it, Pointer::PacketEnd(reach.epoch)))
+        let is_start = |root| self.is_packet_start(root, reach.epoch);
+        let is_end = |&end: &Value| self.is_packet_end(end, reach.epoch);
+        let of_other_starts = self.checks_against_end(site).filter(|check| {
+            let other = self.address(check.lhs).root;
+            other != root && is_start(root) && is_start(other) && check.rhs.iter().any(is_end)
         });
-        let of_this_root = (self.checks_of_pointer(address.root, site))
-            .filter(|check| self.address(check.lhs).root == address.root);
-        let by_pointers = of_this_root.chain(of_any_start).find_map(|check| {
-            let (end, mut excess) = (self.end_past_limit(check, site)?, Sum::default());
-            self.add_address(&mut excess, &self.address(check.lhs), -1, site)?;
-            self.add_address(&mut excess, address, 1, site)?;
-            let most = self.greatest(&excess, site)? + i64::from(reach.offset) + size
-                - i64::from(check.cond == IntCC::UnsignedLessThan);
-            (most <= 0).then_some(end)
+        let of_this_root = (self.checks_of_pointer(root, site))
+            .filter(|check| self.address(check.lhs).root == root);
+        let excesses = of_this_root.chain(of_other_starts).filter_map(|check| {
+            let end = self.end_past_limit(check, site)?;
+            let excess = past
+                .clone()
+                .plus(-1, &prover.offset(&self.address(check.lhs))?)?;
+            Some((
+                end,
+                excess.moved(-i64::from(check.cond == IntCC::UnsignedLessThan))?,
+            ))
         });
-        by_pointers
-            .or_else(|| is_start(address.root).then(|| self.end_by_length(reach, address, size))?)
+        let mut excesses = Vec::from_iter(excesses);
+        // One that the ranges decide comes first.
+        excesses.sort_by_key(|it| it.1.span().is_none_or(|it| it.max > 0));
+        let by_pointers = excesses
+            .iter()
+            .find_map(|(end, excess)| prover.is_at_most(excess, 0).then_some(*end));
+        by_pointers.or_else(|| {
+            let ends = self
+                .lengths_before(site)
+                .filter_map(|it| self.as_packet_length(it));
+            let end = ends
+                .map(|it| it.0)
+                .find(is_end)
+                .filter(|_| is_start(root))?;
+            let excess = past.clone().plus(-1, &prover.packet_length())?;
+            prover.is_at_most(&excess, 0).then_some(end)
+        })
     }
 
     /// The packet's end, if the limit of `check` is that, or a pointer that was checked against it.
@@ -129,6 +186,31 @@ impl Accesses<'_> {
         self.checks_of_pointer(base, site).find(covers)?.rhs
     }
 
+    /// Whether `pointer` lies before `end`, or at it, by a check that the verifier has seen.
+    pub fn is_checked_before(
+        &self,
+        [pointer, end]: [Value; 2],
+        is_strict: bool,
+        site: Site,
+    ) -> bool {
+        let Some(Pointer::Packet(epoch)) = self.origin(pointer).object() else {
+            return false;
+        };
+        let (base, offset) = self.address(pointer).base;
+        let is_near =
+            |it| Span::of(&self.bounds(it, site, true).actual).lies_within(0, MOST_PACKET_OFFSET);
+        let covers = |check: &Check| {
+            let checked = self.address(check.lhs).base;
+            checked.0 == base
+                && offset + i64::from(is_strict) <= checked.1
+                && check.rhs.is_some_and(|it| self.is_packet_end(it, epoch))
+                && is_near(check.lhs)
+        };
+        self.is_packet_end(end, epoch)
+            && self.checks_of_pointer(base, site).any(covers)
+            && is_near(pointer)
+    }
+
     /// A check that covers `pointer`, though the verifier does not see that the two are related.
     pub fn checked_neighbour(&self, pointer: Value, site: Site) -> Option<Neighbour> {
         let address = self.address(pointer);
@@ -137,15 +219,16 @@ impl Accesses<'_> {
         }
         self.checks_of_pointer(address.root, site)
             .find_map(|check| {
-                let (checked, mut gap) = (self.address(check.lhs), Sum::default());
-                self.add_address(&mut gap, &checked, -1, site)?;
-                self.add_address(&mut gap, &address, 1, site)?;
-                let is_short_of_check = gap.parts.iter().all(|it| it.1 == 0) && gap.constant < 0;
+                let (checked, mut prover) = (self.address(check.lhs), self.prover(site, None));
+                let gap = prover
+                    .offset(&address)?
+                    .plus(-1, &prover.offset(&checked)?)?
+                    .as_constant()?;
                 let is_other = checked.root == address.root && checked.base.0 != address.base.0;
-                (is_short_of_check && is_other && self.may_be_end(check)).then_some(Neighbour {
+                (gap < 0 && is_other && self.may_be_end(check)).then_some(Neighbour {
                     base: checked.base.0,
                     checked: checked.base.1,
-                    distance: checked.base.1 + gap.constant,
+                    distance: checked.base.1 + gap,
                 })
             })
     }

@@ -19,7 +19,7 @@ use crate::mir::{Addr, CallKind, Cfg, Def, Exit, Op, SlotId, SlotKind, Src, Ssa,
 use crate::value::Guess;
 
 /// Several such steps stay within the 65,535 bytes in which a check gives a packet pointer a range.
-const MOST_STEP: u32 = 2047;
+pub(crate) const MOST_PACKET_STEP: u32 = 2047;
 
 /// In rising order of what is asked.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -273,7 +273,7 @@ impl Search<'_> {
         [(a, b), (b, a)].into_iter().any(|(pointer, step)| {
             self.ssa.vregs[pointer].guess == Guess::Packet
                 && (ranges::greatest_by_masks(self.ssa, self.cfg, step))
-                    .is_some_and(|it| it <= MOST_STEP)
+                    .is_some_and(|it| it <= MOST_PACKET_STEP)
         })
     }
 

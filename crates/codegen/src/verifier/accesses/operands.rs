@@ -4,11 +4,14 @@
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
-use super::packet::{bare_check, handover, moved_end};
+use super::packet::{bare_check, handover, implied_check, moved_end};
 use super::plan::{Clamp, Plan};
 use super::restate::MOST_OFFSET;
-use crate::analysis::accesses::{Accesses, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Site, Span};
-use crate::clif::{definition, is_merge};
+use crate::analysis::accesses::{
+    Accesses, Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Site, Span,
+};
+use crate::analysis::needs::MOST_PACKET_STEP;
+use crate::clif::{definition, is_merge, operands_of};
 use crate::unit::Callee;
 use crate::value::{Known, Range};
 
@@ -50,15 +53,19 @@ pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
                 if let Some((from, term)) = accesses.as_moved(sum)
                     && accesses.signed(term.value).is_none()
                     && accesses.may_be_in_packet(from)
+                    && !is_short_step(accesses, inst, term.value)
                 {
                     finder.show(inst, term.value, MOST_PACKET_OFFSET, MOST_DEPTH);
                 }
                 false
             }
             Opcode::Icmp => {
-                match moved_end(accesses, inst) {
-                    Some(moved) => finder.plan.moved_ends.push(moved),
-                    None => finder.plan.bare_checks.extend(bare_check(accesses, inst)),
+                if let Some(moved) = moved_end(accesses, inst) {
+                    finder.plan.moved_ends.push(moved);
+                } else if let Some(decided) = implied_check(accesses, inst) {
+                    finder.plan.decided.push(decided);
+                } else {
+                    finder.plan.bare_checks.extend(bare_check(accesses, inst));
                 }
                 false
             }
@@ -78,8 +85,10 @@ pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
         }
         if accesses.origin(reach.pointer).offset().is_none() {
             let address = accesses.address(reach.pointer);
-            if !address.terms.is_empty() && may_overrun(accesses, reach) {
-                finder.purpose = Purpose::UnprovedIndex;
+            match is_within_object(accesses, reach, &address) {
+                Some(true) => continue,
+                Some(false) => finder.purpose = Purpose::UnprovedIndex,
+                None => {}
             }
             for term in &address.terms {
                 finder.show_parts_if_open(reach.inst, term.value);
@@ -213,6 +222,15 @@ impl Finder<'_> {
             ValueDef::Result(inst, _) if keeps_bounds(dfg.insts[inst].opcode()) => {
                 dfg.inst_args(inst).iter().for_each(|&it| show(inst, it));
             }
+            ValueDef::Result(inst, _)
+                if let Some([_, divisor]) = operands_of(accesses.func, value, Opcode::Urem) =>
+            {
+                // The verifier may know the divisor, as it does one that the loader sets.
+                is_shown = self.purpose == Purpose::UnprovedIndex
+                    && accesses.signed(divisor).is_none()
+                    && accesses.ty(value).bits() <= 64;
+                self.plan.remainders.extend(is_shown.then_some(inst));
+            }
             ValueDef::Param(..) => {
                 for (choice, edge) in accesses.choices(value) {
                     let branch = accesses.terminator(edge.block());
@@ -229,16 +247,31 @@ impl Finder<'_> {
     }
 }
 
-fn may_overrun(accesses: &Accesses, reach: &Reach) -> bool {
-    let (Some(Pointer::Bytes { size, .. }), Some(extent)) = (
-        accesses.origin(reach.pointer).object(),
-        reach.extent.fixed(),
-    ) else {
-        return false;
+/// Whether the verifier sees enough of a step through the packet, which a check must follow anyway.
+fn is_short_step(accesses: &Accesses, sum: Inst, step: Value) -> bool {
+    let seen = accesses.bounds(step, accesses.site(sum), true).seen;
+    Span::of(&seen).lies_within(0, MOST_PACKET_STEP.into())
+}
+
+/// Whether an index is known to stay in an object of a known size. The access then restates all of it.
+fn is_within_object(accesses: &Accesses, reach: &Reach, address: &Address) -> Option<bool> {
+    let (origin, site) = (accesses.origin(address.root), accesses.site(reach.inst));
+    let Pointer::Bytes { size, .. } = origin.object().filter(|_| !address.terms.is_empty())? else {
+        return None;
     };
-    let offset = accesses.bounds(reach.pointer, accesses.site(reach.inst), true);
-    let span = Span::of(&offset.actual).plus(reach.offset.into());
-    !span.lies_within(0, i64::from(size) - i64::from(extent))
+    let max = i64::from(size) - i64::from(reach.extent.fixed()?);
+    let Some(start) = origin.offset() else {
+        let offset = Span::of(&accesses.bounds(reach.pointer, site, true).actual);
+        return (!offset.plus(reach.offset.into()).lies_within(0, max)).then_some(false);
+    };
+    let wanted =
+        Span { min: 0, max }.plus(-(i64::from(start) + address.offset + i64::from(reach.offset)));
+    let terms = accesses.bounds_of_terms(address, site);
+    Some(
+        accesses
+            .terms_within(address, &terms, wanted, site)
+            .is_some(),
+    )
 }
 
 fn keeps_bounds(opcode: Opcode) -> bool {

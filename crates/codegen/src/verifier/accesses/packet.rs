@@ -1,6 +1,6 @@
 //! Finds the packet pointers that a check covers in truth, and gives no range for the verifier.
 
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstructionData, Value};
 
@@ -56,6 +56,30 @@ pub(super) fn bare_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, usize
             .map_or_else(|| accesses.address(args[index]).offset == 0, |it| it == 0)
         && is_near())
     .then_some((inst, index))
+}
+
+/// The outcome of a check that an earlier one implies. The verifier would follow its failure too,
+/// on which the pointer loses its range.
+pub(super) fn implied_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, bool)> {
+    let InstructionData::IntCompare {
+        cond, args: [a, b], ..
+    } = accesses.func.dfg.insts[inst]
+    else {
+        return None;
+    };
+    let (cond, sides) = match accesses.origin(a).object()? {
+        Pointer::PacketEnd(_) => (cond.swap_args(), [b, a]),
+        _ => (cond, [a, b]),
+    };
+    let (is_strict, outcome) = match cond {
+        IntCC::UnsignedLessThan => (true, true),
+        IntCC::UnsignedLessThanOrEqual => (false, true),
+        IntCC::UnsignedGreaterThan => (false, false),
+        IntCC::UnsignedGreaterThanOrEqual => (true, false),
+        _ => return None,
+    };
+    (accesses.ty(a) == I64 && accesses.is_checked_before(sides, is_strict, accesses.site(inst)))
+        .then_some((inst, outcome))
 }
 
 /// For a comparison of a pointer with `end - n`, on which the verifier allows no arithmetic.

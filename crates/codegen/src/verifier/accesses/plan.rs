@@ -12,6 +12,8 @@ pub(crate) struct Plan {
     /// A restated access beyond the end is to trap, which ends the verifier's path.
     pub(super) may_trap: bool,
     pub(super) clamps: Vec<Clamp>,
+    /// The remainders that are to be shown to lie below their divisors.
+    pub(super) remainders: Vec<Inst>,
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
     pub(super) bare_checks: Vec<(Inst, usize)>,
     pub(super) moved_ends: Vec<MovedEnd>,
@@ -29,6 +31,7 @@ impl Plan {
     pub fn is_empty(&self) -> bool {
         self.bases.is_empty()
             && self.clamps.is_empty()
+            && self.remainders.is_empty()
             && self.bare_checks.is_empty()
             && self.moved_ends.is_empty()
             && self.handovers.is_empty()

@@ -112,8 +112,19 @@ impl Reviewer<'_> {
             };
             // The verifier wants the variable part of an offset to be positive by itself.
             let is_accepted = |span: Span| fits(span) && (room.is_none() || span.min >= 0);
-            if !terms.exact && !is_accepted(as_written) {
+            // The verifier may follow a counter through turns that never come.
+            if (!terms.exact || terms.seen != terms.actual) && !is_accepted(as_written) {
                 let mut actual = Span::of(&terms.actual);
+                if let Some(room) = room {
+                    let wanted = Span {
+                        min: 0,
+                        max: room - size,
+                    }
+                    .plus(-start);
+                    actual = accesses
+                        .terms_within(address, &terms, wanted, site)
+                        .unwrap_or(actual);
+                }
                 // No path leads here, though the verifier may find one. Any offset will do.
                 if !fits(actual)
                     && room.is_some()

@@ -2,7 +2,7 @@
 
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Function, InstBuilder, Value};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, Value};
 
 use super::values::{narrowed_like, plus, replace_operand, widened};
 use crate::analysis::accesses::Span;
@@ -29,6 +29,17 @@ pub(super) fn clamp_operand(
     };
     let clamped = narrowed_like(&mut cursor, wide, value);
     replace_operand(func, inst, value, clamped);
+}
+
+/// A divisor of zero gives a limit that no number exceeds.
+pub(super) fn clamp_remainder(func: &mut Function, inst: Inst) {
+    let &[dividend, divisor] = func.dfg.inst_args(inst) else {
+        return;
+    };
+    let mut cursor = before(func, inst);
+    let remainder = cursor.ins().urem(dividend, divisor);
+    let most = cursor.ins().iadd_imm_s(divisor, -1);
+    func.replace(inst).umin(remainder, most);
 }
 
 /// How far `value` is above the least of `span`, in a form whose range the verifier sees.

@@ -1,0 +1,151 @@
+//! The sums that are known to be at most zero: by a check, or by how a value is computed.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+use smallvec::SmallVec;
+
+use super::values::variable;
+use super::{Part, Prover, Sum, Variable};
+use crate::analysis::accesses::checks::Check;
+use crate::analysis::accesses::length::MOST_PACKET_LENGTH;
+use crate::clif::{constant_divisor, definition};
+
+/// Only the latest checks of a value are facts.
+const MOST_CHECKS: usize = 6;
+const MOST_PACKET_CHECKS: usize = 2;
+
+impl Prover<'_, '_> {
+    pub(super) fn facts_about(&mut self, Part { variable, span, .. }: Part) -> Vec<Sum> {
+        let mut facts = Vec::new();
+        match variable {
+            Variable::Number { value, is_signed } => {
+                self.add_checks(value, is_signed, &mut facts);
+                self.add_definition(value, &mut facts);
+                facts.extend(self.never_turns_back(value, is_signed));
+                if span.max > MOST_PACKET_LENGTH {
+                    self.add_packet_checks(&mut facts);
+                }
+            }
+            Variable::PacketLength => {
+                for length in self.accesses.lengths_before(self.site) {
+                    self.add_checks(length, true, &mut facts);
+                    facts.extend(self.least_of(length));
+                }
+            }
+        }
+        facts
+    }
+
+    /// The fact that `less` is at most `greater`.
+    pub(super) fn ordered(&mut self, [less, greater]: [Value; 2], is_signed: bool) -> Option<Sum> {
+        self.number(less, is_signed)?
+            .plus(-1, &self.number(greater, is_signed)?)
+    }
+
+    /// An offset that has been checked is too small to wrap in an `i32`.
+    fn add_packet_checks(&mut self, facts: &mut Vec<Sum>) {
+        let (accesses, Some(epoch)) = (self.accesses, self.epoch) else {
+            return;
+        };
+        for check in accesses
+            .checks_against_end(self.site)
+            .take(MOST_PACKET_CHECKS)
+        {
+            let address = accesses.address(check.lhs);
+            if accesses.is_packet_start(address.root, epoch)
+                && check
+                    .rhs
+                    .is_some_and(|it| accesses.is_packet_end(it, epoch))
+            {
+                let offset = self.offset(&address).filter(|it| it.span().is_some());
+                facts.extend(offset.and_then(|it| it.moved(-MOST_PACKET_LENGTH)));
+            }
+        }
+    }
+
+    fn least_of(&mut self, value: Value) -> Option<Sum> {
+        Sum::of_constant(self.spans(value)?[1].min).plus(-1, &self.number(value, true)?)
+    }
+
+    fn add_checks(&mut self, value: Value, is_signed: bool, facts: &mut Vec<Sum>) {
+        let (accesses, mut read) = (self.accesses, SmallVec::<[&Check; 8]>::new());
+        let sites = self.edge.into_iter().chain([self.site]);
+        for check in sites.flat_map(|it| accesses.checks_of(value, it).rev()) {
+            // The range has all that a comparison of the value itself with a constant says.
+            let is_in_range =
+                check.lhs == value && check.rhs.is_none_or(|it| accesses.signed(it).is_some());
+            if !is_in_range
+                && read.len() < MOST_CHECKS
+                && !read.iter().any(|&it| std::ptr::eq(it, check))
+            {
+                read.push(check);
+                self.add_check(check, is_signed, facts);
+            }
+        }
+    }
+
+    /// `is_signed` is how an equality is best read.
+    fn add_check(&mut self, check: &Check, is_signed: bool, facts: &mut Vec<Sum>) -> Option<()> {
+        let (cond, [lhs, rhs]) = (check.cond, [check.lhs, check.rhs?]);
+        let sides = match cond.without_equal().unsigned() {
+            IntCC::UnsignedLessThan => [lhs, rhs],
+            IntCC::UnsignedGreaterThan => [rhs, lhs],
+            IntCC::Equal => {
+                let difference = self.ordered([lhs, rhs], is_signed)?;
+                facts.extend([difference.times(-1)?, difference]);
+                return Some(());
+            }
+            _ => {
+                facts.push(self.stops_short(check, is_signed)?);
+                return Some(());
+            }
+        };
+        let gap = i64::from(cond == cond.without_equal());
+        facts.push(self.ordered(sides, cond != cond.unsigned())?.moved(gap)?);
+        Some(())
+    }
+
+    fn add_definition(&mut self, value: Value, facts: &mut Vec<Sum>) -> Option<()> {
+        let func = self.accesses.func;
+        let InstructionData::Binary { opcode, args } = definition(func, value)? else {
+            return None;
+        };
+        let own = |this: &Self, is_signed: bool| {
+            let span = this.spans(value)?[usize::from(is_signed)];
+            (is_signed || span.min >= 0).then(|| variable(value, is_signed, span))
+        };
+        match opcode {
+            _ if let Some((dividend, divisor, reads_sign)) = constant_divisor(func, value) => {
+                let dividend = self.number(dividend, reads_sign)?;
+                if reads_sign && dividend.span()?.min < 0 {
+                    return None;
+                }
+                let remainder = dividend.plus(-divisor, &own(self, false)?)?;
+                facts.extend([remainder.times(-1)?, remainder.moved(1 - divisor)?]);
+            }
+            Opcode::Umin | Opcode::Smin | Opcode::Band | Opcode::Umax | Opcode::Smax => {
+                let is_signed = matches!(opcode, Opcode::Smin | Opcode::Smax);
+                let factor = if matches!(opcode, Opcode::Umax | Opcode::Smax) {
+                    -1
+                } else {
+                    1
+                };
+                let own = own(self, is_signed)?;
+                for operand in args {
+                    let excess =
+                        (self.number(operand, is_signed)).and_then(|it| own.clone().plus(-1, &it));
+                    facts.extend(excess.and_then(|it| it.times(factor)));
+                }
+            }
+            Opcode::Urem if self.spans(args[1])?[0].min > 0 => {
+                facts.push(
+                    own(self, false)?
+                        .plus(-1, &self.number(args[1], false)?)?
+                        .moved(1)?,
+                );
+            }
+            _ => {}
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,104 @@
+//! A sum of whole numbers, each the value of a variable times a constant.
+
+use cranelift_codegen::ir::Value;
+use smallvec::SmallVec;
+
+use crate::analysis::accesses::Span;
+
+/// No sum of numbers and factors up to this comes near wrapping at 64 bits.
+const MOST: i64 = 1 << 60;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Variable {
+    /// A value, read with its sign or without.
+    Number {
+        value: Value,
+        is_signed: bool,
+    },
+    PacketLength,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub variable: Variable,
+    pub factor: i64,
+    pub span: Span,
+}
+
+#[derive(Clone, Default)]
+pub(in crate::analysis::accesses) struct Sum {
+    pub(super) parts: SmallVec<[Part; 4]>,
+    constant: i64,
+}
+
+impl Sum {
+    pub fn of_constant(constant: i64) -> Self {
+        Self {
+            constant,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn of_variable(variable: Variable, span: Span) -> Self {
+        let factor = 1;
+        Self {
+            parts: SmallVec::from_slice(&[Part {
+                variable,
+                factor,
+                span,
+            }]),
+            constant: 0,
+        }
+    }
+
+    pub fn as_constant(&self) -> Option<i64> {
+        self.parts.is_empty().then_some(self.constant)
+    }
+
+    pub(super) fn factor_of(&self, variable: Variable) -> i64 {
+        let part = self.parts.iter().find(|it| it.variable == variable);
+        part.map_or(0, |it| it.factor)
+    }
+
+    /// `self + factor * other`, unless a coefficient overflows.
+    pub fn plus(mut self, factor: i64, other: &Self) -> Option<Self> {
+        let add = |ours: i64, theirs: i64| ours.checked_add(theirs.checked_mul(factor)?);
+        self.constant = add(self.constant, other.constant)?;
+        for part in &other.parts {
+            match self
+                .parts
+                .iter_mut()
+                .find(|it| it.variable == part.variable)
+            {
+                Some(known) => known.factor = add(known.factor, part.factor)?,
+                None => self.parts.push(Part {
+                    factor: add(0, part.factor)?,
+                    ..*part
+                }),
+            }
+        }
+        self.parts.retain(|it| it.factor != 0);
+        Some(self)
+    }
+
+    pub fn moved(self, by: i64) -> Option<Self> {
+        self.plus(1, &Self::of_constant(by))
+    }
+
+    pub fn times(&self, factor: i64) -> Option<Self> {
+        Self::default().plus(factor, self)
+    }
+
+    /// Its range by those of its variables, unless that is so wide that an address would wrap.
+    pub fn span(&self) -> Option<Span> {
+        let (mut min, mut max) = (self.constant, self.constant);
+        for Part { factor, span, .. } in &self.parts {
+            let [a, b] = [
+                span.min.checked_mul(*factor)?,
+                span.max.checked_mul(*factor)?,
+            ];
+            (min, max) = (min.checked_add(a.min(b))?, max.checked_add(a.max(b))?);
+        }
+        Some(Span { min, max }).filter(|it| it.lies_within(-MOST, MOST))
+    }
+}

@@ -1,0 +1,158 @@
+//! Takes values and addresses apart into sums.
+
+use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+
+use super::{Prover, Sum, Variable};
+use crate::analysis::accesses::length::MOST_PACKET_LENGTH;
+use crate::analysis::accesses::{Address, Pointer, Span};
+use crate::clif::{constant_factor, definition};
+
+/// How many instructions deep a value is taken apart.
+const MOST_LEVELS: u32 = 12;
+
+/// After so many, no more values are taken apart.
+const MOST_VALUES: usize = 128;
+
+impl Prover<'_, '_> {
+    /// How far an address lies from its root, but for multiples of 2⁶⁴.
+    pub fn offset(&mut self, address: &Address) -> Option<Sum> {
+        (address.terms.iter()).try_fold(Sum::of_constant(address.offset), |sum, term| {
+            let factor = if term.is_subtracted { -1 } else { 1 };
+            sum.plus(factor, &self.congruent(term.value, MOST_LEVELS)?)
+        })
+    }
+
+    pub fn packet_length(&self) -> Sum {
+        let max = MOST_PACKET_LENGTH;
+        Sum::of_variable(Variable::PacketLength, Span { min: 0, max })
+    }
+
+    /// The very number that `value` is, read with its sign or without.
+    pub(super) fn number(&mut self, value: Value, is_signed: bool) -> Option<Sum> {
+        self.number_within(value, is_signed, MOST_LEVELS)
+    }
+
+    fn number_within(&mut self, value: Value, is_signed: bool, levels: u32) -> Option<Sum> {
+        let (sum, span) = (
+            self.congruent(value, levels)?,
+            self.spans(value)?[usize::from(is_signed)],
+        );
+        let is_same = match self.accesses.ty(value).bits() {
+            64 => sum.span().is_some() && (is_signed || span.min >= 0 || self.is_at_least(&sum, 0)),
+            // Two congruent numbers are equal if they are less than the modulus apart.
+            bits => {
+                let most = (1 << bits) - 1;
+                self.is_at_least(&sum, span.max - most) && self.is_at_most(&sum, span.min + most)
+            }
+        };
+        if is_same {
+            return Some(sum);
+        }
+        (is_signed || span.min >= 0).then(|| variable(value, is_signed, span))
+    }
+
+    /// A sum that differs from `value` only by a multiple of 2 to the power of its width.
+    pub(super) fn congruent(&mut self, value: Value, levels: u32) -> Option<Sum> {
+        let accesses = self.accesses;
+        if accesses.ty(value).bits() > 64 || accesses.origin(value).object().is_some() {
+            return None;
+        } else if let Some(number) = accesses.signed(value) {
+            return Some(Sum::of_constant(number));
+        } else if let Some((depth, sum)) = self.sums.get(&(value, self.edge))
+            && *depth >= self.depth
+        {
+            return Some(sum.clone());
+        }
+        let levels = levels
+            .checked_sub(1)
+            .filter(|_| self.sums.len() < MOST_VALUES);
+        let bits = accesses.ty(value).bits();
+        let sum = match levels.and_then(|it| self.parts_of(value, it)) {
+            Some(parts)
+                if parts
+                    .span()
+                    .is_some_and(|it| bits == 64 || it.width() >> bits == 0) =>
+            {
+                parts
+            }
+            // A check of the whole says more than parts whose sum may wrap.
+            parts => {
+                let [unsigned, signed] = self.spans(value)?;
+                let is_signed = bits == 64 || signed.width() < unsigned.width();
+                let span = if is_signed { signed } else { unsigned };
+                let is_bounded = span.width() >> (bits - 2) == 0;
+                (parts.filter(|_| !is_bounded)).unwrap_or_else(|| variable(value, is_signed, span))
+            }
+        };
+        self.sums
+            .insert((value, self.edge), (self.depth, sum.clone()));
+        Some(sum)
+    }
+
+    fn parts_of(&mut self, value: Value, levels: u32) -> Option<Sum> {
+        let accesses = self.accesses;
+        if let Some((end, from)) = accesses.as_packet_length(value) {
+            let is_current = accesses.origin(end).object() == self.epoch.map(Pointer::PacketEnd);
+            let skipped = self
+                .offset(&accesses.address(from))
+                .filter(|_| is_current)?;
+            return self.packet_length().plus(-1, &skipped);
+        } else if let Some((operand, factor)) = constant_factor(accesses.func, value) {
+            return self.congruent(operand, levels)?.times(factor);
+        }
+        let Some(data) = definition(accesses.func, value) else {
+            let (start, moved) = self.walk(value)?;
+            return self.congruent(start, levels)?.plus(1, &moved);
+        };
+        match (data.opcode(), data) {
+            (Opcode::Ireduce, InstructionData::Unary { arg, .. }) => self.congruent(arg, levels),
+            (Opcode::Ineg, InstructionData::Unary { arg, .. }) => {
+                self.congruent(arg, levels)?.times(-1)
+            }
+            (opcode @ (Opcode::Uextend | Opcode::Sextend), InstructionData::Unary { arg, .. }) => {
+                self.number_within(arg, opcode == Opcode::Sextend, levels)
+            }
+            (
+                opcode @ (Opcode::Iadd | Opcode::Isub),
+                InstructionData::Binary { args: [a, b], .. },
+            ) => {
+                let factor = if opcode == Opcode::Iadd { 1 } else { -1 };
+                self.congruent(a, levels)?
+                    .plus(factor, &self.congruent(b, levels)?)
+            }
+            // A clamp or a mask may change nothing.
+            (
+                opcode @ (Opcode::Umin | Opcode::Band),
+                InstructionData::Binary {
+                    args: [operand, most],
+                    ..
+                },
+            ) => {
+                let most = accesses.signed(most).filter(|&it| it >= 0)?;
+                let is_clamp = opcode == Opcode::Umin || (most as u64 + 1).is_power_of_two();
+                (is_clamp && self.spans(operand)?[0].lies_within(0, most))
+                    .then(|| self.congruent(operand, levels))?
+            }
+            _ => None,
+        }
+    }
+
+    /// The range of `value` without its sign, and with it. At 64 bits both have the sign.
+    pub(super) fn spans(&self, value: Value) -> Option<[Span; 2]> {
+        let at = |site| (self.accesses.both_bounds(value, site)).map(|it| Span::of(&it.actual));
+        let mut spans = at(self.site);
+        for (span, other) in spans.iter_mut().zip(self.edge.into_iter().flat_map(at)) {
+            (span.min, span.max) = (span.min.max(other.min), span.max.min(other.max));
+        }
+        spans.iter().all(|it| it.min <= it.max).then_some(spans)
+    }
+}
+
+/// With its sign bit clear, a value is one variable either way.
+pub(super) fn variable(value: Value, is_signed: bool, span: Span) -> Sum {
+    if span.min == span.max {
+        return Sum::of_constant(span.min);
+    }
+    let is_signed = is_signed && span.min < 0;
+    Sum::of_variable(Variable::Number { value, is_signed }, span)
+}
