@@ -249,3 +249,128 @@ IDIOM(options_have_their_own_end)
 	}
 	return 0;
 }
+
+IDIOM(span_is_checked_once)
+{
+	u32 length = data + 1 > end ? 0 : data[0], sum = 0;
+	if (data + 1 + length > end)
+		return -1;
+	for (u32 i = 0; i < length; i++)
+		sum += data[1 + i];
+	return sum;
+}
+
+IDIOM(span_is_read_in_pairs)
+{
+	u32 length = data + 1 > end ? 0 : (data[0] & 15) * 4, sum = 0;
+	if (data + length > end)
+		return -1;
+	for (u32 i = 0; i < length / 2; i++)
+		sum += data[2 * i] << 8 | data[2 * i + 1];
+	return sum;
+}
+
+IDIOM(span_is_read_backwards)
+{
+	int length = s->kind;
+	if (data + length > end)
+		return -1;
+	for (int i = length - 1; i >= 0; i--)
+		if (data[i] == 2)
+			return i;
+	return -2;
+}
+
+IDIOM(span_is_walked_while_some_is_left)
+{
+	u32 left = s->kind, sum = 0;
+	if (data + left > end)
+		return -1;
+	while (left--)
+		sum += *data++;
+	return sum;
+}
+
+IDIOM(span_ends_at_an_equality)
+{
+	u32 length = s->kind, sum = 0;
+	if (data + length > end)
+		return -1;
+	for (u32 i = 0; i != length; i++)
+		sum += data[i];
+	return sum;
+}
+
+IDIOM(span_is_cut_to_its_buffer)
+{
+	u32 length = s->kind;
+	if (data + length > end)
+		return -1;
+	u32 copied = length < 32 ? length : 32;
+	for (u32 i = 0; i < copied; i++)
+		s->name[i] = data[i];
+	return copied;
+}
+
+IDIOM(field_lies_within_a_span)
+{
+	u32 length = s->kind, at = s->name[0] & 63;
+	if (data + length > end || at + 4 > length)
+		return -1;
+	return data[at + 3];
+}
+
+IDIOM(labels_follow_each_other)
+{
+	u32 at = 2, sum = 0;
+	for (int label = 0; label < 4; label++) {
+		if (data + at + 1 > end)
+			return -1;
+		u32 length = data[at++];
+		if (length > 15 || data + at + length > end)
+			break;
+		for (u32 i = 0; i < length; i++)
+			sum += data[at + i];
+		at += length;
+	}
+	return sum;
+}
+
+IDIOM(ends_are_compared)
+{
+	u32 count = s->kind;
+	if (count > 32)
+		return -1;
+	for (u32 i = 0; i < count / 2; i++)
+		s->totals[i] += s->totals[count - 1 - i];
+	return 0;
+}
+
+IDIOM(sum_of_two_is_checked)
+{
+	u32 a = s->kind, b = s->length;
+	return a + b < 32 ? s->totals[a] + s->totals[b] + s->totals[b + a] : -1;
+}
+
+IDIOM(size_in_bytes_is_checked)
+{
+	u32 count = s->kind;
+	if (count * 8 > sizeof s->totals)
+		return -1;
+	for (u32 i = 0; i < count; i++)
+		s->totals[i] = i;
+	return 0;
+}
+
+IDIOM(quotient_is_checked)
+{
+	u32 index = s->count;
+	return index / 8 < 4 ? s->totals[index] : -1;
+}
+
+const volatile u32 buckets = 24;
+
+IDIOM(divisor_is_set_by_the_loader)
+{
+	return s->totals[s->head % buckets]++;
+}

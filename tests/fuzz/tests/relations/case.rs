@@ -69,6 +69,8 @@ pub struct Trace {
     /// The length that the packet was checked for.
     pub checked: Option<i64>,
     pub offsets: Vec<i64>,
+    /// It goes on beyond these.
+    pub is_cut_short: bool,
 }
 
 impl Case {
@@ -158,11 +160,12 @@ impl Case {
         (self.steps.iter()).position(|it| matches!(it, Step::Define(_, Def::Counter { .. })))
     }
 
-    /// Gives nothing for a run that is too long, or that divides by zero.
+    /// Gives nothing for a run that divides by zero.
     pub fn trace(&self, inputs: [i64; INPUTS]) -> Option<Trace> {
         let mut trace = Trace {
             checked: None,
             offsets: Vec::new(),
+            is_cut_short: false,
         };
         for turn in 0..MOST_TURNS as i64 {
             let mut values = Vec::new();
@@ -181,7 +184,8 @@ impl Case {
                 return Some(trace);
             }
         }
-        None
+        trace.is_cut_short = true;
+        Some(trace)
     }
 }
 

@@ -41,8 +41,9 @@ fn check(seed: u64) -> [usize; 2] {
     });
     let is_in_packet = runs.iter().any(|it| it.1.checked.is_some());
 
-    // In a packet, what counts is how far an offset lies beyond the length that was checked.
+    let endless = Vec::from_iter(runs.extract_if(.., |it| it.1.is_cut_short));
     let is_near = |it: &&i64| it.unsigned_abs() < MOST_OFFSET as u64;
+    // In a packet, what counts is how far an offset lies beyond the length that was checked.
     let beyond = |it: &Trace| {
         it.offsets
             .iter()
@@ -87,9 +88,10 @@ fn check(seed: u64) -> [usize; 2] {
             .iter()
             .any(|at| !(first..room(it)).contains(&at.wrapping_add(shift)))
     };
-    runs.sort_by_key(|it| (overruns(&it.1), beyond(&it.1).is_some()));
-    let (safe, unsafe_) = runs.split_at(runs.partition_point(|it| !overruns(&it.1)));
-    let chosen = [safe, unsafe_].map(|it| it.iter().step_by(it.len() / RUNS + 1));
+    runs.extend(endless.into_iter().filter(|it| overruns(&it.1)));
+    runs.sort_by_key(|it| overruns(&it.1));
+    let (safe, overrunning) = runs.split_at(runs.partition_point(|it| !overruns(&it.1)));
+    let chosen = [safe, overrunning].map(|it| it.iter().step_by(it.len() / RUNS + 1));
     let mut counts = [0; 2];
     for (inputs, trace) in chosen.into_iter().flatten() {
         let header = inputs.iter().flat_map(|it| it.to_le_bytes());
