@@ -20,6 +20,7 @@ pub(super) fn encodable(mut test: Test<Reg>, opposite: bool, target: Target) -> 
         lhs,
         rhs,
         split,
+        keeps_sides,
         ..
     }) = &mut test
     else {
@@ -34,7 +35,7 @@ pub(super) fn encodable(mut test: Test<Reg>, opposite: bool, target: Target) -> 
     ) && !target.has(Feature::LessThanJumps);
     if is_missing {
         // Old verifiers decide a jump only if its constant comes second.
-        let (Src::Reg(rhs), None) = (rhs, split) else {
+        let (Src::Reg(rhs), None, false) = (rhs, split, keeps_sides) else {
             return None;
         };
         std::mem::swap(lhs, rhs);

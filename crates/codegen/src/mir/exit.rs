@@ -22,6 +22,8 @@ pub(crate) struct Compare<R> {
     /// Where it equals an immediate, the verifier marks the whole of `lhs` as that number.
     pub marks_known: bool,
     pub split: Option<Split>,
+    /// `rhs` is a constant on each path, and must stay second.
+    pub keeps_sides: bool,
     /// It is part of the search of a `br_table`, which may become a jump table.
     pub is_in_table: bool,
 }
@@ -50,6 +52,7 @@ impl<R> Test<R> {
             refines: false,
             marks_known: false,
             split: None,
+            keeps_sides: false,
             is_in_table: false,
         })
     }
@@ -108,6 +111,7 @@ impl<R: Copy> Exit<R> {
                     refines: test.refines,
                     marks_known: test.marks_known,
                     split: test.split,
+                    keeps_sides: test.keeps_sides,
                     is_in_table: test.is_in_table,
                 };
                 Exit::Branch(Test::Compare(test), targets)

@@ -86,14 +86,16 @@ impl Simplifier<'_, '_> {
         let (cfg, block) = (&self.body.graph.cfg, self.body.graph.blocks[id]);
         self.block = id;
         self.stored.clear();
+        if let (Some((tested, is_true)), 1) = (test, edges.len())
+            && !(cfg.is_irreducible && cfg.is_header(id))
+        {
+            self.facts.assume(self.body, id, tested, is_true);
+        }
         if id == ENTRY || cfg.is_header(id) {
             self.cells = Cells::default();
             return id == ENTRY || cfg.is_irreducible || !edges.is_empty();
         }
         self.cells = cells;
-        if let (Some((tested, is_true)), 1) = (test, edges.len()) {
-            self.facts.assume(self.body, id, tested, is_true);
-        }
         if self.body.func.dfg.num_block_params(block) > 0 {
             let passed: SmallVec<[Values; 2]> = (edges
                 .iter()

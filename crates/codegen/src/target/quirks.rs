@@ -86,6 +86,8 @@ quirks! {
     LinkedSumSpoilsRange: Since(V6_12), "sync_linked_regs", "test-of-a-sum-spoils-its-term";
     /// A test of bits that finds none set leaves a register only the range of its tnum.
     BitTestLosesRange: Since(V6_12), "regs_refine_cond_op", "bit-test-after-a-check";
+    /// A jump is decided only if its second operand is a constant, and refines only if one of them is.
+    OnlyConstantsDecide: Before(V6_12), "check_cond_jmp_op", "loop-limit-is-a-variable";
     /// `x != c` leaves the range as it was, even where `c` is one of its ends.
     NotEqualLeavesRange: Before(V6_12), "reg_set_min_max", "size-is-not-zero";
     /// `x == c` is followed even where the range of `x` leaves `c` out, and makes every copy `c`.

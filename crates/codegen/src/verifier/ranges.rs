@@ -16,7 +16,7 @@ use crate::mir::{
     Unary, VReg, VRegData,
 };
 use crate::target::Quirk;
-use crate::value::{Guess, Known, Pointee, signed};
+use crate::value::{Guess, Known, Pointee, mirrored, signed};
 
 generated_rules!("ranges", {
     pub(super) use cranelift_bpf_asm::{AluOp, NarrowSize};
@@ -60,7 +60,10 @@ pub(crate) fn keep_ranges(
         true => doubtful_equalities(job, ssa, needs),
         false => Vec::new(),
     };
-    if at_risk.is_empty() && tests.is_empty() && equalities.is_empty() && !has_links {
+    let is_of_two = |it: Compare<VReg>| it.refines && it.rhs.reg().is_some();
+    let has_pairs = job.has_quirk(Quirk::OnlyConstantsDecide)
+        && (ssa.blocks.values()).any(|it| it.exit.compare().is_some_and(is_of_two));
+    if !has_pairs && at_risk.is_empty() && tests.is_empty() && equalities.is_empty() && !has_links {
         return;
     }
 
@@ -91,8 +94,29 @@ pub(crate) fn keep_ranges(
             chooser.ssa.insts[index].op = op;
         }
     }
+    if has_pairs {
+        put_constants_second(ssa, &narrowest);
+    }
     if job.has_quirk(Quirk::LinkedSumSpoilsRange) {
         links::cut_harmful_links(job, ssa, cfg, needs, &narrowest);
+    }
+}
+
+fn put_constants_second(ssa: &mut Ssa, narrowest: &Narrowest) {
+    for block in ssa.blocks.values_mut() {
+        if let Some(mut test) = block
+            .exit
+            .compare()
+            .filter(|it| it.refines && it.split.is_none())
+            && let Src::Reg(rhs) = test.rhs
+            && narrowest.is_constant(test.lhs) != narrowest.is_constant(rhs)
+        {
+            if narrowest.is_constant(test.lhs) {
+                (test.cond, test.lhs, test.rhs) = (mirrored(test.cond), rhs, Src::Reg(test.lhs));
+            }
+            test.keeps_sides = true;
+            block.exit.set_compare(test);
+        }
     }
 }
 

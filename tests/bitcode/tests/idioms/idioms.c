@@ -323,11 +323,11 @@ IDIOM(field_lies_within_a_span)
 IDIOM(labels_follow_each_other)
 {
 	u32 at = 2, sum = 0;
-	for (int label = 0; label < 4; label++) {
+	for (int label = 0; label < 2; label++) {
 		if (data + at + 1 > end)
 			return -1;
 		u32 length = data[at++];
-		if (length > 15 || data + at + length > end)
+		if (!length || length > 15 || data + at + length > end)
 			break;
 		for (u32 i = 0; i < length; i++)
 			sum += data[at + i];

@@ -5,7 +5,8 @@
 mod case;
 mod write;
 
-use cranelift_bpf::interpreter::Packet;
+use cranelift_bpf::Error;
+use cranelift_bpf::interpreter::{Cause, Packet};
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
@@ -15,6 +16,7 @@ use self::write::HEADER;
 const SEEDS: std::ops::Range<u64> = 0..20_000;
 const TRIES: usize = 300;
 const RUNS: usize = 12;
+const MOST_STEPS: u64 = 50_000;
 const MOST_OFFSET: i64 = 600;
 
 fn input(random: &mut Rng) -> i64 {
@@ -80,6 +82,7 @@ fn check(seed: u64) -> [usize; 2] {
     built.unwrap();
     let compiled = module.finish().unwrap();
     let mut instance = compiled.interpreter().unwrap();
+    instance.machine().settings_mut().step_limit = MOST_STEPS;
 
     let room = |it: &Trace| it.checked.unwrap_or(size);
     let first = if is_in_packet { -HEADER } else { 0 };
@@ -111,6 +114,10 @@ fn check(seed: u64) -> [usize; 2] {
             (Ok(found), Some(expected)) => u64::from(*found) == expected,
             // An offset of about 2³² leads into the interpreter's stack, whose garbage changes.
             (Ok(first), None) => (0..4).any(|_| run().ok() != Some(*first)),
+            // So may every turn of a long loop.
+            (Err(Error::Fault { cause, .. }), None) if matches!(**cause, Cause::StepLimit(_)) => {
+                trace.offsets.iter().any(|it| !is_near(&it))
+            }
             (Err(_), _) => expected.is_none(),
         };
         assert!(

@@ -289,7 +289,7 @@ impl Question<'_, '_> {
                     self.contradictions.is_none() || admits(known.actual, ty, JumpCond::Eq, range);
                 known.actual = both(range, known.actual, ty);
                 // If one is a constant on each path then so is the other, and the jump is decided.
-                if known.exact && rhs.exact && is_known_then {
+                if known.exact && (rhs.exact || rhs.seen == rhs.actual) && is_known_then {
                     known.seen = both(range, known.seen, ty);
                 }
             }

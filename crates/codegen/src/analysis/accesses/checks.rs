@@ -27,7 +27,7 @@ pub(super) struct Check {
     pub from: Site,
     /// It follows from a test of something else, so the verifier learns nothing of `lhs`.
     pub is_hidden: bool,
-    /// The block that only this edge leads to. With an edge and no block, it holds on the edge alone.
+    /// The block that is entered by this edge alone. With an edge and no block, it holds on the edge alone.
     block: Option<BlockId>,
 }
 
@@ -234,7 +234,9 @@ impl Collector<'_, '_> {
             InstructionData::Brif { arg, .. } => {
                 for (index, edge) in edges(func, inst).iter().enumerate() {
                     let target = accesses.graph.id(edge.block(&func.dfg.value_lists));
-                    let only = (accesses.graph.cfg.preds(target).len() == 1).then_some(target);
+                    let is_only_way = accesses.graph.cfg.preds(target).len() == 1
+                        || accesses.graph.only_entrance(target) == Some(site.block());
+                    let only = is_only_way.then_some(target);
                     assume(arg, index == 0, site.along(index), only);
                 }
             }

@@ -5,6 +5,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Value, ValueDef};
 
 use super::bounds::Question;
+use super::counters::Counter;
 use super::operations::{either, extend, extended};
 use super::{Site, Span};
 use crate::clif::{is_merge, operands_of};
@@ -117,7 +118,7 @@ impl Question<'_, '_> {
             any = self.after_a_round(value, Known::NOTHING)?;
         }
         if any.exact
-            && let Some(counted) = self.counted(value, &first.actual, is_latch)
+            && let Some(counted) = self.counted(value, &first.actual)
         {
             return Some(Known {
                 exact: true,
@@ -153,23 +154,15 @@ impl Question<'_, '_> {
     }
 
     /// The range of a counter that moves in equal steps from one constant until it equals another.
-    fn counted(
-        &self,
-        value: Value,
-        first: &Range,
-        is_latch: &dyn Fn(Site) -> bool,
-    ) -> Option<Range> {
+    fn counted(&self, value: Value, first: &Range) -> Option<Range> {
         let accesses = self.accesses;
         let start = first.bits.as_constant()? as i64;
-        let mut latches = accesses.choices(value).filter(|it| is_latch(it.1));
-        let ((next, edge), None) = (latches.next()?, latches.next()) else {
-            return None;
-        };
-        let [from, step] = operands_of(accesses.func, next, Opcode::Iadd)?;
-        let step = accesses
-            .signed(step)
-            .filter(|_| from == value && accesses.origin(value).object().is_none())?;
-        let last = accesses.checks_of(value, edge).find_map(|check| {
+        let Counter {
+            next, step, latch, ..
+        } = accesses
+            .counter(value)
+            .filter(|_| accesses.origin(value).object().is_none())?;
+        let last = accesses.checks_of(value, latch).find_map(|check| {
             let limit = check
                 .rhs
                 .map_or(Some(0), |it| accesses.signed(it))

@@ -7,6 +7,7 @@
 mod address;
 mod bounds;
 mod checks;
+mod counters;
 mod held;
 mod induction;
 mod length;
@@ -28,6 +29,7 @@ pub(crate) use self::address::{Address, Term};
 use self::bounds::FIRST_SAVINGS;
 pub(crate) use self::bounds::Span;
 use self::checks::Checks;
+pub(crate) use self::counters::LastTurn;
 pub(crate) use self::held::{Held, Holdings};
 pub(crate) use self::origin::{Origin, Pointer, Region};
 pub(crate) use self::packet::MOST_PACKET_OFFSET;

@@ -5,6 +5,7 @@ mod chains;
 mod formats;
 mod fuse;
 mod guard;
+mod loops;
 mod mistakes;
 mod offsets;
 mod operands;

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{FuncRef, Inst, Value};
 use smallvec::SmallVec;
 
-use crate::analysis::accesses::{Reach, Span, Term};
+use crate::analysis::accesses::{LastTurn, Reach, Span, Term};
 use crate::facts::PacketFields;
 
 #[derive(Default)]
@@ -17,6 +17,7 @@ pub(crate) struct Plan {
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
     pub(super) bare_checks: Vec<(Inst, usize)>,
     pub(super) moved_ends: Vec<MovedEnd>,
+    pub(super) last_turns: Vec<LastTurn>,
     pub(super) handovers: Vec<Handover>,
     pub(super) chains: Vec<Chain>,
     /// Comparisons, branches and conditional traps, each with the outcome that it always has.
@@ -34,6 +35,7 @@ impl Plan {
             && self.remainders.is_empty()
             && self.bare_checks.is_empty()
             && self.moved_ends.is_empty()
+            && self.last_turns.is_empty()
             && self.handovers.is_empty()
             && self.decided.is_empty()
             && self.chains.is_empty()

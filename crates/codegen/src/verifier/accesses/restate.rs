@@ -5,18 +5,15 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use super::plan::{Base, Clamp, End, Enforcement, Root};
-use crate::analysis::accesses::{
-    Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Region, Span,
-};
+use crate::analysis::accesses::{Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Span};
 use crate::clif::{constant, definition};
 use crate::unit::{Callee, Role};
-use crate::value::{Known, Range};
 
 /// The verifier refuses a greater offset or size, whatever the object.
 pub(super) const MOST_OFFSET: i64 = 1 << 29;
 
-/// The verifier cannot go round a loop more often than this.
-const MOST_TURNS: i64 = 1 << 19;
+/// How many earlier accesses may share their pointer with a later one.
+const MOST_RECENT: usize = 4;
 
 impl Reviewer<'_> {
     pub(super) fn restate(&mut self) {
@@ -38,8 +35,7 @@ impl Reviewer<'_> {
         self.review.plan.may_trap =
             self.review.plan.bases.iter().any(|it| it.end.is_some()) && self.may_end_anywhere();
         if !accesses.graph.cfg.cycles.is_empty() {
-            (accesses.graph.blocks.keys())
-                .for_each(|it| self.restate_limit(accesses.terminator(it)));
+            self.restate_loops();
         }
         if has_index && self.review.plan.chains.is_empty() {
             self.decide_comparisons();
@@ -167,8 +163,21 @@ impl Reviewer<'_> {
             is_rebuilt =
                 base.end.is_some() || (is_rebuilt && root.object().is_none() && !is_seen());
         }
-        if is_rebuilt {
-            self.review.plan.bases.push(base);
+        if !is_rebuilt {
+            return;
+        }
+        // A load and a store of one element need one clamp.
+        let mut recent = self.review.plan.bases.iter_mut().rev().take(MOST_RECENT);
+        let serves = |it: &&mut Base| {
+            matches!((&it.enforcement, it.root), (Enforcement::Restated, Root::Whole(root)) if root == address.root)
+                && accesses.site(it.at).block() == site.block()
+                && (&it.terms, it.limit) == (&base.terms, base.limit)
+                && it.limit.is_some()
+                && it.end.or(base.end).is_none()
+        };
+        match recent.find(serves) {
+            Some(earlier) => earlier.uses.append(&mut base.uses),
+            None => self.review.plan.bases.push(base),
         }
     }
 
@@ -260,48 +269,7 @@ impl Reviewer<'_> {
         }
     }
 
-    fn is_plain_number(&self, value: Value) -> bool {
+    pub(super) fn is_plain_number(&self, value: Value) -> bool {
         self.accesses.ty(value).bits() <= 64 && self.accesses.origin(value).object().is_none()
-    }
-
-    /// A loop ends for the verifier only if it sees the range of the limit.
-    fn restate_limit(&mut self, branch: Inst) {
-        let (accesses, site) = (self.accesses, self.accesses.site(branch));
-        let InstructionData::Brif { arg, .. } = accesses.func.dfg.insts[branch] else {
-            return;
-        };
-        let Some(InstructionData::IntCompare { cond, args, .. }) = definition(accesses.func, arg)
-        else {
-            return;
-        };
-        if accesses.graph.cfg.cycle_around(site.block()).is_none() {
-            return;
-        }
-        // The verifier does not follow a counter that lives in part of a word of the stack.
-        self.review.wants_optimiser |= args.iter().any(|&it| {
-            matches!(definition(accesses.func, it), Some(InstructionData::Load { arg, .. })
-                if matches!(accesses.origin(arg).object(), Some(Pointer::Bytes { region: Region::Slot, .. })) && accesses.ty(it).bits() < 64)
-        });
-        if args
-            .iter()
-            .any(|&it| !self.is_plain_number(it) || constant(accesses.func, it).is_some())
-        {
-            return;
-        }
-        let comparison = accesses.func.dfg.value_def(arg).unwrap_inst();
-        let is_signed = cond != cond.unsigned();
-        let sides = args.map(|it| accesses.bounds(it, accesses.site(comparison), is_signed));
-        let is_countable = |range: &Range| Span::of(range).lies_within(-MOST_TURNS, MOST_TURNS);
-        let is_hidden =
-            |it: &Known| !it.exact && is_countable(&it.actual) && !is_countable(&it.seen);
-        if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && sides[1 - it].exact) {
-            self.review.plan.clamps.push(Clamp {
-                inst: comparison,
-                value: args[limit],
-                span: Span::of(&sides[limit].actual),
-                is_signed,
-                is_foreign: false,
-            });
-        }
     }
 }

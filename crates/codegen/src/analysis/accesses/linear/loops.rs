@@ -1,58 +1,14 @@
 //! What holds in every turn of a loop, of the parameters that move in equal steps.
 
-use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+use cranelift_codegen::ir::Value;
 
 use super::values::variable;
 use super::{Prover, Sum};
+use crate::analysis::accesses::Span;
 use crate::analysis::accesses::checks::Check;
-use crate::analysis::accesses::{Site, Span};
-use crate::clif::definition;
-use crate::mir::BlockId;
-
-/// How many of a header's parameters are tried as the counter of another.
-const MOST_PARAMS: usize = 8;
-
-#[derive(Clone, Copy)]
-struct Counter {
-    value: Value,
-    header: BlockId,
-    start: Value,
-    step: i64,
-    latch: Site,
-}
+use crate::analysis::accesses::counters::Counter;
 
 impl Prover<'_, '_> {
-    fn counter(&self, value: Value) -> Option<Counter> {
-        let (accesses, header) = (self.accesses, self.accesses.header_of(value)?);
-        let mut choices = accesses.choices(value);
-        let [Some((start, entrance)), Some((next, latch)), None] = [(); 3].map(|()| choices.next())
-        else {
-            return None;
-        };
-        let InstructionData::Binary {
-            opcode,
-            args: [from, by],
-        } = definition(accesses.func, next)?
-        else {
-            return None;
-        };
-        let by = i64::from(i32::try_from(accesses.signed(by)?).ok()?);
-        let step = match opcode {
-            Opcode::Iadd => by,
-            Opcode::Isub => -by,
-            _ => return None,
-        };
-        let cfg = &accesses.graph.cfg;
-        let is_loop = entrance.block() < header && cfg.dominates(header, latch.block());
-        (is_loop && from == value && step != 0).then_some(Counter {
-            value,
-            header,
-            start,
-            step,
-            latch,
-        })
-    }
-
     /// How far a counter has come from its start, if no step takes it round the end of its type.
     fn progress(&mut self, counter: Counter, is_signed: bool) -> Option<Sum> {
         let (accesses, value) = (self.accesses, counter.value);
@@ -75,7 +31,7 @@ impl Prover<'_, '_> {
 
     /// The fact that a rising counter is at least its start, or a falling one at most.
     pub(super) fn never_turns_back(&mut self, value: Value, is_signed: bool) -> Option<Sum> {
-        let counter = self.counter(value)?;
+        let counter = self.accesses.counter(value)?;
         let progress = self
             .progress(counter, is_signed)
             .or_else(|| self.progress(counter, !is_signed))?;
@@ -84,23 +40,15 @@ impl Prover<'_, '_> {
 
     /// The start of a parameter that no test bounds, and how far it has moved by the counter that one does.
     pub fn walk(&mut self, value: Value) -> Option<(Value, Sum)> {
-        let (accesses, walker) = (self.accesses, self.counter(value)?);
+        let (accesses, walker) = (self.accesses, self.accesses.counter(value)?);
         let is_tested = |value| accesses.checks_of(value, walker.latch).next().is_some();
         if is_tested(value) && accesses.origin(value).object().is_none() {
             return None;
         }
-        let params = accesses
-            .func
-            .dfg
-            .block_params(accesses.graph.blocks[walker.header]);
-        let mut others = params
-            .iter()
-            .take(MOST_PARAMS)
-            .filter(|&&it| it != value && is_tested(it));
-        others.find_map(|&other| {
-            let counter = self
-                .counter(other)
-                .filter(|it| walker.step % it.step == 0)?;
+        let mut others = accesses
+            .counters(walker.header)
+            .filter(|it| it.value != value && is_tested(it.value) && walker.step % it.step == 0);
+        others.find_map(|counter| {
             let progress = self
                 .progress(counter, false)
                 .or_else(|| self.progress(counter, true))?;
@@ -110,9 +58,12 @@ impl Prover<'_, '_> {
 
     /// The fact that `counter != limit` gives, if the counter comes from one side in steps of one,
     /// and is so tested in every turn.
-    pub(super) fn stops_short(&mut self, check: &Check, is_signed: bool) -> Option<Sum> {
+    pub fn stops_short(&mut self, check: &Check, is_signed: bool) -> Option<Sum> {
         let (accesses, limit) = (self.accesses, check.rhs?);
-        let counter = self.counter(check.lhs).filter(|it| it.step.abs() == 1)?;
+        let counter = self
+            .accesses
+            .counter(check.lhs)
+            .filter(|it| it.step.abs() == 1)?;
         let is_in_every_turn =
             (accesses.checks_of(counter.value, counter.latch)).any(|it| std::ptr::eq(it, check));
         let is_fixed = accesses.home(limit) < counter.header;

@@ -1,12 +1,14 @@
 //! Computes a number again, in a way that shows its range to the verifier.
 
 use cranelift_codegen::cursor::FuncCursor;
-use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, Value};
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::types::{I8, I64};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value};
 
 use super::values::{narrowed_like, plus, replace_operand, widened};
-use crate::analysis::accesses::Span;
-use crate::clif::before;
+use crate::analysis::accesses::{LastTurn, Span};
+use crate::clif::{before, is_truth};
+use crate::value::numbers::truncated;
 use crate::verifier::accesses::plan::Clamp;
 
 pub(super) fn clamp_operand(
@@ -40,6 +42,32 @@ pub(super) fn clamp_remainder(func: &mut Function, inst: Inst) {
     let remainder = cursor.ins().urem(dividend, divisor);
     let most = cursor.ins().iadd_imm_s(divisor, -1);
     func.replace(inst).umin(remainder, most);
+}
+
+/// Adds a test that holds whenever the loop's own does.
+pub(super) fn test_last_turn(func: &mut Function, turn: &LastTurn) {
+    let tested = func.dfg.inst_args(turn.branch)[0];
+    let is_boolean = is_truth(func, tested) && func.dfg.value_type(tested) == I8;
+    let mut cursor = before(func, turn.branch);
+    let own = match is_boolean {
+        true => tested,
+        false => cursor.ins().icmp_imm_u(IntCC::NotEqual, tested, 0),
+    };
+    let (cond, join) = match turn.edge {
+        0 => (turn.cond, Opcode::Band),
+        _ => (turn.cond.complement(), Opcode::Bor),
+    };
+    let ty = cursor.func.dfg.value_type(turn.value);
+    let limit = cursor
+        .ins()
+        .iconst(ty, truncated(ty, turn.limit as u64) as i64);
+    let added = cursor.ins().icmp(cond, turn.value, limit);
+    let (both, dfg) = cursor.ins().Binary(join, I8, added, own);
+    dfg.inst_args_mut(turn.branch)[0] = if turn.is_equivalent {
+        added
+    } else {
+        dfg.first_result(both)
+    };
 }
 
 /// How far `value` is above the least of `span`, in a form whose range the verifier sees.

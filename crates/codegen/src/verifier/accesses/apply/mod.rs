@@ -12,7 +12,7 @@ use cranelift_codegen::ir::{
 };
 use rustc_hash::FxHashMap;
 
-use self::clamps::{clamp, clamp_operand, clamp_remainder, made_exact};
+use self::clamps::{clamp, clamp_operand, clamp_remainder, made_exact, test_last_turn};
 use self::packet::{compare_next_byte, hand_over, move_pointer_instead, skip_if};
 use self::releases::{release_after_cleanup, release_before_trap};
 use self::values::{narrowed_like, plus, widened};
@@ -46,6 +46,7 @@ pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environme
     let func = &mut member.function.body;
     plan.clamps.iter().for_each(|it| clamp_operand(func, it));
     (plan.remainders.iter()).for_each(|&it| clamp_remainder(func, it));
+    (plan.last_turns.iter()).for_each(|it| test_last_turn(func, it));
     hand_over(func, &plan.handovers);
     for &(comparison, pointer) in &plan.bare_checks {
         compare_next_byte(func, comparison, pointer);
