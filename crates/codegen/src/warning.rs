@@ -64,4 +64,8 @@ pub enum WarningKind {
     UnknownSection,
     /// Guards are on, and an access could not be given one.
     Unguarded,
+    /// A loop ends only by what it reads in each turn from memory that others may write.
+    UnboundedLoop,
+    /// A pointer may lie further into the packet than the verifier follows.
+    FarPacketOffset,
 }

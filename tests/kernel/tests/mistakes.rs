@@ -105,6 +105,18 @@ const MISTAKES: &[Mistake] = &[
         ("no way out", None),
     ),
     mistake(
+        WarningKind::UnboundedLoop,
+        "v10 = call fn0(v5, v4); trapz v10, user1; jump block1(v1); block1(v11: i64):; v12 = uload32 v10; v13 = iconst.i64 1; v14 = iadd v11, v13; v15 = icmp ult v11, v12; brif v15, block1(v14), block2!; block2:",
+        ("uload32 v10", "uload8.i64 v10"),
+        ("again in each turn", None),
+    ),
+    mistake(
+        WarningKind::FarPacketOffset,
+        "v10 = uload32 v0; v11 = uload32 v0+4; v12 = iadd v10, v2; v13 = icmp ugt v12, v11; trapnz v13, user1; v14 = uload16.i64 v10; v15 = iadd v10, v14; v16 = iadd v15, v2; v17 = icmp ugt v16, v11; trapnz v17, user1; store v3, v15!",
+        ("uload16.i64", "uload8.i64"),
+        ("65,535 bytes", Some("the packet's end")),
+    ),
+    mistake(
         WarningKind::HelperUnavailable,
         "v20 = call fn5(v0, v2)!",
         ("'xdp'", "'tc'"),

@@ -128,6 +128,15 @@ impl Accesses<'_> {
         })
     }
 
+    /// Whether anything but an equality is tested of `value`, anywhere.
+    pub fn is_ever_limited(&self, value: Value) -> bool {
+        let all = self.checks().of_numbers.of(value);
+        all.len() > MOST_READ
+            || all
+                .iter()
+                .any(|it| it.cond != IntCC::NotEqual && it.cond != IntCC::Equal)
+    }
+
     /// Whether `value` is tested for equality before `site`, on any path.
     pub(super) fn is_equated_before(&self, value: Value, site: Site) -> bool {
         let mut all = latest(self.checks().of_numbers.of(value), site).iter();

@@ -104,6 +104,13 @@ impl Accesses<'_> {
         (hidden.into_iter()).find_map(|(counter, check)| self.last_turn(counter, check))
     }
 
+    /// Whether `value` is a counter whose start and step are from 0 to `most`.
+    pub fn rises_slowly(&self, value: Value, most: i64) -> bool {
+        let is_small = |number| (0..=most).contains(&number);
+        (self.counter(value))
+            .is_some_and(|it| is_small(it.step) && self.signed(it.start).is_some_and(is_small))
+    }
+
     fn last_turn(&self, counter: Counter, check: &Check) -> Option<LastTurn> {
         let (site, is_signed) = (check.from, check.cond != check.cond.unsigned());
         let (branch, edge) = (self.terminator(site.block()), site.edge? as usize);

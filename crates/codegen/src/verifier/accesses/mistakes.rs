@@ -2,17 +2,16 @@
 
 use std::iter::successors;
 
-use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use crate::WarningKind;
 use crate::analysis::accesses::{Origin, Pointer, Reach, Region};
-use crate::clif::{constant, definition, edges};
+use crate::clif::{constant, definition};
 use crate::facts::{Argument, Prototype};
 use crate::mir::ENTRY;
-use crate::unit::{Callee, Symbol};
+use crate::unit::Symbol;
 
 /// How far back a test of a CO-RE value is looked for.
 const MOST_DOMINATORS: usize = 64;
@@ -35,8 +34,10 @@ impl Reviewer<'_> {
         self.find_narrow_sum();
         if !self.member.is_guarded {
             self.find_missing_checks();
+            self.find_far_offset();
         }
         self.find_endless_loop();
+        self.find_unbounded_loop();
     }
 
     fn check_object(&mut self, reach: &Reach) {
@@ -261,44 +262,6 @@ impl Reviewer<'_> {
                 sum,
                 "this adds to a pointer into the packet in 32 bits, which the verifier refuses",
                 "widen the packet's start and end to 64 bits first",
-            );
-        }
-    }
-
-    fn find_endless_loop(&mut self) {
-        let (accesses, cfg) = (self.accesses, &self.accesses.graph.cfg);
-        if cfg.cycles.is_empty() {
-            return;
-        }
-        let may_leave = |inst| {
-            let opcode = accesses.func.dfg.insts[inst].opcode();
-            matches!(opcode, Opcode::Trapz | Opcode::Trapnz)
-                || matches!(
-                    accesses.callee(inst),
-                    Some(Callee::Local(_) | Callee::External { .. })
-                )
-                || (opcode.is_terminator() && edges(accesses.func, inst).is_empty())
-        };
-        let mut can_end = vec![false; accesses.graph.blocks.len()];
-        let mut work: Vec<_> = (accesses
-            .instructions()
-            .filter(|&it| may_leave(it))
-            .map(|it| accesses.site(it).block()))
-        .collect();
-        while let Some(block) = work.pop() {
-            if !std::mem::replace(&mut can_end[block.index()], true) {
-                work.extend(cfg.preds(block));
-            }
-        }
-        if let Some(header) =
-            (accesses.graph.blocks.keys()).find(|&it| !can_end[it.index()] && cfg.is_header(it))
-        {
-            let latch = cfg.preds(header).last().map_or(header, |&it| it);
-            self.warn(
-                WarningKind::EndlessLoop,
-                accesses.terminator(latch),
-                "this loop has no way out",
-                "leave it when a counter reaches a constant, or when `can_loop` gives 0",
             );
         }
     }

@@ -2,6 +2,7 @@
 
 mod apply;
 mod chains;
+mod endless;
 mod formats;
 mod fuse;
 mod guard;

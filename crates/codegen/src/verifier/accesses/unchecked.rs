@@ -1,4 +1,5 @@
-//! Finds the uses of a helper's result or of the packet that no check at all comes before.
+//! Finds the uses of a helper's result or of the packet that no check at all comes before,
+//! and the lengths that none limits.
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
@@ -6,8 +7,15 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use super::Reviewer;
 use crate::WarningKind;
 use crate::analysis::accesses::{Origin, Pointer, Reach, Span};
+use crate::clif::{access_type, constant_factor, definition};
 use crate::facts::Prototype;
 use crate::unit::Callee;
+use crate::value::low_mask;
+use crate::value::numbers::{bytes_swapped, truncated};
+
+/// How many values of an offset are read, and how many instructions of one length.
+const MOST_PARTS: usize = 32;
+const MOST_LEVELS: u32 = 6;
 
 /// What has been done with the pointers that need a check, up to some position.
 #[derive(Default)]
@@ -39,6 +47,90 @@ impl Reviewer<'_> {
             }
             self.note_looks(inst, &mut looks);
         }
+    }
+
+    pub(super) fn find_far_offset(&mut self) {
+        let accesses = self.accesses;
+        let is_far = |reach: &&Reach| {
+            let origin = accesses.origin(reach.pointer);
+            matches!(origin.object(), Some(Pointer::Packet(_)))
+                && origin.offset().is_none()
+                && self.has_raw_length(reach.pointer, &mut { MOST_PARTS })
+        };
+        if let Some(reach) = accesses.reaches.iter().find(is_far) {
+            self.warn(
+                WarningKind::FarPacketOffset,
+                reach.inst,
+                "a length from the packet may take this pointer more than 65,535 bytes in, where no check counts",
+                "compare the length with a constant, such as 1500, before it is added, or turn guards on",
+            );
+        }
+    }
+
+    /// Whether on some path a term of `value` is 16 bits of the packet, which nothing limits.
+    fn has_raw_length(&self, value: Value, steps: &mut usize) -> bool {
+        let accesses = self.accesses;
+        let (Some(left), false) = (
+            steps.checked_sub(1),
+            accesses.origin(value).object().is_none() && accesses.is_ever_limited(value),
+        ) else {
+            return false;
+        };
+        *steps = left;
+        match definition(accesses.func, value) {
+            // A select may be a clamp.
+            None => accesses
+                .choices(value)
+                .take(MOST_PARTS)
+                .any(|it| self.has_raw_length(it.0, steps)),
+            Some(InstructionData::Binary {
+                opcode: Opcode::Iadd,
+                args,
+            }) if accesses.ty(value).bits() >= 32 => args
+                .into_iter()
+                .rev()
+                .any(|it| self.has_raw_length(it, steps)),
+            Some(InstructionData::Unary {
+                opcode: Opcode::Uextend,
+                arg,
+            }) => self.has_raw_length(arg, steps),
+            _ => self
+                .raw_bits(value, MOST_LEVELS)
+                .is_some_and(|it| it & 0xffff == 0xffff),
+        }
+    }
+
+    /// The bits that may be set in a number that is put together from bytes of the packet.
+    fn raw_bits(&self, value: Value, levels: u32) -> Option<u64> {
+        let (accesses, ty) = (self.accesses, self.accesses.ty(value));
+        let levels = levels
+            .checked_sub(1)
+            .filter(|_| ty.bits() <= 64 && !accesses.is_ever_limited(value))?;
+        let bits = match definition(accesses.func, value)? {
+            InstructionData::Load { opcode, arg, .. }
+                if matches!(accesses.origin(arg).object()?, Pointer::Packet(_)) =>
+            {
+                low_mask(access_type(opcode, ty).bits())
+            }
+            InstructionData::Unary {
+                opcode: Opcode::Uextend | Opcode::Ireduce,
+                arg,
+            } => self.raw_bits(arg, levels)?,
+            InstructionData::Unary {
+                opcode: Opcode::Bswap,
+                arg,
+            } => bytes_swapped(ty, self.raw_bits(arg, levels)?),
+            InstructionData::Binary {
+                opcode: Opcode::Bor,
+                args: [a, b],
+            } => self.raw_bits(a, levels)? | self.raw_bits(b, levels)?,
+            _ => {
+                let (operand, factor) =
+                    constant_factor(accesses.func, value).filter(|it| it.1.count_ones() == 1)?;
+                self.raw_bits(operand, levels)? << factor.trailing_zeros()
+            }
+        };
+        Some(truncated(ty, bits))
     }
 
     fn note_looks(&self, inst: Inst, looks: &mut Looks) {
