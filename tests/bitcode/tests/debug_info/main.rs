@@ -216,3 +216,18 @@ fn lines_come_from_any_text_file_or_from_the_bitcode() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_map_whose_inner_map_is_left_to_the_loader_gets_no_warning() -> Result<()> {
+    let source = r#"
+        struct { int (*type)[13]; int *key, *value; } outer __attribute__((section(".maps")));
+        static void *(*const lookup)(void *, const void *) = (void *)1;
+        __attribute__((section("xdp"))) int program(void *context) {
+            int key = 0;
+            void *inner = lookup(&outer, &key);
+            return inner && lookup(inner, &key);
+        }"#;
+    let module = read(&clang(22, &["-g", "-O2"], source)?)?.finish()?;
+    ensure!(module.warnings().is_empty(), "{:?}", module.warnings());
+    Ok(())
+}

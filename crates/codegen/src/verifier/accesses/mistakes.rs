@@ -120,6 +120,8 @@ impl Reviewer<'_> {
                     }
                     continue;
                 }
+                // A map of maps gives such an object, if the loader is to supply the inner map.
+                Argument::Map if origin.object() == Some(Pointer::Kernel) => continue,
                 Argument::Map if origin.is_number() || origin.object().is_some() => {
                     ("a map", "pass the map's symbol")
                 }
