@@ -75,6 +75,11 @@ pub trait Environment: Sync {
     /// The data that `name` stands for.
     fn symbol(&self, name: &Name) -> Result<Symbol<'_>, String>;
 
+    /// The data or map whose address the data `name` holds at `offset`, and the addend.
+    fn address_in(&self, _name: &Name, _offset: usize) -> Option<(ir::UserExternalName, i64)> {
+        None
+    }
+
     /// The path of what lies `offset` bytes into the field whose CO-RE offset is `name`.
     fn path_within(&self, _name: &Name, _offset: i64) -> Option<String> {
         None

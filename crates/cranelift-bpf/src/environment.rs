@@ -3,14 +3,14 @@
 use cranelift_bpf_btf::{Btf, CoreKind};
 use cranelift_bpf_codegen::facts::{Custody, MapShape, Object, Prototype, Resource};
 use cranelift_bpf_codegen::unit::{CallResult, Callee, CoreForm, Environment, Symbol};
-use cranelift_codegen::ir::{AbiParam, Signature, SourceLoc};
+use cranelift_codegen::ir::{AbiParam, Signature, SourceLoc, UserExternalName};
 use cranelift_module::{FuncId, FuncOrDataId, Linkage};
 
 use crate::core_fields::CoreFields;
 use crate::imports::{intrinsic_at, intrinsic_named, namespace};
 use crate::object::Layout;
 use crate::source::SourceLines;
-use crate::symbols::{Data, FunctionKind, MapSymbol, Provider, Symbols};
+use crate::symbols::{Data, FunctionKind, MapSymbol, Provider, Symbols, Variable};
 use crate::{DataKind, Helper, MapDefinition, Name, Target, helper};
 
 /// The kernel's functions that have the declaration tag `bpf_fastcall`, as of Linux 7.3.
@@ -162,6 +162,28 @@ impl Environment for Names<'_> {
                 },
             },
         })
+    }
+
+    fn address_in(&self, name: &Name, offset: usize) -> Option<(UserExternalName, i64)> {
+        let FuncOrDataId::Data(id) = self.symbols.find(name)? else {
+            return None;
+        };
+        let Data::Variable(Variable { pointers, .. }) = &self.symbols.data[id] else {
+            return None;
+        };
+        let pointer = &pointers[pointers
+            .binary_search_by_key(&offset, |it| it.offset)
+            .ok()?];
+        match pointer.target {
+            // What is loaded is an arena's user address, and its symbol is the kernel's.
+            FuncOrDataId::Data(target) if !self.symbols.is_of_kind(target, DataKind::Arena) => {
+                Some((
+                    UserExternalName::new(namespace::DATA, target.as_u32()),
+                    pointer.addend,
+                ))
+            }
+            _ => None,
+        }
     }
 
     fn path_within(&self, name: &Name, offset: i64) -> Option<String> {

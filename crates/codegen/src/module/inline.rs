@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use super::optimise::{optimise, resurvey};
+use super::packets::Packets;
 use super::splice::Caller;
 use super::{Module, fields, graph, review};
 use crate::abi::Convention;
@@ -124,6 +125,7 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
     let takes_a_field = module
         .inlines_by_cost
         .then(|| fields::takes_a_field(module));
+    let packets = Packets::new(module).filter(|_| module.inlines_by_cost);
     let mut wishes = vec![Wish::Either; members.len()];
     let [mut makes_tail_call, mut shares_pointers] = [(); 2].map(|()| vec![false; members.len()]);
     for &index in bottom_up {
@@ -154,6 +156,14 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
             // The program that `bpf_tail_call` starts returns to the caller of the frame that it replaces.
             Role::Static if makes_tail_call[index] => Wish::Call,
             Role::Static if is_wanted || is_cheaper || is_with_guards || is_for_a_field => {
+                Wish::Inline
+            }
+            Role::Static
+                if function.inline.is_none()
+                    && packets
+                        .as_ref()
+                        .is_some_and(|it| it.needs_its_callers(index)) =>
+            {
                 Wish::Inline
             }
             Role::Static => Wish::Either,

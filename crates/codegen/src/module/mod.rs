@@ -10,6 +10,7 @@ mod graph;
 mod inline;
 mod interfaces;
 mod optimise;
+mod packets;
 mod parallel;
 mod postponed;
 mod review;

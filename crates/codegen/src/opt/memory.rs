@@ -3,11 +3,12 @@
 //! Others write map values and data. So what is known of them is forgotten at each loop, call,
 //! atomic operation and fence, and no store to them is dropped.
 
-use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Inst, InstBuilder, Opcode, Type, Value};
 use smallvec::SmallVec;
 
 use super::address::{Object, Place};
-use super::body::Body;
+use super::body::{Atom, Body};
 use super::cells::{Contents, Origins};
 use super::effect::{Access, Effect, Source};
 use super::simplify::Simplifier;
@@ -61,6 +62,16 @@ impl Simplifier<'_, '_> {
 
     fn load(&mut self, inst: Inst, access: Access) {
         let place = self.place_of(access);
+        if let (Atom::Symbol(data, 0), 8, false) = (place.base, place.size, access.is_swapped)
+            && let Some(symbol) = self
+                .body
+                .symbols
+                .address_in(self.body.func, data, place.offset)
+        {
+            let address = self.body.before(inst).ins().symbol_value(I64, symbol);
+            self.outcome.is_promising = true;
+            return self.replace(inst, address);
+        }
         let known = self.body.constant_at(place).map(Contents::Int);
         let earlier = match known.or_else(|| self.cells.get(self.body, place)) {
             Some(Contents::Value { value, is_swapped }) => {

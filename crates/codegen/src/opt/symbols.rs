@@ -16,22 +16,35 @@ struct Entry<'a> {
     symbol: Symbol<'a>,
 }
 
-pub(super) struct Symbols<'a>(PrimaryMap<GlobalValue, Entry<'a>>);
+pub(super) struct Symbols<'a> {
+    environment: &'a dyn Environment,
+    entries: PrimaryMap<GlobalValue, Entry<'a>>,
+    leaders: FxHashMap<ExternalName, GlobalValue>,
+}
 
 impl<'a> Symbols<'a> {
     pub fn new(func: &ir::Function, environment: &'a dyn Environment) -> Self {
-        let mut leaders = FxHashMap::default();
-        let entries = func.global_values.iter().map(|(global, data)| match data {
+        let mut this = Self {
+            environment,
+            entries: PrimaryMap::with_capacity(func.global_values.len()),
+            leaders: FxHashMap::default(),
+        };
+        func.global_values.keys().for_each(|it| this.add(func, it));
+        this
+    }
+
+    fn add(&mut self, func: &ir::Function, global: GlobalValue) {
+        self.entries.push(match &func.global_values[global] {
             GlobalValueData::Symbol {
                 name,
                 offset,
                 tls: false,
                 ..
             } => Entry {
-                leader: *leaders.entry(name).or_insert(global),
+                leader: *self.leaders.entry(name.clone()).or_insert(global),
                 offset: offset.bits(),
                 is_numbered: matches!(name, ExternalName::User(_)),
-                symbol: (name_of(func, name).and_then(|name| environment.symbol(&name).ok()))
+                symbol: (name_of(func, name).and_then(|name| self.environment.symbol(&name).ok()))
                     .unwrap_or(Symbol::Opaque),
             },
             _ => Entry {
@@ -41,19 +54,48 @@ impl<'a> Symbols<'a> {
                 symbol: Symbol::Opaque,
             },
         });
-        Self(entries.collect())
+    }
+
+    /// A new symbol for the address that constant data holds at `offset`.
+    pub fn address_in(
+        &mut self,
+        func: &mut ir::Function,
+        data: GlobalValue,
+        offset: i64,
+    ) -> Option<GlobalValue> {
+        let (
+            Symbol::Constant {
+                relocated: [_, ..], ..
+            },
+            GlobalValueData::Symbol { name, .. },
+        ) = (self.get(data), &func.global_values[data])
+        else {
+            return None;
+        };
+        let (target, addend) = self
+            .environment
+            .address_in(&name_of(func, name)?, offset.try_into().ok()?)?;
+        let name = ExternalName::User(func.declare_imported_user_function(target));
+        let global = func.create_global_value(GlobalValueData::Symbol {
+            name,
+            offset: addend.into(),
+            colocated: false,
+            tls: false,
+        });
+        self.add(func, global);
+        Some(global)
     }
 
     pub fn atom(&self, global: GlobalValue) -> Atom {
-        Atom::Symbol(self.0[global].leader, self.0[global].offset)
+        Atom::Symbol(self.entries[global].leader, self.entries[global].offset)
     }
 
     pub fn get(&self, global: GlobalValue) -> Symbol<'a> {
-        self.0[global].symbol
+        self.entries[global].symbol
     }
 
     /// One symbol may have both a number and a name.
     pub fn are_distinct(&self, a: GlobalValue, b: GlobalValue) -> bool {
-        a != b && self.0[a].is_numbered == self.0[b].is_numbered
+        a != b && self.entries[a].is_numbered == self.entries[b].is_numbered
     }
 }

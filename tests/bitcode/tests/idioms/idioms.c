@@ -374,3 +374,98 @@ IDIOM(divisor_is_set_by_the_loader)
 {
 	return s->totals[s->head % buckets]++;
 }
+
+IDIOM(slice_shrinks_in_a_loop)
+{
+	struct slice rest = { data, end - data };
+	for (int i = 0; i < 5; i++) {
+		int length = get(rest, 1);
+		u64 size = 2 + length;
+		if (length < 0 || size > rest.length)
+			return i;
+		rest = (struct slice){ rest.start + size, rest.length - size };
+	}
+	return rest.length;
+}
+
+IDIOM(offset_rises_as_what_is_left_falls)
+{
+	u32 at = 0, left = end - data;
+	for (int i = 0; i < 4 && left >= 2; i++) {
+		u32 length = data[at + 1];
+		if (length < 2 || length > left)
+			break;
+		at += length;
+		left -= length;
+	}
+	return at;
+}
+
+IDIOM(last_word)
+{
+	u64 length = end - data;
+	return length < 4 || length > 1500 ? -1 : *(u32 *)(data + length - 4);
+}
+
+IDIOM(padded_length_is_checked)
+{
+	u32 length = s->kind, sum = 0;
+	if (data + ((length + 3) & ~3) > end)
+		return -1;
+	for (u32 i = 0; i < length; i++)
+		sum += data[i];
+	return sum;
+}
+
+static int read_word(u8 *data, u8 *end, u32 at)
+{
+	if (data + at + 4 > end)
+		return 0;
+	return data[at] << 24 | data[at + 1] << 16 | data[at + 2] << 8 | data[at + 3];
+}
+
+IDIOM(callee_checks_and_reads_at_an_offset)
+{
+	int word = read_word(data, end, s->kind);
+	word += read_word(data, end, word & 15);
+	word += read_word(data, end, word & 31);
+	return word + read_word(data, end, word & 63);
+}
+
+IDIOM(header_is_taken_from_a_length)
+{
+	if (s->count <= 2)
+		return -1;
+	u32 length = s->count - 2;
+	return s->totals[(length < 32 ? length : 32) - 1];
+}
+
+IDIOM(test_comes_after_the_step)
+{
+	u32 count = s->count, i = 0;
+	if (count == 0 || count > 32)
+		return -1;
+	do
+		s->totals[i]++;
+	while (++i != count);
+	return 0;
+}
+
+IDIOM(rows_have_a_variable_width)
+{
+	u32 width = s->kind, height = s->length, sum = 0;
+	if (width > 4 || height > 8)
+		return -1;
+	for (u32 y = 0; y < height; y++)
+		for (u32 x = 0; x < width; x++)
+			sum += s->totals[y * width + x];
+	return sum;
+}
+
+static u8 primes[] = { 2, 3, 5, 7, 11 };
+
+IDIOM(local_is_initialised_with_an_address)
+{
+	struct slice table = { primes, sizeof primes };
+	return get(table, s->kind);
+}

@@ -40,7 +40,7 @@ pub enum Def {
     },
     /// The first of the test's sides if it holds, and else the second.
     Chosen(Test),
-    /// A parameter of the loop, which starts before the first of these.
+    /// A parameter of the loop, whose header is at the first of these.
     Counter {
         start: Id,
         step: i64,
@@ -62,6 +62,10 @@ pub struct Case {
     types: Vec<Type>,
     /// An `i64`, at which a byte is read after the last step.
     pub index: Id,
+    /// What every counter's step is multiplied by, if anything.
+    pub stride: Option<Id>,
+    /// How far the pointer that is indexed moves in each turn, as an `i64`.
+    pub advance: Option<Id>,
 }
 
 /// What a run reaches.
@@ -92,14 +96,34 @@ impl Case {
                 true => case.define(ty, Def::Constant(0)),
                 false => case.expression(random, ty),
             });
-            let counters = starts.map(|start| {
-                let step = [1, 1, 1, -1, -1, 2, -2][random.usize(..7)];
-                case.define(ty, Def::Counter { start, step })
+            let steps = [(); 2].map(|()| [1, 1, 1, -1, -1, 2, -2][random.usize(..7)]);
+            let [mut tested, _] = [0, 1].map(|it| {
+                case.define(
+                    ty,
+                    Def::Counter {
+                        start: starts[it],
+                        step: steps[it],
+                    },
+                )
             });
-            case.check(random, ty, Some(counters[0]));
+            if random.u8(..4) == 0 {
+                let step = case.define(ty, Def::Constant(steps[0]));
+                tested = case.define(ty, Def::Binary(Op::Add, tested, step));
+            }
+            case.check(random, ty, Some(tested));
+            case.stride = (random.u8(..3) == 0).then(|| case.expression(random, ty));
+            if random.u8(..3) == 0 {
+                let advance = case
+                    .stride
+                    .unwrap_or_else(|| case.define(ty, Def::Constant(1)));
+                case.advance = Some(case.resized(advance, I64, random.bool()));
+            }
         }
         (0..random.u8(..2)).for_each(|_| case.check(random, ty, None));
-        let index = case.expression(random, ty);
+        let index = match case.advance {
+            Some(_) if random.bool() => case.define(ty, Def::Constant(0)),
+            _ => case.expression(random, ty),
+        };
         case.index = case.resized(index, I64, random.bool());
         case
     }
@@ -137,6 +161,7 @@ impl Case {
             0..5 => return a,
             5..8 => Def::Binary([Add, Sub][random.usize(..2)], a, b),
             8 => Def::Binary([Umin, Smin, Umax, And, Urem][random.usize(..5)], a, b),
+            9 if random.u8(..3) == 0 => Def::Binary(And, a, self.define(ty, Def::Constant(-4))),
             9 if random.bool() => Def::Chosen(Test(condition(random), a, b)),
             _ => {
                 let op = [Add, Add, Sub, Sub, Mul, Shl, Ushr, Sshr, Udiv, Sdiv][random.usize(..10)];
@@ -167,19 +192,23 @@ impl Case {
             offsets: Vec::new(),
             is_cut_short: false,
         };
-        for turn in 0..MOST_TURNS as i64 {
+        let (mut strides, mut advanced) = (0i64, 0i64);
+        for _ in 0..MOST_TURNS {
             let mut values = Vec::new();
             for &step in &self.steps {
                 match step {
                     Step::Define(ty, def) => {
-                        values.push(Number::new(ty, evaluate(def, &values, inputs, turn)?))
+                        values.push(Number::new(ty, evaluate(def, &values, inputs, strides)?))
                     }
                     Step::Check(test) if !holds(test, &values) => return Some(trace),
                     Step::Check(_) => {}
                     Step::CheckPacket(length) => trace.checked = Some(values[length].signed as i64),
                 }
             }
-            trace.offsets.push(values[self.index].signed as i64);
+            let of = |it: Id| values[it].signed as i64;
+            trace.offsets.push(of(self.index).wrapping_add(advanced));
+            strides = strides.wrapping_add(self.stride.map_or(1, of));
+            advanced = advanced.wrapping_add(self.advance.map_or(0, of));
             if self.loop_start().is_none() {
                 return Some(trace);
             }
@@ -237,7 +266,7 @@ fn holds(Test(cond, a, b): Test, values: &[Number]) -> bool {
     }
 }
 
-fn evaluate(def: Def, values: &[Number], inputs: [i64; INPUTS], turn: i64) -> Option<i128> {
+fn evaluate(def: Def, values: &[Number], inputs: [i64; INPUTS], strides: i64) -> Option<i128> {
     Some(match def {
         Def::Input(index) => inputs[index].into(),
         Def::Constant(number) => number.into(),
@@ -247,7 +276,9 @@ fn evaluate(def: Def, values: &[Number], inputs: [i64; INPUTS], turn: i64) -> Op
         } => values[from].signed,
         Def::Resized { from, .. } => values[from].unsigned,
         Def::Chosen(test) => values[if holds(test, values) { test.1 } else { test.2 }].signed,
-        Def::Counter { start, step } => values[start].signed + i128::from(turn * step),
+        Def::Counter { start, step } => {
+            values[start].signed + i128::from(strides.wrapping_mul(step))
+        }
         Def::Binary(op, a, b) => {
             let (a, b) = (values[a], values[b]);
             match op {

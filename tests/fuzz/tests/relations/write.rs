@@ -32,6 +32,7 @@ pub fn write(
     let has_inputs = b.ins().icmp(IntCC::UnsignedLessThanOrEqual, rest, end);
     leave_unless(b, has_inputs, too_short);
 
+    let mut base = table.map_or(rest, |it| b.address_of(it));
     let (mut values, mut counters) = (Vec::<Value>::new(), Vec::new());
     let compare = |b: &mut FunctionBuilder, values: &[Value], Test(cond, lhs, rhs)| {
         b.ins().icmp(cond, values[lhs], values[rhs])
@@ -42,9 +43,9 @@ pub fn write(
                 Step::Define(_, Def::Counter { start, .. }) => Some(values[start]),
                 _ => None,
             });
-            let passed = Vec::from_iter([sum].into_iter().chain(starts).map(Into::into));
+            let passed = Vec::from_iter([sum, base].into_iter().chain(starts).map(Into::into));
             b.ins().jump(header, &passed);
-            sum = b.append_block_param(header, I64);
+            [sum, base] = [(); 2].map(|()| b.append_block_param(header, I64));
         }
         match step {
             Step::Define(ty, Def::Counter { step, .. }) => {
@@ -85,15 +86,28 @@ pub fn write(
         }
     }
 
-    let base = table.map_or(rest, |it| b.address_of(it));
     let pointer = b.ins().iadd(base, values[case.index]);
     let byte = b.ins().uload8(I64, flags, pointer, shift as i32);
     let twice = b.ins().ishl_imm_u(byte, 1);
     let sum = b.ins().iadd(sum, twice);
-    let stepped = counters
-        .iter()
-        .map(|&(it, step)| b.ins().iadd_imm_s(it, step));
-    let passed = Vec::from_iter([sum].into_iter().chain(stepped).map(Into::into));
+    let mut passed = vec![sum.into()];
+    if case.loop_start().is_some() {
+        passed.push(
+            case.advance
+                .map_or(base, |it| b.ins().iadd(base, values[it]))
+                .into(),
+        );
+    }
+    for &(counter, step) in &counters {
+        let next = match case.stride {
+            None => b.ins().iadd_imm_s(counter, step),
+            Some(stride) => {
+                let by = b.ins().imul_imm_s(values[stride], step.abs());
+                binary(b, if step > 0 { Op::Add } else { Op::Sub }, counter, by)
+            }
+        };
+        passed.push(next.into());
+    }
     b.ins()
         .jump(if counters.is_empty() { exit } else { header }, &passed);
     b.switch_to_block(exit);

@@ -122,6 +122,21 @@ impl Accesses<'_> {
         address
     }
 
+    /// Whether `pointer` is moved from one of the function's parameters, or a loop's that starts at one.
+    pub fn is_from_parameter(&self, pointer: Value) -> bool {
+        let root = self.address(pointer).root;
+        let root = self
+            .carried(root)
+            .map_or(root, |it| self.address(it.start).root);
+        let is_parameter = |value| {
+            self.ty(value) == I64
+                && matches!(self.func.dfg.value_def(value), ValueDef::Param(it, _) if it == self.graph.blocks[ENTRY])
+        };
+        is_parameter(root)
+            || operands_of(self.func, root, Opcode::Iadd)
+                .is_some_and(|it| it.into_iter().any(is_parameter))
+    }
+
     /// Whether an access has a variable in its address or as its size.
     pub fn is_indexed(&self, reach: &Reach) -> bool {
         reach.extent.fixed().is_none()

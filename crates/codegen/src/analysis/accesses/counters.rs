@@ -1,11 +1,11 @@
-//! The parameters of a loop that move in equal steps, and the tests by which they end it.
+//! The parameters of a loop that each turn changes, and the tests by which they end it.
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::checks::Check;
 use super::{Accesses, Site, Span};
-use crate::clif::definition;
+use crate::clif::{definition, operands_of};
 use crate::mir::BlockId;
 use crate::value::Known;
 
@@ -15,15 +15,17 @@ const MOST_PARAMS: usize = 8;
 /// Each turn leaves the verifier a pending branch or two, and it allows 8,192.
 const MOST_TURNS: u64 = 4096;
 
+/// A parameter of a loop that has one way in and one way round.
 #[derive(Clone, Copy)]
-pub(super) struct Counter {
+pub(super) struct Carried {
     pub value: Value,
     pub header: BlockId,
     pub start: Value,
-    pub step: i64,
-    /// The sum of `value` and `step`.
+    /// What the next turn gets.
     pub next: Value,
     pub latch: Site,
+    /// What each turn adds, if that is a constant. It is then a counter.
+    pub step: Option<i64>,
 }
 
 /// `value cond limit` holds whenever `branch` takes the edge that stays in its loop.
@@ -38,56 +40,50 @@ pub(crate) struct LastTurn {
 }
 
 impl Accesses<'_> {
-    pub(super) fn counter(&self, value: Value) -> Option<Counter> {
+    pub(super) fn carried(&self, value: Value) -> Option<Carried> {
         let (header, mut choices) = (self.header_of(value)?, self.choices(value));
         let [Some((start, entrance)), Some((next, latch)), None] = [(); 3].map(|()| choices.next())
         else {
             return None;
         };
-        let InstructionData::Binary {
-            opcode,
-            args: [from, by],
-        } = definition(self.func, next)?
-        else {
-            return None;
+        let by = |opcode| {
+            let [_, by] = operands_of(self.func, next, opcode).filter(|it| it[0] == value)?;
+            Some(i64::from(i32::try_from(self.signed(by)?).ok()?))
         };
-        let by = i64::from(i32::try_from(self.signed(by)?).ok()?);
-        let step = match opcode {
-            Opcode::Iadd => by,
-            Opcode::Isub => -by,
-            _ => return None,
-        };
+        let step = by(Opcode::Iadd)
+            .or_else(|| Some(-by(Opcode::Isub)?))
+            .filter(|&it| it != 0);
         let is_loop = entrance.block() < header && self.graph.cfg.dominates(header, latch.block());
-        (is_loop && from == value && step != 0).then_some(Counter {
+        is_loop.then_some(Carried {
             value,
             header,
             start,
-            step,
             next,
             latch,
+            step,
         })
     }
 
-    pub(super) fn counters(&self, header: BlockId) -> impl Iterator<Item = Counter> {
+    pub(super) fn all_carried(&self, header: BlockId) -> impl Iterator<Item = Carried> {
         let params = self.func.dfg.block_params(self.graph.blocks[header]).iter();
-        params.take(MOST_PARAMS).filter_map(|&it| self.counter(it))
+        params.take(MOST_PARAMS).filter_map(|&it| self.carried(it))
     }
 
     /// A test against a constant that would end a loop, whose own tests a verifier decides only if
     /// it follows comparisons of two variables and `!=`.
     pub fn hidden_last_turn(&self, header: BlockId) -> Option<LastTurn> {
         let mut hidden = Vec::new();
-        for counter in self
-            .counters(header)
-            .filter(|it| self.origin(it.value).object().is_none())
-        {
+        for counter in self.all_carried(header) {
+            let (Some(step), None) = (counter.step, self.origin(counter.value).object()) else {
+                continue;
+            };
             for check in self
                 .checks_of(counter.value, counter.latch)
                 .filter(|it| !it.is_hidden)
             {
                 let is_exact = |it| self.bounds(it, check.from.before(), true).exact;
                 let exact = [is_exact(check.lhs), check.rhs.is_none_or(is_exact)];
-                let onward = if counter.step > 0 {
+                let onward = if step > 0 {
                     IntCC::UnsignedLessThan
                 } else {
                     IntCC::UnsignedGreaterThan
@@ -107,12 +103,14 @@ impl Accesses<'_> {
     /// Whether `value` is a counter whose start and step are from 0 to `most`.
     pub fn rises_slowly(&self, value: Value, most: i64) -> bool {
         let is_small = |number| (0..=most).contains(&number);
-        (self.counter(value))
-            .is_some_and(|it| is_small(it.step) && self.signed(it.start).is_some_and(is_small))
+        (self.carried(value)).is_some_and(|it| {
+            it.step.is_some_and(is_small) && self.signed(it.start).is_some_and(is_small)
+        })
     }
 
-    fn last_turn(&self, counter: Counter, check: &Check) -> Option<LastTurn> {
+    fn last_turn(&self, counter: Carried, check: &Check) -> Option<LastTurn> {
         let (site, is_signed) = (check.from, check.cond != check.cond.unsigned());
+        let step = counter.step?;
         let (branch, edge) = (self.terminator(site.block()), site.edge? as usize);
         let span = |known: Known| Span::of(&known.actual);
         let limits = span((check.rhs).map_or(Known::constant(0), |it| {
@@ -121,11 +119,11 @@ impl Accesses<'_> {
         let starts = span(self.bounds(counter.start, site.before(), is_signed));
         let gap = i64::from(check.cond == check.cond.without_equal());
         let is_ordered = match check.cond {
-            IntCC::NotEqual if counter.step < 0 && limits == (Span { min: 0, max: 0 }) => true,
+            IntCC::NotEqual if step < 0 && limits == (Span { min: 0, max: 0 }) => true,
             IntCC::NotEqual => self.prover(site, None).stops_short(check, false).is_some(),
             _ => true,
         };
-        let (cond, limit, first) = match counter.step > 0 {
+        let (cond, limit, first) = match step > 0 {
             true => (
                 IntCC::SignedLessThanOrEqual,
                 limits.max.checked_sub(gap)?,
@@ -150,7 +148,7 @@ impl Accesses<'_> {
             && is_ordered
             && limits.lies_within(least, i64::MAX)
             && (least..=most).contains(&limit);
-        (is_sound && limit.abs_diff(first) <= MOST_TURNS * counter.step.unsigned_abs()).then_some(
+        (is_sound && limit.abs_diff(first) <= MOST_TURNS * step.unsigned_abs()).then_some(
             LastTurn {
                 branch,
                 edge,

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Value, ValueDef};
 
 use super::bounds::Question;
-use super::counters::Counter;
+use super::counters::Carried;
 use super::operations::{either, extend, extended};
 use super::{Site, Span};
 use crate::clif::{is_merge, operands_of};
@@ -127,10 +127,17 @@ impl Question<'_, '_> {
         }
         // The test bounds one side. The other is where the counter starts, if it moves away from there.
         let start = Span::of(&first.actual);
-        for rises in [true, false] {
-            let supposed = any.map(|range| match Span::of(&range) {
-                all if rises => Range::between(start.min as u64, all.max as u64),
-                all => Range::between(all.min as u64, start.max as u64),
+        // One that falls may stop at zero by a test that has no sign.
+        let stops_at_zero = start.min >= 0 && Span::of(&any.actual).min < 0;
+        let ends = [
+            (Some(start.min), None),
+            (None, Some(start.max)),
+            (Some(0), Some(start.max)),
+        ];
+        for (min, max) in ends.into_iter().take(2 + usize::from(stops_at_zero)) {
+            let supposed = any.map(|range| {
+                let all = Span::of(&range);
+                Range::between(min.unwrap_or(all.min) as u64, max.unwrap_or(all.max) as u64)
             });
             let found = self.after_a_round(value, supposed)?;
             let holds = |found: &Range, supposed: &Range| {
@@ -157,11 +164,10 @@ impl Question<'_, '_> {
     fn counted(&self, value: Value, first: &Range) -> Option<Range> {
         let accesses = self.accesses;
         let start = first.bits.as_constant()? as i64;
-        let Counter {
+        let Carried {
             next, step, latch, ..
-        } = accesses
-            .counter(value)
-            .filter(|_| accesses.origin(value).object().is_none())?;
+        } = accesses.carried(value)?;
+        let step = step.filter(|_| accesses.origin(value).object().is_none())?;
         let last = accesses.checks_of(value, latch).find_map(|check| {
             let limit = check
                 .rhs

@@ -139,6 +139,14 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
         .as_constant()
         .map(|it| Known::constant(it % u64::from(ty.bits())));
     match (opcode, count) {
+        (Opcode::Iadd | Opcode::Isub, _) if lowers_past_the_sign(opcode, ty, a, b) => {
+            let op = if opcode == Opcode::Iadd {
+                AluOp::Add
+            } else {
+                AluOp::Sub
+            };
+            Known::hidden(followed(op, width(ty), a, b).actual)
+        }
         (Opcode::Iadd, _) => followed(AluOp::Add, width(ty), a, b),
         (Opcode::Isub, _) => followed(AluOp::Sub, width(ty), a, b),
         (Opcode::Ishl, Some(count)) if b.exact => {
@@ -163,9 +171,18 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
                 &powers,
             ))
         }
-        (Opcode::Imul, _) if a.exact || b.exact => {
+        // Old verifiers follow a product only if its second factor is a constant, which a counter may not be.
+        (Opcode::Imul, _)
+            if (a.exact && b.exact)
+                || [a, b]
+                    .iter()
+                    .any(|it| it.exact && it.actual.bits.as_constant().is_some()) =>
+        {
             followed(AluOp::Mul, width(ty), as_read(a, false), as_read(b, false))
         }
+        (Opcode::Imul, _) if a.exact || b.exact => Known::hidden(
+            followed(AluOp::Mul, width(ty), as_read(a, false), as_read(b, false)).actual,
+        ),
         (Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor, _) => {
             let op = match opcode {
                 Opcode::Imul => AluOp::Mul,
@@ -195,6 +212,22 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
         (Opcode::Smax, _) => extreme(JumpCond::SGe, ty, a, b),
         _ => Known::NOTHING,
     }
+}
+
+/// A constant is subtracted by adding its negation, which overflows without the sign. So the
+/// verifier loses the range if it may overflow with the sign too.
+fn lowers_past_the_sign(opcode: Opcode, ty: Type, a: Known, b: Known) -> bool {
+    let by = Span::of(&extend(b.actual, ty, true));
+    let lowers = if opcode == Opcode::Iadd {
+        by.max < 0
+    } else {
+        by.min > 0
+    };
+    ty.bits() >= 32
+        && b.exact
+        && !a.exact
+        && lowers
+        && Span::of(&extend(a.seen, ty, true)).min == i64::MIN >> (64 - ty.bits())
 }
 
 /// Division by a power of two is lowered to a mask or a shift. The verifier follows no other.

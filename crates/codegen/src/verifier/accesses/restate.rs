@@ -107,7 +107,12 @@ impl Reviewer<'_> {
                 None => self.terms_as_written(address),
             };
             // The verifier wants the variable part of an offset to be positive by itself.
-            let is_accepted = |span: Span| fits(span) && (room.is_none() || span.min >= 0);
+            // In the packet it wants the constant part to be so too.
+            let is_accepted = |span: Span| {
+                fits(span)
+                    && (room.is_none()
+                        || (span.min >= 0 && (!is_packet || start >= 0 || terms.exact)))
+            };
             // The verifier may follow a counter through turns that never come.
             if (!terms.exact || terms.seen != terms.actual) && !is_accepted(as_written) {
                 let mut actual = Span::of(&terms.actual);

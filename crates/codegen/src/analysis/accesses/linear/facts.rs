@@ -131,6 +131,13 @@ impl Prover<'_, '_> {
                     1
                 };
                 let own = own(self, is_signed)?;
+                // Rounding down takes away less than the unit.
+                if let (Opcode::Band, Some(mask @ -0x10000..0)) =
+                    (opcode, self.accesses.signed(args[1]))
+                {
+                    let lost = self.number(args[0], false).and_then(|it| it.plus(-1, &own));
+                    facts.extend(lost.and_then(|it| it.moved(-!mask)));
+                }
                 for operand in args {
                     let excess =
                         (self.number(operand, is_signed)).and_then(|it| own.clone().plus(-1, &it));

@@ -1,78 +1,94 @@
-//! What holds in every turn of a loop, of the parameters that move in equal steps.
+//! What holds of a loop's parameters in every turn.
 
-use cranelift_codegen::ir::Value;
+use cranelift_codegen::ir::{Opcode, Value};
 
-use super::values::variable;
 use super::{Prover, Sum};
-use crate::analysis::accesses::Span;
 use crate::analysis::accesses::checks::Check;
-use crate::analysis::accesses::counters::Counter;
+use crate::analysis::accesses::counters::Carried;
+use crate::clif::operands_of;
+
+const MOST_STEPS_AT_LATCH: u32 = 6;
 
 impl Prover<'_, '_> {
-    /// How far a counter has come from its start, if no step takes it round the end of its type.
-    fn progress(&mut self, counter: Counter, is_signed: bool) -> Option<Sum> {
-        let (accesses, value) = (self.accesses, counter.value);
-        let half = 1 << (accesses.ty(value).bits().min(62) - 1);
-        let (least, most) = if is_signed {
-            (-half, half - 1)
-        } else {
-            (0, 2 * half - 1)
+    /// Runs `work` on the way round the loop, where each parameter stands only for itself.
+    fn at_latch<T>(
+        &self,
+        carried: Carried,
+        work: impl FnOnce(&mut Prover) -> Option<T>,
+    ) -> Option<T> {
+        let mut prover = Prover {
+            steps: MOST_STEPS_AT_LATCH,
+            follows_loops: false,
+            ..self.accesses.prover(carried.latch, None)
         };
-        let before = Span::of(&accesses.bounds(value, counter.latch, is_signed).actual);
-        let span = self.spans(value)?[usize::from(is_signed)];
-        let stays = [before, before.plus(counter.step), span]
-            .iter()
-            .all(|it| it.lies_within(least, most));
-        if !stays || accesses.origin(value).object().is_some() {
-            return None;
-        }
-        variable(value, is_signed, span).plus(-1, &self.number(counter.start, is_signed)?)
+        self.follows_loops.then(|| work(&mut prover))?
     }
 
-    /// The fact that a rising counter is at least its start, or a falling one at most.
+    /// What a turn adds to a number, which is one more variable if it may wrap.
+    fn change(&mut self, carried: Carried, is_signed: bool) -> Option<Sum> {
+        self.ordered([carried.next, carried.value], is_signed)
+    }
+
+    /// The fact that a number which never falls is at least its start, or the reverse.
     pub(super) fn never_turns_back(&mut self, value: Value, is_signed: bool) -> Option<Sum> {
-        let counter = self.accesses.counter(value)?;
-        let progress = self
-            .progress(counter, is_signed)
-            .or_else(|| self.progress(counter, !is_signed))?;
-        progress.times(-counter.step.signum())
+        let carried = self.accesses.carried(value)?;
+        [is_signed, !is_signed].into_iter().find_map(|is_signed| {
+            let change = self.at_latch(carried, |it| it.change(carried, is_signed)?.span())?;
+            match (change.min, change.max) {
+                (0.., _) => self.ordered([carried.start, value], is_signed),
+                (_, ..=0) => self.ordered([value, carried.start], is_signed),
+                _ => None,
+            }
+        })
     }
 
-    /// The start of a parameter that no test bounds, and how far it has moved by the counter that one does.
+    /// The start of a parameter that no test bounds, and how far it has moved, by another that moves
+    /// with it and is tested. A pointer and the bytes that are left after it are such a pair.
     pub fn walk(&mut self, value: Value) -> Option<(Value, Sum)> {
-        let (accesses, walker) = (self.accesses, self.accesses.counter(value)?);
+        let (accesses, walker) = (self.accesses, self.accesses.carried(value)?);
+        let is_pointer = accesses.origin(value).object().is_some();
         let is_tested = |value| accesses.checks_of(value, walker.latch).next().is_some();
-        if is_tested(value) && accesses.origin(value).object().is_none() {
+        if is_tested(value) && !is_pointer {
             return None;
         }
-        let mut others = accesses
-            .counters(walker.header)
-            .filter(|it| it.value != value && is_tested(it.value) && walker.step % it.step == 0);
-        others.find_map(|counter| {
-            let progress = self
-                .progress(counter, false)
-                .or_else(|| self.progress(counter, true))?;
-            Some((walker.start, progress.times(walker.step / counter.step)?))
+        let mut others = (accesses.all_carried(walker.header))
+            .filter(|it| it.value != value && is_tested(it.value));
+        others.find_map(|other| {
+            let (is_signed, factor) = self.at_latch(walker, |prover| {
+                let next = accesses.address(walker.next);
+                let own = match is_pointer {
+                    true => prover.offset(&next).filter(|_| next.root == value)?,
+                    false => prover.difference(walker.next, value)?,
+                };
+                let factor =
+                    |is_signed| Some((is_signed, own.ratio(&prover.change(other, is_signed)?)?));
+                [false, true].into_iter().find_map(factor)
+            })?;
+            Some((
+                walker.start,
+                self.ordered([other.value, other.start], is_signed)?
+                    .times(factor)?,
+            ))
         })
     }
 
     /// The fact that `counter != limit` gives, if the counter comes from one side in steps of one,
-    /// and is so tested in every turn.
+    /// and is so tested in every turn. The test may come after the step.
     pub fn stops_short(&mut self, check: &Check, is_signed: bool) -> Option<Sum> {
         let (accesses, limit) = (self.accesses, check.rhs?);
-        let counter = self
-            .accesses
-            .counter(check.lhs)
-            .filter(|it| it.step.abs() == 1)?;
-        let is_in_every_turn =
-            (accesses.checks_of(counter.value, counter.latch)).any(|it| std::ptr::eq(it, check));
-        let is_fixed = accesses.home(limit) < counter.header;
+        let stepped = operands_of(accesses.func, check.lhs, Opcode::Iadd).map(|it| it[0]);
+        let counter = accesses.carried(stepped.unwrap_or(check.lhs))?;
+        let step = counter.step.filter(|it| it.abs() == 1)?;
+        let mut at_latch = accesses.checks_of(counter.value, counter.latch);
+        let is_regular = at_latch.any(|it| std::ptr::eq(it, check))
+            && [counter.value, counter.next].contains(&check.lhs)
+            && accesses.home(limit) < counter.header;
         let at_first = self
             .ordered([counter.start, limit], is_signed)?
-            .times(counter.step)?;
-        (is_in_every_turn && is_fixed && self.is_at_most(&at_first, 0)).then(|| {
-            self.ordered([counter.value, limit], is_signed)?
-                .times(counter.step)?
+            .times(step)?;
+        (is_regular && self.is_at_most(&at_first, -i64::from(stepped.is_some()))).then(|| {
+            self.ordered([check.lhs, limit], is_signed)?
+                .times(step)?
                 .moved(1)
         })?
     }

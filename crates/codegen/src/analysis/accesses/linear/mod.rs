@@ -32,6 +32,7 @@ pub(super) struct Prover<'a, 'b> {
     epoch: Option<u32>,
     /// What each value was taken apart into, so that it cancels against itself, with the depth that was left.
     sums: FxHashMap<(Value, Option<Site>), (u32, Sum)>,
+    follows_loops: bool,
     steps: u32,
     depth: u32,
 }
@@ -44,6 +45,7 @@ impl<'b> Accesses<'b> {
             edge: None,
             epoch,
             sums: FxHashMap::default(),
+            follows_loops: true,
             steps: MOST_STEPS,
             depth: MOST_DEPTH,
         }

@@ -89,6 +89,16 @@ impl Sum {
         Self::default().plus(factor, self)
     }
 
+    /// The whole number by which it is a multiple of `other`, if that is not zero.
+    pub fn ratio(&self, other: &Self) -> Option<i64> {
+        let factor = match other.parts.first() {
+            Some(part) => self.factor_of(part.variable).checked_div(part.factor)?,
+            None => self.constant.checked_div(other.constant)?,
+        };
+        let rest = self.clone().plus(factor.checked_neg()?, other)?;
+        (rest.as_constant() == Some(0)).then_some(factor)
+    }
+
     /// Its range by those of its variables, unless that is so wide that an address would wrap.
     pub fn span(&self) -> Option<Span> {
         let (mut min, mut max) = (self.constant, self.constant);

@@ -32,6 +32,12 @@ impl Prover<'_, '_> {
         self.number_within(value, is_signed, MOST_LEVELS)
     }
 
+    /// A sum that is congruent to `a - b`.
+    pub(super) fn difference(&mut self, a: Value, b: Value) -> Option<Sum> {
+        self.congruent(a, MOST_LEVELS)?
+            .plus(-1, &self.congruent(b, MOST_LEVELS)?)
+    }
+
     fn number_within(&mut self, value: Value, is_signed: bool, levels: u32) -> Option<Sum> {
         let (sum, span) = (
             self.congruent(value, levels)?,
@@ -52,7 +58,7 @@ impl Prover<'_, '_> {
     }
 
     /// A sum that differs from `value` only by a multiple of 2 to the power of its width.
-    pub(super) fn congruent(&mut self, value: Value, levels: u32) -> Option<Sum> {
+    fn congruent(&mut self, value: Value, levels: u32) -> Option<Sum> {
         let accesses = self.accesses;
         if accesses.ty(value).bits() > 64 || accesses.origin(value).object().is_some() {
             return None;
