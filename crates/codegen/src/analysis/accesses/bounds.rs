@@ -233,6 +233,7 @@ impl Question<'_, '_> {
                     self.contradictions.iter_mut().for_each(|it| it.push(now));
                 }
             }
+            // The loss is on both sides of the test, and so outlasts their join.
             if ty.bits() == 32
                 && accesses.target.has_quirk(Quirk::Jump64LosesSignedWord)
                 && !known.exact

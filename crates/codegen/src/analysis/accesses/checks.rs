@@ -128,13 +128,17 @@ impl Accesses<'_> {
         })
     }
 
-    /// Whether anything but an equality is tested of `value`, anywhere.
+    fn is_test_for_zero(&self, check: &Check) -> bool {
+        matches!(check.cond, IntCC::Equal | IntCC::NotEqual)
+            && check
+                .rhs
+                .is_none_or(|it| constant(self.func, it) == Some(0))
+    }
+
+    /// Whether `value` is tested anywhere, other than for zero.
     pub fn is_ever_limited(&self, value: Value) -> bool {
         let all = self.checks().of_numbers.of(value);
-        all.len() > MOST_READ
-            || all
-                .iter()
-                .any(|it| it.cond != IntCC::NotEqual && it.cond != IntCC::Equal)
+        all.len() > MOST_READ || !all.iter().all(|it| self.is_test_for_zero(it))
     }
 
     /// Whether `value` is tested for equality before `site`, on any path.
@@ -178,11 +182,7 @@ impl Accesses<'_> {
     /// Whether a check has shown `value` to be zero at `site`, or not to be.
     pub fn nullness(&self, value: Value, site: Site) -> Option<bool> {
         self.checks_of(value, site).find_map(|check| {
-            let is_against_zero = check
-                .rhs
-                .is_none_or(|it| constant(self.func, it) == Some(0));
-            let is_equality = matches!(check.cond, IntCC::Equal | IntCC::NotEqual);
-            (check.lhs == value && is_against_zero && is_equality)
+            (check.lhs == value && self.is_test_for_zero(check))
                 .then_some(check.cond == IntCC::Equal)
         })
     }

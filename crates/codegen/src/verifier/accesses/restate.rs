@@ -106,8 +106,8 @@ impl Reviewer<'_> {
                     .plus(i64::from(reach.offset) - start),
                 None => self.terms_as_written(address),
             };
-            // The verifier wants the variable part of an offset to be positive by itself.
-            // In the packet it wants the constant part to be so too.
+            // The verifier wants the variable part of an offset to be positive by itself, and in
+            // the packet the constant part too.
             let is_accepted = |span: Span| {
                 fits(span)
                     && (room.is_none()
