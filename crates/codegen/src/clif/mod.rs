@@ -106,9 +106,14 @@ pub(crate) fn is_merge(func: &ir::Function, value: Value) -> bool {
 
 /// Whether `value` is made of comparisons alone, so that lowering gives each of them a jump.
 pub(crate) fn is_truth(func: &ir::Function, value: Value) -> bool {
+    const MOST_LEVELS: u32 = 8;
     fn within(func: &ir::Function, value: Value, levels: u32) -> bool {
         match definition(func, value).filter(|_| levels > 0) {
             Some(InstructionData::IntCompare { .. }) => true,
+            // A comparison that has been decided.
+            Some(InstructionData::UnaryImm { imm, .. }) => {
+                levels < MOST_LEVELS && matches!(imm.bits(), 0 | 1)
+            }
             Some(InstructionData::Unary {
                 opcode: Opcode::Uextend,
                 arg,
@@ -120,7 +125,7 @@ pub(crate) fn is_truth(func: &ir::Function, value: Value) -> bool {
             _ => false,
         }
     }
-    within(func, value, 8)
+    within(func, value, MOST_LEVELS)
 }
 
 pub(crate) fn edges(func: &ir::Function, branch: ir::Inst) -> &[ir::BlockCall] {
