@@ -140,12 +140,8 @@ impl Reviewer<'_> {
                     };
                 }
                 is_rebuilt = fits(actual);
-                // A mask is shorter than a clamp, and gives the verifier no second path.
-                if is_rebuilt && room.is_some() && !is_packet {
-                    let max = actual.min + (actual.width() + 1).next_power_of_two() as i64 - 1;
-                    actual = Some(Span { max, ..actual })
-                        .filter(|&it| fits(it))
-                        .unwrap_or(actual);
+                if let Some(room) = room.filter(|_| is_rebuilt && !is_packet) {
+                    actual = loosened(actual, room - size - start);
                 }
                 base.limit = (is_rebuilt && !is_accepted(Span::of(&terms.seen))).then_some(actual);
                 self.review.wants_optimiser |= !is_rebuilt && room.is_some();
@@ -211,12 +207,15 @@ impl Reviewer<'_> {
         let accesses = self.accesses;
         let value = accesses.func.dfg.inst_args(reach.inst)[index];
         let size = accesses.bounds(value, accesses.site(reach.inst), false);
-        let (actual, seen) = (Span::of(&size.actual), Span::of(&size.seen));
+        let (mut actual, seen) = (Span::of(&size.actual), Span::of(&size.seen));
         if !actual.lies_within(least, room.unwrap_or(MOST_OFFSET)) {
             self.review.wants_optimiser |= room.is_some() && !size.exact;
             return None;
         }
         if !size.exact && !seen.lies_within(least, room.unwrap_or(actual.max)) {
+            if let Some(room) = room.filter(|_| !accesses.may_be_in_packet(reach.pointer)) {
+                actual = loosened(actual, room);
+            }
             self.review.plan.clamps.push(Clamp {
                 inst: reach.inst,
                 value,
@@ -276,5 +275,14 @@ impl Reviewer<'_> {
 
     pub(super) fn is_plain_number(&self, value: Value) -> bool {
         self.accesses.ty(value).bits() <= 64 && self.accesses.origin(value).object().is_none()
+    }
+}
+
+/// A mask is shorter than a clamp. And the looser a clamp, the fewer paths take its other side.
+fn loosened(span: Span, most: i64) -> Span {
+    let masked = span.min + (span.width() + 1).next_power_of_two() as i64 - 1;
+    Span {
+        max: masked.min(most),
+        ..span
     }
 }

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use crate::WarningKind;
-use crate::analysis::accesses::{Origin, Pointer, Reach, Span};
+use crate::analysis::accesses::{MOST_PACKET_OFFSET, Origin, Pointer, Reach, Span};
 use crate::clif::{access_type, constant_factor, definition};
 use crate::facts::Prototype;
 use crate::unit::Callee;
@@ -56,6 +56,12 @@ impl Reviewer<'_> {
             matches!(origin.object(), Some(Pointer::Packet(_)))
                 && origin.offset().is_none()
                 && self.has_raw_length(reach.pointer, &mut { MOST_PARTS })
+                && !Span::of(
+                    &accesses
+                        .bounds(reach.pointer, accesses.site(reach.inst), true)
+                        .actual,
+                )
+                .lies_within(0, MOST_PACKET_OFFSET)
         };
         if let Some(reach) = accesses.reaches.iter().find(is_far) {
             self.warn(

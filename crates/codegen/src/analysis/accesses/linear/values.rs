@@ -86,7 +86,7 @@ impl Prover<'_, '_> {
                 let [unsigned, signed] = self.spans(value)?;
                 let is_signed = bits == 64 || signed.width() < unsigned.width();
                 let span = if is_signed { signed } else { unsigned };
-                let is_bounded = span.width() >> (bits - 2) == 0;
+                let is_bounded = span.width() >> (bits - 2).min(32) == 0;
                 (parts.filter(|_| !is_bounded)).unwrap_or_else(|| variable(value, is_signed, span))
             }
         };
