@@ -84,7 +84,9 @@ fn an_address_in_data_keeps_its_target_and_its_addend() {
             data.write_data_addr(0, text, 3);
         });
         function(&mut module, "f", |_, b, _| {
-            let place = load(b, pointer.unwrap());
+            // A plain load would be folded, and the data left out.
+            let pointer = b.address_of(pointer.unwrap());
+            let place = b.volatile_load(I64, pointer);
             b.ins().uload8(I64, TRUSTED, place, 0)
         });
         let compiled = module.finish().unwrap();

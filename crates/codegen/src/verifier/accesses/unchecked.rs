@@ -61,7 +61,7 @@ impl Reviewer<'_> {
                         .bounds(reach.pointer, accesses.site(reach.inst), true)
                         .actual,
                 )
-                .lies_within(0, MOST_PACKET_OFFSET)
+                .lies_within(0, MOST_PACKET_OFFSET - 1)
         };
         if let Some(reach) = accesses.reaches.iter().find(is_far) {
             self.warn(
