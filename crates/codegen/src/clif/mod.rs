@@ -58,18 +58,19 @@ pub(crate) fn constant(func: &ir::Function, value: Value) -> Option<u64> {
     }
 }
 
+/// The operation of two operands that gives `value`, and its type, if that has at most 64 bits.
+fn word_operation(func: &ir::Function, value: Value) -> Option<(Opcode, [Value; 2], ir::Type)> {
+    let ty = func.dfg.value_type(value);
+    match definition(func, value)? {
+        InstructionData::Binary { opcode, args } if ty.bits() <= 64 => Some((opcode, args, ty)),
+        _ => None,
+    }
+}
+
 /// The operand that `value` is a multiple of, by a product or a shift, and the factor with its sign.
 pub(crate) fn constant_factor(func: &ir::Function, value: Value) -> Option<(Value, i64)> {
-    let InstructionData::Binary {
-        opcode,
-        args: [a, b],
-    } = definition(func, value)?
-    else {
-        return None;
-    };
-    let ty = func.dfg.value_type(value);
+    let (opcode, [a, b], ty) = word_operation(func, value)?;
     let (operand, factor) = match opcode {
-        _ if ty.bits() > 64 => return None,
         Opcode::Ishl => (a, 1 << (constant(func, b)? % u64::from(ty.bits()))),
         Opcode::Imul if let Some(factor) = constant(func, b) => (a, factor),
         Opcode::Imul => (b, constant(func, a)?),
@@ -80,16 +81,8 @@ pub(crate) fn constant_factor(func: &ir::Function, value: Value) -> Option<(Valu
 
 /// The operand that `value` is a quotient of, the positive divisor, and whether the sign is read.
 pub(crate) fn constant_divisor(func: &ir::Function, value: Value) -> Option<(Value, i64, bool)> {
-    let InstructionData::Binary {
-        opcode,
-        args: [a, b],
-    } = definition(func, value)?
-    else {
-        return None;
-    };
-    let ty = func.dfg.value_type(value);
+    let (opcode, [a, b], ty) = word_operation(func, value)?;
     let divisor = match opcode {
-        _ if ty.bits() > 64 => return None,
         Opcode::Ushr | Opcode::Sshr => 1 << (constant(func, b)? % u64::from(ty.bits())),
         Opcode::Udiv | Opcode::Sdiv => constant(func, b)?,
         _ => return None,

@@ -85,7 +85,7 @@ impl Accesses<'_> {
         };
         access_type(opcode, self.ty(loaded)) == I32
             && self.origin(base) == Origin::Unknown
-            && matches!(self.func.dfg.value_def(base), ValueDef::Param(it, _) if it == self.graph.blocks[ENTRY])
+            && self.is_parameter(base)
     }
 
     pub fn may_be_in_packet(&self, pointer: Value) -> bool {
@@ -122,19 +122,20 @@ impl Accesses<'_> {
         address
     }
 
+    fn is_parameter(&self, value: Value) -> bool {
+        matches!(self.func.dfg.value_def(value), ValueDef::Param(it, _) if it == self.graph.blocks[ENTRY])
+    }
+
     /// Whether `pointer` is moved from one of the function's parameters, or a loop's that starts at one.
     pub fn is_from_parameter(&self, pointer: Value) -> bool {
         let root = self.address(pointer).root;
         let root = self
             .carried(root)
             .map_or(root, |it| self.address(it.start).root);
-        let is_parameter = |value| {
-            self.ty(value) == I64
-                && matches!(self.func.dfg.value_def(value), ValueDef::Param(it, _) if it == self.graph.blocks[ENTRY])
-        };
-        is_parameter(root)
+        let may_point = |value| self.ty(value) == I64 && self.is_parameter(value);
+        may_point(root)
             || operands_of(self.func, root, Opcode::Iadd)
-                .is_some_and(|it| it.into_iter().any(is_parameter))
+                .is_some_and(|it| it.into_iter().any(may_point))
     }
 
     /// Whether an access has a variable in its address or as its size.

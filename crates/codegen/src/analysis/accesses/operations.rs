@@ -139,16 +139,17 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
         .as_constant()
         .map(|it| Known::constant(it % u64::from(ty.bits())));
     match (opcode, count) {
-        (Opcode::Iadd | Opcode::Isub, _) if lowers_past_the_sign(opcode, ty, a, b) => {
+        (Opcode::Iadd | Opcode::Isub, _) => {
             let op = if opcode == Opcode::Iadd {
                 AluOp::Add
             } else {
                 AluOp::Sub
             };
-            Known::hidden(followed(op, width(ty), a, b).actual)
+            seen_if(
+                !lowers_past_the_sign(opcode, ty, a, b),
+                followed(op, width(ty), a, b),
+            )
         }
-        (Opcode::Iadd, _) => followed(AluOp::Add, width(ty), a, b),
-        (Opcode::Isub, _) => followed(AluOp::Sub, width(ty), a, b),
         (Opcode::Ishl, Some(count)) if b.exact => {
             followed(AluOp::Lsh, width(ty), as_read(a, false), count)
         }
@@ -171,18 +172,12 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
                 &powers,
             ))
         }
-        // Old verifiers follow a product only if its second factor is a constant, which a counter may not be.
-        (Opcode::Imul, _)
-            if (a.exact && b.exact)
-                || [a, b]
-                    .iter()
-                    .any(|it| it.exact && it.actual.bits.as_constant().is_some()) =>
-        {
-            followed(AluOp::Mul, width(ty), as_read(a, false), as_read(b, false))
+        (Opcode::Imul, _) if a.exact || b.exact => {
+            // Old verifiers follow a product only if its second factor is a constant, which a counter may not be.
+            let is_literal = |it: Known| it.exact && it.actual.bits.as_constant().is_some();
+            let product = followed(AluOp::Mul, width(ty), as_read(a, false), as_read(b, false));
+            seen_if(product.exact || is_literal(a) || is_literal(b), product)
         }
-        (Opcode::Imul, _) if a.exact || b.exact => Known::hidden(
-            followed(AluOp::Mul, width(ty), as_read(a, false), as_read(b, false)).actual,
-        ),
         (Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor, _) => {
             let op = match opcode {
                 Opcode::Imul => AluOp::Mul,
@@ -211,6 +206,14 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
         (Opcode::Smin, _) => extreme(JumpCond::SLe, ty, a, b),
         (Opcode::Smax, _) => extreme(JumpCond::SGe, ty, a, b),
         _ => Known::NOTHING,
+    }
+}
+
+fn seen_if(is_seen: bool, known: Known) -> Known {
+    if is_seen {
+        known
+    } else {
+        Known::hidden(known.actual)
     }
 }
 
