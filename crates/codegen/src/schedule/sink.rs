@@ -3,13 +3,16 @@
 //! Moving down only ever puts a computation after more checks, so the verifier knows at least
 //! as much of it. It also shortens live ranges, and the paths that leave early.
 
-use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
 
 use crate::analysis::Needs;
 use crate::mir::{BlockId, Cfg, Def, Exit, Op, Src, Ssa, VReg};
 
 /// How far up the dominator tree a search may go, which keeps the pass linear.
 const MOST_STEPS: usize = 48;
+
+/// How many values may stay alive in place of one result that is computed later.
+const MOST_KEPT_ALIVE: u8 = 4;
 
 pub(crate) fn remove_unused(ssa: &mut Ssa, cfg: &Cfg) {
     let mut used = vec![false; ssa.vregs.len()];
@@ -131,11 +134,39 @@ fn epochs(ssa: &Ssa, cfg: &Cfg) -> Vec<(Epochs, Epochs)> {
     epochs
 }
 
+/// The results that stay where they are, since each stands for too many values that would stay alive.
+fn summaries(ssa: &Ssa) -> EntitySet<VReg> {
+    let mut uses = vec![0u8; ssa.vregs.len()];
+    let mut note = |reg: VReg| uses[reg.index()] = uses[reg.index()].saturating_add(1);
+    (ssa.live_insts()).for_each(|inst| inst.op.each_use(&mut note));
+    (ssa.blocks.values()).for_each(|block| block.each_use(&mut note));
+
+    let (mut found, mut kept_alive) = (EntitySet::new(), vec![1; ssa.vregs.len()]);
+    for inst in ssa.live_insts() {
+        let (Op::Alu { dst, .. } | Op::Unary { dst, .. } | Op::Load { dst, .. }) = inst.op else {
+            continue;
+        };
+        let mut count = 0;
+        inst.op.each_use(|reg| match uses[reg.index()] {
+            _ if ssa.constant(reg).is_some() => {}
+            1 => count += kept_alive[reg.index()],
+            _ => count += 1,
+        });
+        if count > MOST_KEPT_ALIVE {
+            found.insert(dst);
+        } else {
+            kept_alive[dst.index()] = count.max(1);
+        }
+    }
+    found
+}
+
 pub(crate) fn sink(ssa: &mut Ssa, cfg: &Cfg, needs: &Needs) {
     if ssa.blocks.len() == 1 {
         return;
     }
     let (epochs, is_bounded) = (epochs(ssa, cfg), needs.bounded_by_jumps(ssa));
+    let summaries = summaries(ssa);
     // The closest block that dominates every use seen so far.
     let mut latest: Vec<Option<BlockId>> = vec![None; ssa.vregs.len()];
     let note_use = |latest: &mut [Option<BlockId>], reg: VReg, block: BlockId| {
@@ -167,7 +198,7 @@ pub(crate) fn sink(ssa: &mut Ssa, cfg: &Cfg, needs: &Needs) {
         if inst.is_volatile || inst.op.writes_memory() {
             *call_follows |= matches!(inst.op, Op::Call { .. });
             *write_follows = true;
-        } else if let Some(dst) = inst.op.dst() {
+        } else if let Some(dst) = inst.op.dst().filter(|&it| !summaries.contains(it)) {
             let here = epochs[block.index()].1;
             let may_enter = |target: BlockId| {
                 let there = epochs[target.index()].0;
