@@ -41,7 +41,7 @@ impl Shape {
     pub const MANY_BLOCKS: Self = Self::new("many-blocks", INSTRUCTIONS, branches::many_blocks);
 
     /// Every shape.
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 18] = {
         use {branches::*, calls::*, straight::*, symbols::*};
         [
             Self::new("one-block", INSTRUCTIONS, one_block),
@@ -58,6 +58,8 @@ impl Shape {
             Self::new("inlined-chain", INSTRUCTIONS, inlined_chain),
             Self::new("typed-maps", "types", typed_maps).with_declarations(),
             Self::new("data-with-addresses", "loads", data_with_addresses),
+            Self::new("unproved-indices", "loads", unproved_indices),
+            Self::new("scored-rules", "rules", scored_rules),
             Self::new("rotating-parameters", "arguments", rotating_parameters).overflowing(),
             Self::new("live-across-calls", INSTRUCTIONS, live_across_calls).overflowing(),
         ]

@@ -1,9 +1,9 @@
-//! Shapes in which the maps or the data grow.
+//! Shapes in which the maps, the data or the reads of it grow.
 
 use anyhow::Result;
 use cranelift_bpf::prelude::*;
 
-use super::draft::Draft;
+use super::draft::{Draft, leave_if, load, store};
 
 /// Maps that each have a value type of their own.
 ///
@@ -48,4 +48,49 @@ pub fn data_with_addresses(draft: &mut Draft, count: usize) -> Result<()> {
             builder.ins().imul(sum, product)
         })
     })
+}
+
+/// Reads of a table at indices that are compared with each other, and that no proof bounds.
+pub fn unproved_indices(draft: &mut Draft, count: usize) -> Result<()> {
+    let table = (draft.module).add_data("table", DataKind::Mutable, &[0; 256])?;
+    draft.program("f", |builder, base| {
+        let (table, exit) = (builder.address_of(table), builder.create_block());
+        let mut sum = load(builder, base, 0);
+        for read in 0..count {
+            let [index, limit] = [1, 2].map(|it| load(builder, base, read + it));
+            let is_beyond = (builder.ins()).icmp(IntCC::UnsignedGreaterThanOrEqual, index, limit);
+            leave_if(builder, is_beyond, exit, &[]);
+            let entry = read_byte(builder, table, index);
+            sum = builder.ins().bxor(sum, entry);
+        }
+        builder.ins().return_(&[sum]);
+        builder.switch_to_block(exit);
+        builder.ins().iconst(I32, 0)
+    })
+}
+
+/// Tests that each may add to a score, which then chooses an entry of a table.
+pub fn scored_rules(draft: &mut Draft, rules: usize) -> Result<()> {
+    let table = (draft.module).add_data("table", DataKind::Mutable, &[0; 256])?;
+    draft.program("f", |builder, base| {
+        let table = builder.address_of(table);
+        let [mut score, mut sum] = [0; 2].map(|it| builder.ins().iconst(I32, it));
+        for rule in 0..rules {
+            let word = load(builder, base, rule);
+            let matches = builder.ins().icmp_imm_u(IntCC::Equal, word, rule as i64);
+            let raised = builder.ins().iadd_imm_u(score, rule as i64 + 1);
+            score = builder.ins().select(matches, raised, score);
+            let index = builder.ins().band_imm_u(score, 0xff);
+            let entry = read_byte(builder, table, index);
+            sum = builder.ins().bxor(sum, entry);
+            store(builder, sum, base, rule + 1);
+        }
+        sum
+    })
+}
+
+fn read_byte(builder: &mut FunctionBuilder, table: Value, index: Value) -> Value {
+    let offset = builder.ins().uextend(I64, index);
+    let entry = builder.ins().iadd(table, offset);
+    builder.ins().uload8(I32, MemFlagsData::trusted(), entry, 0)
 }
