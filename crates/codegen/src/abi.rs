@@ -115,6 +115,8 @@ pub(crate) struct Interface {
     pub convention: Convention,
     /// Only this unit's calls reach it, so its signature's extensions can be trusted.
     pub is_internal: bool,
+    /// The verifier checks it on its own, for any numbers as arguments.
+    pub is_global: bool,
     /// The kernel calls it, and reads the whole of r0.
     pub is_entry: bool,
     /// Its first argument is the context.
@@ -137,6 +139,7 @@ impl Interface {
         Self {
             convention: Convention::new(&routine.signature(), false),
             is_internal: true,
+            is_global: false,
             is_entry: false,
             takes_context: false,
             has_callers: true,

@@ -129,6 +129,8 @@ pub struct MapShape {
     pub value_size: u32,
     /// A lookup gives plain memory, and not a socket or another map.
     pub holds_bytes: bool,
+    /// A lookup gives another map.
+    pub holds_maps: bool,
     /// Programs may write its values.
     pub is_writable: bool,
 }

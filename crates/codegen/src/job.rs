@@ -23,6 +23,8 @@ pub(crate) struct Member {
     pub is_optimised: bool,
     /// It has guards, of its own or for a caller's sake.
     pub is_guarded: bool,
+    /// Its loops may leave the verifier too many pending branches.
+    pub has_long_paths: bool,
     /// Some cleanup in the module reads the cause of its trap, so static functions return that.
     pub tells_causes: bool,
     /// The divisions whose traps have been spelt out before them.
@@ -44,6 +46,7 @@ impl Member {
             calls,
             kept_args: u8::MAX,
             is_optimised: false,
+            has_long_paths: false,
             tells_causes: false,
             checked_divisions: FxHashSet::default(),
             alignments: [1; MOST_ASSUMED],
@@ -109,6 +112,7 @@ pub(crate) struct Job<'a> {
     /// The optimiser has been over it.
     pub is_optimised: bool,
     pub is_guarded: bool,
+    pub has_long_paths: bool,
     pub tells_causes: bool,
     pub checked_divisions: &'a FxHashSet<ir::Inst>,
     pub alignments: [u8; MOST_ASSUMED],
@@ -132,6 +136,7 @@ impl<'a> Job<'a> {
             calls: &member.calls,
             is_optimised: member.is_optimised,
             is_guarded: member.is_guarded,
+            has_long_paths: member.has_long_paths,
             tells_causes: member.tells_causes,
             checked_divisions: &member.checked_divisions,
             alignments: member.alignments,

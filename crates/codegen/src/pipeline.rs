@@ -72,6 +72,7 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
         "arms" if optimises && shares => tidy::hoist_arms(&mut code, &mut live);
         "flow" => emit::order_blocks(job, &mut code);
         "untested" if code.has_lost_tests => Liveness::of(&code).drop_dead(&mut code);
+        "arena" if optimises => verifier::drop_arena_reference(job, &mut code);
         "fast" if code.tables.fast.kept > 0 => fast_calls::protect(&mut code);
     }
     Ok((code, output))

@@ -130,6 +130,16 @@ pub trait Environment: Sync {
         false
     }
 
+    /// Whether `name` is the arena's map or one of its variables.
+    fn refers_to_arena(&self, _name: &Name) -> bool {
+        false
+    }
+
+    /// The arguments of the kernel's function `name` that may be any number, as bits.
+    fn unchecked_args(&self, _name: &Name) -> u8 {
+        0
+    }
+
     /// The number of the helper that gives up a resource and publishes nothing.
     fn releaser(&self, _resource: Resource) -> Option<i32> {
         None
@@ -247,6 +257,9 @@ pub enum Intrinsic {
     /// `(i64) -> ..`: the results of the call that such a 0 came from.
     #[doc(hidden)]
     Collect,
+    /// `(T) -> T`: the same number, of which the verifier then knows nothing.
+    #[doc(hidden)]
+    Forget,
     /// An operation on the bits of floats, which a routine does. It has no effect but its result.
     #[doc(hidden)]
     Float(Operation),

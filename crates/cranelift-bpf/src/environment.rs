@@ -1,5 +1,7 @@
 //! Tells the code generator what each name stands for.
 
+use std::borrow::Cow;
+
 use cranelift_bpf_btf::{Btf, CoreKind};
 use cranelift_bpf_codegen::facts::{Custody, MapShape, Object, Prototype, Resource};
 use cranelift_bpf_codegen::unit::{CallResult, Callee, CoreForm, Environment, Symbol};
@@ -11,10 +13,19 @@ use crate::imports::{intrinsic_at, intrinsic_named, namespace};
 use crate::object::Layout;
 use crate::source::SourceLines;
 use crate::symbols::{Data, FunctionKind, MapSymbol, Provider, Symbols, Variable};
-use crate::{DataKind, Helper, MapDefinition, Name, Target, helper};
+use crate::{DataKind, Helper, MapDefinition, MapType, Name, Target, helper};
 
 /// The kernel's functions that have the declaration tag `bpf_fastcall`, as of Linux 7.3.
 const FAST_FUNCTIONS: [&str; 2] = ["bpf_cast_to_kern_ctx", "bpf_rdonly_cast"];
+
+/// The kernel's functions that check a number themselves, though it follows a pointer as a size would.
+/// Each has a bit for each such argument.
+const UNCHECKED_ARGS: [(&str, u8); 4] = [
+    ("bpf_dynptr_slice", 0b10),
+    ("bpf_dynptr_slice_rdwr", 0b10),
+    ("bpf_dynptr_adjust", 0b110),
+    ("bpf_iter_num_new", 0b110),
+];
 
 pub(crate) struct Names<'a> {
     symbols: &'a Symbols,
@@ -244,16 +255,40 @@ impl Environment for Names<'_> {
     }
 
     fn is_fast(&self, name: &Name) -> bool {
-        let Some(FuncOrDataId::Func(id)) = self.symbols.find(name) else {
+        (self.kernel_function(name)).is_some_and(|it| FAST_FUNCTIONS.contains(&&*it))
+    }
+
+    fn refers_to_arena(&self, name: &Name) -> bool {
+        let Some(FuncOrDataId::Data(id)) = self.symbols.find(name) else {
             return false;
         };
-        let kind = &self.symbols.functions[id].kind;
-        matches!(kind, FunctionKind::Extern(source) if source.provider == Provider::Kernel)
-            && FAST_FUNCTIONS.contains(&&*self.symbols.function_name(id))
+        match &self.symbols.data[id] {
+            Data::Variable(variable) => variable.kind == DataKind::Arena,
+            Data::Map(map) => map.definition.map_type == MapType::Arena,
+            _ => false,
+        }
+    }
+
+    fn unchecked_args(&self, name: &Name) -> u8 {
+        let row = (self.kernel_function(name))
+            .and_then(|name| UNCHECKED_ARGS.iter().find(|it| it.0 == name));
+        row.map_or(0, |it| it.1)
     }
 
     fn releaser(&self, resource: Resource) -> Option<i32> {
         helper::releaser(resource).map(Helper::number)
+    }
+}
+
+impl Names<'_> {
+    /// What the kernel calls `name`, if that is one of its functions.
+    fn kernel_function(&self, name: &Name) -> Option<Cow<'_, str>> {
+        let FuncOrDataId::Func(id) = self.symbols.find(name)? else {
+            return None;
+        };
+        let kind = &self.symbols.functions[id].kind;
+        matches!(kind, FunctionKind::Extern(source) if source.provider == Provider::Kernel)
+            .then(|| self.symbols.function_name(id))
     }
 }
 
@@ -263,6 +298,7 @@ fn shape(map: &MapDefinition) -> MapShape {
         key_size: map.key_size,
         value_size: map.value_size,
         holds_bytes: map.map_type.holds_bytes(),
+        holds_maps: map.map_type.holds_maps(),
         is_writable: map.flags & MapDefinition::RDONLY_PROG == 0,
     }
 }

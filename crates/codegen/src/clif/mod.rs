@@ -103,7 +103,7 @@ pub(crate) fn is_truth(func: &ir::Function, value: Value) -> bool {
     fn within(func: &ir::Function, value: Value, levels: u32) -> bool {
         match definition(func, value).filter(|_| levels > 0) {
             Some(InstructionData::IntCompare { .. }) => true,
-            // A comparison that has been decided.
+            // A part whose outcome is known, to the front end or to a pass.
             Some(InstructionData::UnaryImm { imm, .. }) => {
                 levels < MOST_LEVELS && matches!(imm.bits(), 0 | 1)
             }

@@ -47,7 +47,7 @@ pub(super) fn encodable(mut test: Test<Reg>, opposite: bool, target: Target) -> 
 /// Only edges that go forwards fall through: older verifiers refuse a loop that is closed by one.
 pub(crate) fn order_blocks(job: &Job, code: &mut Allocated) {
     let (mut entrances, target) = (code.thread_jumps(), job.isa.target);
-    end_paths_first(code, &entrances);
+    end_paths_first(job, code, &entrances);
     entrances.resize(code.blocks.len(), 1);
     let blocks = &code.blocks;
     let key = |block: BlockId| (blocks[block].place, block);
@@ -98,24 +98,33 @@ pub(crate) fn order_blocks(job: &Job, code: &mut Allocated) {
 }
 
 /// The verifier follows a branch's fallthrough, and keeps its other side pending until that path ends.
-/// So in a function with very many, a side that soon returns is reached by falling through to a jump.
-fn end_paths_first(code: &mut Allocated, entrances: &[u32]) {
+/// So where there would be very many, a side that soon returns or that leaves a long loop is reached by
+/// falling through to a jump.
+fn end_paths_first(job: &Job, code: &mut Allocated, entrances: &[u32]) {
     let is_branch = |&id: &BlockId| {
         entrances[id.index()] > 0 && matches!(code.blocks[id].exit, Exit::Branch(..))
     };
-    if code.blocks.keys().filter(is_branch).count() <= MANY_BRANCHES {
+    let has_many = code.blocks.keys().filter(is_branch).count() > MANY_BRANCHES;
+    if !has_many && !job.has_long_paths {
         return;
     }
     for id in Vec::from_iter(code.blocks.keys().filter(is_branch)) {
         let Exit::Branch(test, mut sides) = code.blocks[id].exit else {
             continue;
         };
-        let side = match sides.map(|it| returns_soon(code, it)) {
-            [true, false] => &mut sides[0],
-            [false, true] => &mut sides[1],
-            _ => continue,
-        };
-        if entrances[side.index()] > 1 {
+        let leaves =
+            |side| job.has_long_paths && code.blocks[side].loop_depth < code.blocks[id].loop_depth;
+        let [first, other] =
+            match sides.map(|it| leaves(it) || (has_many && returns_soon(code, it))) {
+                [true, false] => [0, 1],
+                [false, true] => [1, 0],
+                _ => continue,
+            };
+        // A way round the loop is never the fallthrough.
+        if follows(code, id, sides[other])
+            && (leaves(sides[first]) || entrances[sides[first].index()] > 1)
+        {
+            let side = &mut sides[first];
             let jump = Block {
                 insts: Vec::new(),
                 exit: Exit::Jump(*side),

@@ -65,7 +65,8 @@ pub(crate) fn emit(
         }
         for inst in &block.insts {
             emitter.location = inst.location;
-            emitter.op(inst.op);
+            let op = emitter.past_precision_tracking(inst);
+            emitter.op(op);
             emitter.allow_for(growth(inst));
         }
         emitter.location = block.location;
@@ -105,7 +106,10 @@ fn growth(inst: &Inst) -> u8 {
         } => 8,
         // A field of the context or of a socket becomes a walk through the kernel's structures.
         op if op.addr().is_some()
-            && !matches!(inst.identity, Identity::Anonymous | Identity::Bytes) =>
+            && !matches!(
+                inst.identity,
+                Identity::Anonymous | Identity::Bytes | Identity::Forgotten
+            ) =>
         {
             10
         }
@@ -290,6 +294,20 @@ impl Emitter<'_> {
             }
         };
         self.items.push(Item::Jump(jump, target, self.location));
+    }
+
+    /// Through r10, an old verifier traces its need of a forgotten number back to what was stored.
+    fn past_precision_tracking(&mut self, inst: &Inst) -> Op<Reg> {
+        let mut op = inst.op;
+        if let Op::Load { dst, addr, .. } = &mut op
+            && inst.identity == Identity::Forgotten
+            && self.target.has_quirk(Quirk::PrecisionThroughPointers)
+        {
+            let (frame, offset) = self.address(*addr);
+            self.mov(Width::W64, *dst, Operand::Reg(frame));
+            *addr = Addr::Reg(*dst, offset);
+        }
+        op
     }
 
     fn op(&mut self, op: Op<Reg>) {

@@ -10,7 +10,7 @@ use super::memory::Access;
 use super::{Lower, rules};
 use crate::abi::Routine;
 use crate::build::Cond;
-use crate::mir::{CallKind, Constant, Op, Src, Test, Unary, VReg};
+use crate::mir::{Addr, CallKind, Constant, Op, Src, Test, Unary, VReg};
 use crate::unit::{CallResult, Callee, Intrinsic};
 use crate::value::{Known, Pointee, Range};
 use crate::{ErrorKind, Feature};
@@ -67,6 +67,24 @@ impl Lower<'_> {
         fuses.then(|| !self.mir.conds.test(Test::BudgetSpent))
     }
 
+    /// The verifier follows a number through the stack only if a store fills a word from its start,
+    /// and no other overlaps it. The newest follow every instruction that could stand in for this.
+    fn forget(&mut self, ty: Type, value: Value) -> VReg {
+        let (src, slot) = (Src::Reg(self.reg_of(value)), self.mir.temporary_slot(8));
+        self.mir.ssa.tables.slots[slot].forgets = true;
+        let lowest_byte = if self.job.is_big_endian() { 7 } else { 0 };
+        let (whole, stores): (_, &[_]) = match ty {
+            I64 => (I64, &[(Size::DW, 0), (Size::B, lowest_byte)]),
+            _ => (I32, &[(Size::W, 4)]),
+        };
+        self.mir.at.is_volatile = true;
+        for &(size, offset) in stores {
+            let addr = Addr::Slot(slot, offset);
+            self.mir.push(Op::Store { size, addr, src });
+        }
+        self.mir.load(whole, false, Addr::Slot(slot, stores[0].1))
+    }
+
     pub(super) fn intrinsic(
         &mut self,
         intrinsic: Intrinsic,
@@ -110,6 +128,9 @@ impl Lower<'_> {
                     })
                     .is_volatile = true;
                 smallvec![dst]
+            }
+            (Intrinsic::Forget, &[ty], &[result]) if is_word(ty) && ty == result => {
+                smallvec![self.forget(ty, args[0])]
             }
             (Intrinsic::VolatileLoad, &[I64], &[ty]) if is_word(ty) => {
                 let base = self.reg_of(args[0]);

@@ -33,6 +33,8 @@ pub(crate) enum Identity {
     Anonymous,
     /// A store to the stack of which the verifier need not know the value.
     Bytes,
+    /// A load from the stack of a number that the verifier is to forget.
+    Forgotten,
     /// An access that the kernel may rewrite for its pointer's type. This is the number of the way
     /// in which the pointer was got.
     Pointer(u32),
@@ -65,6 +67,7 @@ pub(crate) struct Block {
     pub location: SourceLoc,
     /// Every edge goes to a block with a greater place, unless it closes a loop.
     pub place: u32,
+    pub loop_depth: u32,
 }
 
 #[derive(Default)]

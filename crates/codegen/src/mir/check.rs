@@ -240,6 +240,7 @@ mod tests {
             exit: Exit::Return(Some(Reg::R0)),
             location,
             place: 0,
+            loop_depth: 0,
         });
         code.check(Target::default())
     }

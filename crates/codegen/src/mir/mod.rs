@@ -53,6 +53,8 @@ pub(crate) struct Slot {
     pub kind: SlotKind,
     pub size: u32,
     pub align: u32,
+    /// The verifier is to know nothing of what is stored there.
+    pub forgets: bool,
     /// The first and last position at which the contents matter.
     pub live: Option<(u32, u32)>,
     /// Where it starts, from r10, once the frame is laid out.
@@ -65,6 +67,7 @@ impl Slot {
             kind,
             size,
             align,
+            forgets: false,
             live: None,
             offset: 0,
         }

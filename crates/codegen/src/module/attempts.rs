@@ -68,13 +68,20 @@ impl Module<'_> {
         };
         let protects = self.isa.target.has_quirk(Quirk::PrecisionAcrossCalls)
             && self.members.iter().any(|member| member.calls.enter_any());
+        let mut forgets = false;
         let built = self.prepare(wanted).and_then(|prepared| {
+            forgets = prepared.forgets();
             match self.inline_exposed(&prepared.exposure.callees, wanted, protects)? {
                 Some(built) => Ok(built),
                 None => prepared.compile(protects),
             }
         });
         match built {
+            Err(refusal) if forgets && refusal.kind != ErrorKind::Internal => Module {
+                may_forget: false,
+                ..self
+            }
+            .build_for_target(),
             Err(refusal) if protects && refusal.kind != ErrorKind::Internal => {
                 self.fall_back(wanted, &refusal)
             }

@@ -12,6 +12,8 @@ use super::{Module, Result, graph, interfaces, routines, stack, survey, unwind};
 use crate::abi::{Interface, Routine};
 use crate::job::{Job, Member};
 use crate::mir::{Allocated, Tables};
+use crate::unit::{Callee, Intrinsic};
+use crate::verifier::accesses::Setting;
 use crate::verifier::precision::{self, Exposure};
 use crate::{CompiledFunction, RelocationTarget, emit, pipeline};
 
@@ -81,13 +83,22 @@ impl<'a> Module<'a> {
         let kept_args: Vec<u8> = self.members.iter().map(|member| member.kept_args).collect();
         let around = self.surroundings(&kept_args);
         let may_trap = graph::traps_in_caller(self.members, self.bottom_up);
+        let is_global = graph::globals(self.members);
         let mut is_called = vec![false; self.members.len()];
         (self.members.iter().flat_map(|it| it.calls.reached())).for_each(|it| is_called[it] = true);
         let reviewed = in_parallel(members, self.threads, |index, mut member| {
             inline::settle(&mut member, around)?;
             let findings = match is_postponed[index] {
                 true => Findings::default(),
-                false => review::review(&mut member, around, &may_trap, is_called[index])?,
+                false => {
+                    let setting = Setting {
+                        may_trap: &may_trap,
+                        is_global: &is_global,
+                        has_callers: is_called[index],
+                        may_forget: self.may_forget,
+                    };
+                    review::review(&mut member, around, setting)?
+                }
             };
             Ok((member, findings))
         })?;
@@ -103,6 +114,11 @@ impl<'a> Module<'a> {
 }
 
 impl Prepared<'_> {
+    pub(super) fn forgets(&self) -> bool {
+        let mut callees = self.members.iter().flat_map(|it| it.calls.callees.values());
+        callees.any(|it| *it == Some(Callee::Intrinsic(Intrinsic::Forget)))
+    }
+
     /// `protects` is whether calls are protected from the faults of old verifiers.
     pub(super) fn compile(mut self, protects: bool) -> Result<Built> {
         let Module {

@@ -112,6 +112,10 @@ pub(super) fn may_trap(members: &[impl Borrow<Member>], bottom_up: &[usize]) -> 
     may_trap
 }
 
+pub(super) fn globals(members: &[Member]) -> Vec<bool> {
+    (members.iter().map(|it| it.function.role == Role::Global)).collect()
+}
+
 /// Whether a call of each function may end in a trap of its caller's.
 pub(super) fn traps_in_caller(members: &[impl Borrow<Member>], bottom_up: &[usize]) -> Vec<bool> {
     let is_static = members

@@ -126,6 +126,14 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
         .inlines_by_cost
         .then(|| fields::takes_a_field(module));
     let packets = Packets::new(module).filter(|_| module.inlines_by_cost);
+    let needs_its_callers = |index| {
+        packets
+            .as_ref()
+            .is_some_and(|it| it.needs_its_callers(index))
+            || (module.inlines_by_cost
+                && module.may_forget
+                && review::shares_an_accumulator(&members[index], module.isa, module.environment))
+    };
     let mut wishes = vec![Wish::Either; members.len()];
     let [mut makes_tail_call, mut shares_pointers] = [(); 2].map(|()| vec![false; members.len()]);
     for &index in bottom_up {
@@ -158,14 +166,7 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
             Role::Static if is_wanted || is_cheaper || is_with_guards || is_for_a_field => {
                 Wish::Inline
             }
-            Role::Static
-                if function.inline.is_none()
-                    && packets
-                        .as_ref()
-                        .is_some_and(|it| it.needs_its_callers(index)) =>
-            {
-                Wish::Inline
-            }
+            Role::Static if function.inline.is_none() && needs_its_callers(index) => Wish::Inline,
             Role::Static => Wish::Either,
             // Its trap would end the whole of its caller.
             Role::Global if may_trap[index] || makes_tail_call[index] => Wish::Call,

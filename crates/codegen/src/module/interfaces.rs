@@ -108,6 +108,7 @@ fn interface(
     Ok(Interface {
         convention,
         is_internal,
+        is_global: function.role == Role::Global,
         is_entry,
         takes_context: matches!(function.role, Role::Program { .. } | Role::Hook),
         has_callers: is_called || is_callback,

@@ -42,6 +42,8 @@ struct Module<'a> {
     /// Every function comes after all that it reaches.
     bottom_up: &'a [usize],
     inlines_by_cost: bool,
+    /// A word of stack may be spent to make the verifier forget a number.
+    may_forget: bool,
     /// The static functions whose calls old verifiers may follow wrongly, in rising order.
     exposed: &'a [usize],
 }
@@ -68,6 +70,7 @@ fn compile(
         members: &members,
         bottom_up: &bottom_up,
         inlines_by_cost: false,
+        may_forget: true,
         exposed: &[],
     };
     let (Built { functions, plan }, optimised) = unoptimised.build_best()?;

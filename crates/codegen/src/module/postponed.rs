@@ -3,12 +3,13 @@
 use cranelift_codegen::ir::{GlobalValueData, InstructionData};
 
 use super::inline::{Inliner, settle};
-use super::{Result, review, stack, unwind};
+use super::{Result, graph, review, stack, unwind};
 use crate::abi::Interface;
 use crate::clif::{instructions, name_of};
 use crate::job::{Job, Member};
 use crate::opt::Surroundings;
 use crate::unit::{Environment, Role};
+use crate::verifier::accesses::Setting;
 use crate::{BpfIsa, CompiledFunction, Name, emit, pipeline};
 
 /// What it takes to compile some of a unit's functions later.
@@ -75,10 +76,17 @@ impl Postponed {
             .iter()
             .map(|it| it.convention.reports_traps))
         .collect();
-        let mut compile = |index: usize| {
+        let is_global = graph::globals(&self.members);
+        let mut compile = |index: usize, may_forget| {
             let mut member = inliner.expand(index)?;
             settle(&mut member, around)?;
-            let findings = review::review(&mut member, around, &may_trap, false)?;
+            let setting = Setting {
+                may_trap: &may_trap,
+                is_global: &is_global,
+                has_callers: false,
+                may_forget,
+            };
+            let findings = review::review(&mut member, around, setting)?;
             unwind::unwind(&mut member, around, &may_trap)?;
             let job = Job::new(
                 &self.isa,
@@ -94,7 +102,14 @@ impl Postponed {
             emit::emit(&job, &code, output)
         };
         let indices = (0..self.members.len()).filter(|&index| self.contains(index));
-        indices.map(|index| (index, compile(index))).collect()
+        indices
+            .map(|index| {
+                (
+                    index,
+                    compile(index, true).or_else(|_| compile(index, false)),
+                )
+            })
+            .collect()
     }
 }
 

@@ -2,17 +2,18 @@
 
 use std::borrow::Cow;
 
-use cranelift_codegen::ir::InstructionData;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{InstructionData, Opcode};
 
 use super::Result;
 use super::optimise::{optimise, resurvey};
-use crate::analysis::accesses::Accesses;
+use crate::analysis::accesses::{Accesses, Varieties};
 use crate::clif::instructions;
 use crate::facts::Context;
 use crate::job::Member;
 use crate::opt::{self, Surroundings};
 use crate::unit::{Callee, Environment, Role};
-use crate::verifier::accesses::{self, Round};
+use crate::verifier::accesses::{self, Round, Setting};
 use crate::{BpfIsa, CompileWarning, CompiledFunction, Guard};
 
 #[derive(Default)]
@@ -34,8 +35,7 @@ impl Findings {
 pub(super) fn review(
     member: &mut Cow<Member>,
     around: Surroundings,
-    may_trap: &[bool],
-    has_callers: bool,
+    setting: Setting,
 ) -> Result<Findings> {
     let look = |member: &mut Cow<Member>| {
         let Surroundings {
@@ -43,7 +43,7 @@ pub(super) fn review(
         } = around;
         let mut round = Round::Parameters;
         loop {
-            let review = accesses::review(member, isa, environment, may_trap, has_callers, round);
+            let review = accesses::review(member, isa, environment, setting, round);
             let Some(next) = review.resumes_at else {
                 return Result::Ok(review);
             };
@@ -55,6 +55,9 @@ pub(super) fn review(
     if review.wants_optimiser && !member.is_optimised && !around.isa.optimises() {
         optimise(member.to_mut(), around, "clif")?;
         review = look(member)?;
+    }
+    if review.has_long_paths {
+        member.to_mut().has_long_paths = true;
     }
     let guards = match review.plan.is_empty() {
         true => Vec::new(),
@@ -124,6 +127,30 @@ pub(super) fn hand_contexts_down(members: &mut [Member], bottom_up: &[usize]) {
             }
         }
     }
+}
+
+/// Whether it has a number of many values, which the verifier may forget only if a caller's code is in sight.
+pub(super) fn shares_an_accumulator(
+    member: &Member,
+    isa: &BpfIsa,
+    environment: &dyn Environment,
+) -> bool {
+    let (accesses, none) = (
+        Accesses::new(member, environment, isa.target),
+        EntitySet::new(),
+    );
+    let Some(varieties) = Varieties::new(&accesses, &none) else {
+        return false;
+    };
+    let dfg = &accesses.func.dfg;
+    accesses.instructions().any(|inst| {
+        let args = dfg.inst_args(inst);
+        let is_shared = match dfg.insts[inst].opcode() {
+            Opcode::Iadd => accesses.is_from_parameter(dfg.first_result(inst)),
+            opcode => opcode.is_return(),
+        };
+        is_shared && args.iter().any(|&it| varieties.has_many(it))
+    })
 }
 
 /// Whether a guard in the function, or in its caller, needs to know what only the other does.

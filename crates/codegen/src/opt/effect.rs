@@ -192,7 +192,9 @@ impl Body<'_> {
             }
             _ if is_tail => return Effect::Call(Call::KEEPS_ALL),
             (Some(Callee::Intrinsic(intrinsic)), _) => match (intrinsic, args) {
-                (Opaque | ArenaPointer | ArenaAddress | Float(_), _) => return Effect::None,
+                (Opaque | Forget | ArenaPointer | ArenaAddress | Float(_), _) => {
+                    return Effect::None;
+                }
                 (DiscardSlot, &[slot]) if !dfg.has_results(inst) => return Effect::Discard(slot),
                 (VolatileLoad, _) => return Effect::Call(Call::default()),
                 (VolatileStore, _) => return Effect::Call(Call::keeping(1)),

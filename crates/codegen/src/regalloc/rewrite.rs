@@ -74,6 +74,7 @@ impl Rewriter<'_> {
                 exit,
                 location: block.location,
                 place: id.as_u32(),
+                loop_depth: block.rank.loop_depth(),
             });
         }
         let cycles = cfg.cycle_spans(ssa);

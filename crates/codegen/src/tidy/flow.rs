@@ -16,6 +16,7 @@ pub(crate) fn share_exit(code: &mut Allocated, liveness: &mut Liveness) {
         exit: Exit::Return(None),
         location: code.blocks[ENTRY].location,
         place: u32::MAX,
+        loop_depth: 0,
     };
     for block in code.blocks.values_mut() {
         if let Exit::Return(result) = block.exit {

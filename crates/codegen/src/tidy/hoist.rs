@@ -2,6 +2,7 @@
 //!
 //! A 64-bit move keeps the verifier's link between the copy and what is checked.
 
+use cranelift_bpf_asm::Reg;
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
@@ -66,7 +67,12 @@ pub(crate) fn hoist_arms(code: &mut Allocated, liveness: &mut Liveness) {
             continue;
         };
         let is_last = jumps[join.index()] == 1 && code.blocks[join].place > code.blocks[arm].place;
-        if let Some((top, passed)) = way_up(code, liveness, &preds, arm).filter(|_| !is_last) {
+        if is_last {
+            continue;
+        } else if let &[branch] = preds.of(arm) {
+            test_another_register(code, liveness, branch, arm);
+        }
+        if let Some((top, passed)) = way_up(code, liveness, &preds, arm) {
             let mut moves = std::mem::take(&mut code.blocks[arm].insts);
             let written = moves
                 .iter()
@@ -79,6 +85,47 @@ pub(crate) fn hoist_arms(code: &mut Allocated, liveness: &mut Liveness) {
             jumps[join.index()] -= 1;
         }
     }
+}
+
+/// Where a branch tests a value that it has just got, in a register that the arm writes, it gets it in another.
+fn test_another_register(
+    code: &mut Allocated,
+    liveness: &Liveness,
+    branch: BlockId,
+    arm: BlockId,
+) -> Option<()> {
+    let (written, read) = moved_registers(&code.blocks[arm])?;
+    let block = &mut code.blocks[branch];
+    let live = (block.exit.successors().iter()).fold(0, |live, &it| live | liveness.at_start[it]);
+    let first_of = |places: Places| Reg::ALL.get(places.trailing_zeros() as usize).copied();
+    let old = first_of(block.exit.registers() & written & !live)?;
+    let mut taken = live | written | read | block.exit.registers();
+    let mut insts = block.insts.iter().enumerate().rev();
+    let start = loop {
+        match insts.next().map(|(index, inst)| (index, inst.op))? {
+            (
+                index,
+                Op::Load { dst, .. }
+                | Op::Fill { dst, .. }
+                | Op::Unary {
+                    op: Unary::Copy,
+                    dst,
+                    ..
+                },
+            ) if dst == old => break index,
+            (_, Op::Call { .. } | Op::Atomic { .. }) => return None,
+            (_, op) => taken |= op.registers() | op.dst().map_or(0, bit),
+        }
+    };
+    let new = first_of(CALLER_SAVED & !taken)?;
+    let renamed = |reg, is_wanted| if is_wanted && reg == old { new } else { reg };
+    for (index, inst) in block.insts[start..].iter_mut().enumerate() {
+        inst.op = inst
+            .op
+            .map(|reg, constraint| renamed(reg, index > 0 || constraint.is_def()));
+    }
+    block.exit = block.exit.map(|reg, _| renamed(reg, true));
+    Some(())
 }
 
 /// The closest block through whose branch all ways to the arm go, and the blocks from there to the

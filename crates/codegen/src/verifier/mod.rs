@@ -9,9 +9,9 @@ use cranelift_bpf_asm::{Reg, Size, Width};
 use cranelift_codegen::entity::EntityRef;
 
 pub(crate) use self::ranges::{RULES, keep_ranges};
-use crate::analysis::{Escapes, Needs};
+use crate::analysis::{Escapes, Liveness, Needs};
 use crate::job::Job;
-use crate::mir::{Addr, Allocated, Constant, Def, ENTRY, Exit, Inst, Op, Src, Ssa, VReg};
+use crate::mir::{Addr, Allocated, Constant, Def, ENTRY, Exit, Inst, Op, Src, Ssa, Unary, VReg};
 use crate::target::Quirk;
 use crate::value::Guess;
 use crate::{CompiledFunction, RelocationTarget, WarningKind};
@@ -111,6 +111,27 @@ pub(crate) fn clear_result(job: &Job, code: &mut Allocated) {
         let (dst, value) = (Reg::R0, Constant::Int(Width::W32, 0));
         (exit.insts).push(Inst::anonymous(Op::Const { dst, value }, exit.location));
         exit.exit = Exit::Return(Some(dst));
+    }
+}
+
+/// Drops the load by which the entry block refers to the arena, if other code does so too. The blocks are in order.
+pub(crate) fn drop_arena_reference(job: &Job, code: &mut Allocated) {
+    let refers = |inst: &Inst| {
+        matches!(inst.op, Op::Const { value: Constant::Address(reference), .. }
+            if matches!(&code.tables.references[reference], RelocationTarget::Symbol(name) if job.environment.refers_to_arena(name)))
+    };
+    let is_only_kept = |pair: &[Inst]| {
+        matches!(pair[1].op, Op::Unary { op: Unary::Opaque, src, .. } if pair[0].op.dst() == Some(src))
+            && refers(&pair[0])
+    };
+    let Some(at) = code.blocks[ENTRY].insts.windows(2).position(is_only_kept) else {
+        return;
+    };
+    let mut references =
+        (code.order.iter().flat_map(|&it| &code.blocks[it].insts)).filter(|it| refers(it));
+    if references.nth(1).is_some() {
+        code.blocks[ENTRY].insts.remove(at + 1);
+        Liveness::of(code).drop_dead(code);
     }
 }
 

@@ -102,7 +102,7 @@ fn check_options(map: &MapDefinition) -> Result<(), &'static str> {
     let has = |flags: u32| map.flags & flags == flags;
     let needs_lazy = matches!(kind, LpmTrie | Rhash) || kind.is_local_storage();
     let may_be_lazy = needs_lazy || matches!(kind, Hash | PercpuHash | HashOfMaps);
-    let holds_maps = matches!(kind, ArrayOfMaps | HashOfMaps);
+    let holds_maps = kind.holds_maps();
     let fills_pages = map.max_entries.is_power_of_two() && map.max_entries >= PAGE_BYTES;
     let arena_bytes = u64::from(map.max_entries) * u64::from(PAGE_BYTES);
     Err(match kind {

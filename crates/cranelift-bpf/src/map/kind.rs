@@ -106,6 +106,10 @@ impl MapType {
         )
     }
 
+    pub(crate) fn holds_maps(self) -> bool {
+        matches!(self, Self::ArrayOfMaps | Self::HashOfMaps)
+    }
+
     /// Whether each value belongs to a kernel object. Such a map must have BTF.
     pub(crate) fn is_local_storage(self) -> bool {
         use MapType::*;

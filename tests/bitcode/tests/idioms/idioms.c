@@ -469,3 +469,249 @@ IDIOM(local_is_initialised_with_an_address)
 	struct slice table = { primes, sizeof primes };
 	return get(table, s->kind);
 }
+
+IDIOM(matches_are_counted)
+{
+	int spaces = 0, high = 0;
+	for (int i = 0; i < 256; i++) {
+		if (s->bytes[i] == 2)
+			spaces++;
+		high += s->bytes[i] > 127;
+	}
+	return spaces > 10 && high * 100 / 256 < 30;
+}
+
+IDIOM(matches_are_a_bitmap)
+{
+	u64 found = 0;
+	for (int i = 0; i < 64; i++)
+		if (s->bytes[i] > s->kind)
+			found |= 1ull << i;
+	s->totals[0] = found;
+	return found > s->head << 8 ? 1 : 2;
+}
+
+#define RULE(i) \
+	if (s->bytes[i] > s->name[(i) % 32]) \
+		score += (i) * (i) + 3;
+#define RULES(i) RULE(i) RULE(i + 1) RULE(i + 2) RULE(i + 3) RULE(i + 4) RULE(i + 5) RULE(i + 6) RULE(i + 7)
+
+IDIOM(rules_add_to_a_score)
+{
+	int score = 0;
+	RULES(0) RULES(8) RULES(16) RULES(24) RULES(32)
+	return score > 9000 ? 1 : 2;
+}
+
+IDIOM(last_match_is_an_index)
+{
+	int last = -1;
+	for (int i = 0; i < 255; i++)
+		if (s->bytes[i] == 1)
+			last = i;
+	return last < 0 ? -1 : s->bytes[last + 1];
+}
+
+IDIOM(bytes_are_filtered_in_place)
+{
+	u32 kept = 0;
+	for (int i = 0; i < 256; i++)
+		if (s->bytes[i] > 1)
+			s->bytes[kept++] = s->bytes[i];
+	return kept;
+}
+
+IDIOM(depth_ends_the_loop_early)
+{
+	int depth = 0;
+	for (int i = 0; i < 256; i++) {
+		depth += (s->bytes[i] > 2) - (s->bytes[i] == 0);
+		if (depth < 0)
+			return i;
+	}
+	return depth > 100;
+}
+
+IDIOM(count_chooses_an_atomic_bucket)
+{
+	u32 count = 0;
+	for (int i = 0; i < 250; i++)
+		if (s->bytes[i] & 1)
+			count++;
+	__sync_fetch_and_add(&s->totals[count / 8], 1);
+	return 0;
+}
+
+/* These two load only while the verifier remembers which path it took. */
+IDIOM(flag_says_that_the_packet_was_checked)
+{
+	u32 flags = data + 34 <= end;
+	for (int i = 1; i < 7; i++)
+		if (s->bytes[i] > 2)
+			flags |= 1 << i;
+	return flags & 1 ? data[23] : flags;
+}
+
+IDIOM(count_says_that_a_pointer_is_set)
+{
+	u32 count = 0;
+	u8 *last = 0;
+	for (int i = 0; i < 8; i++)
+		if (s->bytes[i] > 2) {
+			count += i + 1;
+			last = &s->bytes[i];
+		}
+	return count ? *last : -1;
+}
+
+static int last_of(const u8 *bytes, u8 wanted)
+{
+	int last = -1;
+	for (int i = 0; i < 200; i++)
+		if (bytes[i] == wanted || bytes[i] == wanted + 100 || bytes[i] == wanted + 200)
+			last = i;
+	return last;
+}
+
+IDIOM(function_returns_its_last_match)
+{
+	int slash = last_of(s->bytes, s->kind), dot = last_of(s->bytes + 1, 2), other = last_of(s->bytes + 2, s->head);
+	if (slash < 0 || dot < slash)
+		return other > 100;
+	return s->bytes[slash] + s->bytes[dot];
+}
+
+IDIOM(flag_says_that_a_buffer_is_written)
+{
+	u8 copied[8];
+	int found = 0;
+	for (int i = 0; i < 64; i++)
+		if (s->bytes[i] == 2) {
+			copy(copied, 8, &s->bytes[i]);
+			found = 1;
+		}
+	return found ? copied[3] : -1;
+}
+
+IDIOM(texts_are_appended)
+{
+	u8 *out = (u8 *)s->totals;
+	int length = 0;
+	for (int i = 0; i < 100 && s->bytes[i]; i++)
+		out[length++] = s->bytes[i];
+	out[length++] = '/';
+	for (int i = 0; i < 32 && s->name[i]; i++)
+		out[length++] = s->name[i];
+	for (int i = 128; i < 200 && s->bytes[i]; i++)
+		out[length++] = s->bytes[i];
+	return length;
+}
+
+IDIOM(count_is_a_size_and_a_limit)
+{
+	u32 count = 0, sum = 0;
+	for (int i = 0; i < 200; i++)
+		count += s->bytes[i] > 2;
+	copy(s->totals, count, s->bytes);
+	for (u32 i = 0; i < count; i++)
+		sum += s->bytes[i];
+	return sum;
+}
+
+IDIOM(search_halves_a_large_range)
+{
+	u32 low = 0, high = 1 << 20;
+	for (int turn = 0; turn < 21 && low < high; turn++) {
+		u32 middle = (low + high) / 2;
+		if (s->bytes[middle & 255] < s->kind)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+IDIOM(characters_have_several_lengths)
+{
+	int at = 0, characters = 0;
+	for (; at < 250; characters++)
+		at += s->bytes[at] < 2 ? 1 : s->bytes[at] < 20 ? 2 : 3;
+	return characters > 120;
+}
+
+IDIOM(text_is_searched_for_another)
+{
+	for (int start = 0; start < 224; start++)
+		for (int i = 0; i < 32; i++) {
+			if (!s->name[i])
+				return start;
+			if (s->bytes[start + i] != s->name[i])
+				break;
+		}
+	return -1;
+}
+
+IDIOM(two_indices_meet)
+{
+	int length = s->kind;
+	if (length > 32)
+		return -1;
+	for (int i = 0, j = length - 1; i < j; i++, j--) {
+		char kept = s->name[i];
+		s->name[i] = s->name[j];
+		s->name[j] = kept;
+	}
+	return 0;
+}
+
+IDIOM(count_starts_from_a_remainder)
+{
+	for (int left = s->count % 10; left > 0; left--)
+		s->totals[0] += s->bytes[left];
+	return 0;
+}
+
+IDIOM(count_starts_from_a_difference)
+{
+	u32 from = s->head, to = s->count;
+	if (from > to || to > 20)
+		return from;
+	for (u32 left = to - from; left > 0; left--)
+		s->totals[1] = s->totals[1] * 3 + 1;
+	return to - from;
+}
+
+IDIOM(count_is_not_zero_at_first)
+{
+	u32 left = s->count;
+	if (!left || left > 16)
+		return left;
+	do
+		s->words[--left] = 7;
+	while (left);
+	return 0;
+}
+
+IDIOM(number_is_written_in_digits)
+{
+	u32 number = s->words[0], length = 0;
+	do
+		s->name[22 + length++] = '0' + number % 10;
+	while (number /= 10);
+	return length;
+}
+
+IDIOM(digits_of_a_signed_number_are_added)
+{
+	int sum = 0;
+	for (long long number = s->totals[0]; number; number /= 7)
+		sum += number % 7;
+	return sum;
+}
+
+IDIOM(each_set_bit_is_visited)
+{
+	for (u32 bits = s->words[1]; bits; bits &= bits - 1)
+		s->totals[__builtin_ctz(bits)]++;
+	return 0;
+}

@@ -3,6 +3,7 @@
 //! that it takes, or a byte too small at one end. A run must then agree, or fault where it overruns.
 
 mod case;
+mod sums;
 mod write;
 
 use cranelift_bpf::Error;

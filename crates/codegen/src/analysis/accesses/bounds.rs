@@ -18,8 +18,9 @@ use super::operations::{
 };
 use super::{Accesses, Address, Site};
 use crate::clif::{constant, constant_divisor, constant_factor, definition, is_merge};
+use crate::mir::BlockId;
 use crate::target::Quirk;
-use crate::unit::{Callee, Intrinsic};
+use crate::unit::Intrinsic;
 use crate::value::numbers::{jump_cond, truncated, width};
 use crate::value::{Known, Order, Range};
 
@@ -156,6 +157,12 @@ impl<'b> Accesses<'b> {
             .into_iter()
             .position(is_ruled_out);
         ruled_out.map(|it| it == 1)
+    }
+
+    /// How often the verifier may reach a loop's header, by those of its counters that are trusted.
+    pub fn most_turns(&self, header: BlockId, is_trusted: impl Fn(Value) -> bool) -> Option<u32> {
+        let [_, seen] = self.question().most_turns(header, is_trusted)?;
+        Some(seen).filter(|&it| it < u32::MAX)
     }
 
     /// The range of a number read without its sign, and with it.
@@ -351,6 +358,7 @@ impl Question<'_, '_> {
                             _ => Range::apply(AluOp::Sub, width(ty), &other, &range),
                         }
                     }
+                    InstructionData::Call { .. } => range,
                     // The operand is known again only if nothing was cut off.
                     _ if data.opcode() == Opcode::Ireduce => {
                         let whole = extend(
@@ -433,11 +441,11 @@ impl Question<'_, '_> {
                 }
                 known
             }
-            InstructionData::Call { .. } => {
-                match (accesses.callee(inst), accesses.func.dfg.inst_args(inst)) {
-                    (Some(Callee::Intrinsic(Intrinsic::Opaque)), &[arg]) => self.of(arg, now, then),
-                    _ => Known::NOTHING,
-                }
+            _ if let Some(operand) = accesses.operand_of(result, Intrinsic::Opaque) => {
+                self.of(operand, now, then)
+            }
+            _ if let Some(operand) = accesses.operand_of(result, Intrinsic::Forget) => {
+                Known::hidden(self.of(operand, now, then).actual)
             }
             _ => Known::NOTHING,
         }

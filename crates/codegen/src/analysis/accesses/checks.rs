@@ -4,9 +4,12 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::{Accesses, Site};
-use crate::clif::{constant, constant_divisor, constant_factor, definition, edges, is_truth};
+use crate::clif::{
+    constant, constant_divisor, constant_factor, definition, edges, is_merge, is_truth,
+};
 use crate::collections::Lists;
 use crate::mir::BlockId;
+use crate::unit::Intrinsic;
 
 /// Only the latest checks of a value are read, which keeps the time linear.
 const MOST_READ: usize = 32;
@@ -128,6 +131,13 @@ impl Accesses<'_> {
         })
     }
 
+    /// Whether the verifier may know something of `value` on one path to `site`, and not on another.
+    pub fn depends_on_the_path(&self, value: Value, site: Site) -> bool {
+        let is_ever_checked = !latest(self.checks().of_numbers.of(value), site).is_empty();
+        (is_ever_checked || is_merge(self.func, value))
+            && self.checks_of(value, site).next().is_none()
+    }
+
     fn is_test_for_zero(&self, check: &Check) -> bool {
         matches!(check.cond, IntCC::Equal | IntCC::NotEqual)
             && check
@@ -206,6 +216,7 @@ impl Accesses<'_> {
                 opcode: Opcode::Iadd | Opcode::Isub,
                 args,
             }) => args.map(Some),
+            Some(InstructionData::Call { .. }) => [self.operand_of(value, Intrinsic::Forget), None],
             _ => [None; 2],
         }
         .map(|it| it.filter(is_variable))

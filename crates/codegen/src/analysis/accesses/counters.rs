@@ -21,6 +21,7 @@ pub(super) struct Carried {
     pub value: Value,
     pub header: BlockId,
     pub start: Value,
+    pub entrance: Site,
     /// What the next turn gets.
     pub next: Value,
     pub latch: Site,
@@ -58,6 +59,7 @@ impl Accesses<'_> {
             value,
             header,
             start,
+            entrance,
             next,
             latch,
             step,
@@ -98,6 +100,16 @@ impl Accesses<'_> {
             }
         }
         (hidden.into_iter()).find_map(|(counter, check)| self.last_turn(counter, check))
+    }
+
+    /// What each counter that the loop tests starts from, and on which edge.
+    pub fn starts_of_tested_counters(
+        &self,
+        header: BlockId,
+    ) -> impl Iterator<Item = (Value, Site)> {
+        self.all_carried(header)
+            .filter(|it| it.step.is_some() && self.checks_of(it.value, it.latch).next().is_some())
+            .map(|it| (it.start, it.entrance))
     }
 
     /// Whether `value` is a counter whose start and step are from 0 to `most`.

@@ -9,7 +9,7 @@ use super::counters::Carried;
 use super::operations::{either, extend, extended};
 use super::{Site, Span};
 use crate::clif::{is_merge, operands_of};
-use crate::mir::ENTRY;
+use crate::mir::{BlockId, ENTRY};
 use crate::value::{Known, Range, Tnum};
 
 impl Question<'_, '_> {
@@ -27,7 +27,9 @@ impl Question<'_, '_> {
         }
         let had_room = self.has_most_steps_left();
         let known = match accesses.header_of(value) {
-            Some(header) => self.of_counter(value, &|edge| edge.block() >= header),
+            Some(header) => self
+                .of_counter(value, header)
+                .map(|it| self.within_its_turns(value, header, it)),
             None => self.union(value, |_| true),
         };
         let known = known.unwrap_or(Known::NOTHING);
@@ -101,10 +103,10 @@ impl Question<'_, '_> {
         known.map(|it| extended(it, self.accesses.ty(value), true))
     }
 
-    fn of_counter(&mut self, value: Value, is_latch: &dyn Fn(Site) -> bool) -> Option<Known> {
+    fn of_counter(&mut self, value: Value, header: BlockId) -> Option<Known> {
         let ty = self.accesses.ty(value);
         self.supposed.push((value, Known::NOTHING));
-        let first = self.union(value, |edge| !is_latch(edge));
+        let first = self.union(value, |edge| edge.block() < header);
         self.supposed.pop();
         let first = extended(first?, ty, true);
         let mut any = self.after_a_round(

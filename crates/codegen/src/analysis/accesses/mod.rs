@@ -8,6 +8,7 @@ mod address;
 mod bounds;
 mod checks;
 mod counters;
+mod digits;
 mod held;
 mod induction;
 mod length;
@@ -18,6 +19,8 @@ mod origin;
 mod packet;
 mod reach;
 mod relations;
+mod sums;
+mod variety;
 
 use std::cell::{Cell, OnceCell, RefCell};
 
@@ -30,10 +33,12 @@ use self::bounds::FIRST_SAVINGS;
 pub(crate) use self::bounds::Span;
 use self::checks::Checks;
 pub(crate) use self::counters::LastTurn;
+pub(crate) use self::digits::Digits;
 pub(crate) use self::held::{Held, Holdings};
 pub(crate) use self::origin::{Origin, Pointer, Region};
 pub(crate) use self::packet::MOST_PACKET_OFFSET;
 pub(crate) use self::reach::{Extent, Reach};
+pub(crate) use self::variety::Varieties;
 use super::Graph;
 use crate::Target;
 use crate::clif::{constant, definition, edges, is_merge, name_of};
@@ -41,7 +46,7 @@ use crate::collections::Lists;
 use crate::facts::{Context, MapShape, Prototype};
 use crate::job::{Callees, Member};
 use crate::mir::BlockId;
-use crate::unit::{Callee, Environment, Symbol};
+use crate::unit::{Callee, Environment, Intrinsic, Symbol};
 use crate::value::Known;
 use crate::value::numbers::sign_extended;
 
@@ -142,11 +147,17 @@ impl<'a> Accesses<'a> {
     }
 
     /// The block that defines `value`.
-    fn home(&self, value: Value) -> BlockId {
+    pub fn home(&self, value: Value) -> BlockId {
         match self.func.dfg.value_def(value) {
             ValueDef::Param(block, _) => self.graph.id(block),
             def => self.site(def.unwrap_inst()).block(),
         }
+    }
+
+    /// The headers of the loops that lie in a cycle.
+    pub fn headers_in(&self, (first, last): (BlockId, BlockId)) -> impl Iterator<Item = BlockId> {
+        let blocks = (first.as_u32()..=last.as_u32()).map(BlockId::from_u32);
+        blocks.filter(|&it| self.graph.cfg.is_header(it))
     }
 
     /// Whether every path to `later` passes `earlier`.
@@ -181,6 +192,18 @@ impl<'a> Accesses<'a> {
             InstructionData::Call { func_ref, .. } => self.callees[func_ref],
             _ => None,
         }
+    }
+
+    /// The operand of the call that gives `value`, if that is of `%opaque` or its like.
+    fn operand_of(&self, value: Value, intrinsic: Intrinsic) -> Option<Value> {
+        let call = self.func.dfg.value_def(value).inst()?;
+        let is_it = self.callee(call)? == Callee::Intrinsic(intrinsic);
+        self.func
+            .dfg
+            .inst_args(call)
+            .first()
+            .copied()
+            .filter(|_| is_it)
     }
 
     pub fn prototype(&self, call: Inst) -> Option<Prototype> {

@@ -31,8 +31,8 @@ pub(crate) enum Pointer {
         size: u32,
         is_writable: bool,
     },
-    /// The index of its shape.
-    Map(u32),
+    /// The index of its shape. That of an inner map may be left to the loader.
+    Map(Option<u32>),
     Context,
     /// With the position of the last call or join, before it was loaded, at which the packet may have moved.
     Packet(u32),
@@ -171,7 +171,7 @@ impl Accesses<'_> {
 
     pub fn map_shape(&self, map: Value) -> Option<MapShape> {
         match self.origin(map).object()? {
-            Pointer::Map(index) => Some(self.maps[index as usize].0),
+            Pointer::Map(index) => Some(self.maps[index? as usize].0),
             _ => None,
         }
     }
@@ -334,7 +334,9 @@ impl Accesses<'_> {
             }
             InstructionData::Load { .. } => self.origin_of_loaded(result, epoch),
             InstructionData::Call { .. } => match (self.callee(inst), func.dfg.inst_args(inst)) {
-                (Some(Callee::Intrinsic(Intrinsic::Opaque)), &[arg]) => self.origin(arg),
+                (Some(Callee::Intrinsic(Intrinsic::Opaque | Intrinsic::Forget)), &[arg]) => {
+                    self.origin(arg)
+                }
                 (Some(Callee::Intrinsic(Intrinsic::VolatileLoad)), [_]) => {
                     self.origin_of_loaded(result, epoch)
                 }
@@ -396,7 +398,7 @@ impl Accesses<'_> {
                 self.maps.extend(inner.map(|inner| (inner, None)));
                 self.maps
                     .push((shape, inner.map(|_| self.maps.len() as u32 - 1)));
-                Pointer::Map(self.maps.len() as u32 - 1)
+                Pointer::Map(Some(self.maps.len() as u32 - 1))
             }
             Object::Kernel => Pointer::Kernel,
         };
@@ -442,26 +444,14 @@ impl Accesses<'_> {
                 let Pointer::Map(index) = self.origin(argument(Argument::Map)?).object()? else {
                     return None;
                 };
-                match self.maps[index as usize] {
-                    (_, Some(inner)) => Pointer::Map(inner),
-                    (
-                        MapShape {
-                            holds_bytes: false, ..
-                        },
-                        _,
-                    ) => Pointer::Kernel,
-                    (
-                        MapShape {
-                            value_size: size,
-                            is_writable,
-                            ..
-                        },
-                        _,
-                    ) => Pointer::Bytes {
+                match self.maps[index? as usize] {
+                    (shape, inner) if shape.holds_maps => Pointer::Map(inner),
+                    (shape, _) if shape.holds_bytes => Pointer::Bytes {
                         region: Region::MapValue,
-                        size,
-                        is_writable,
+                        size: shape.value_size,
+                        is_writable: shape.is_writable,
                     },
+                    _ => Pointer::Kernel,
                 }
             }
             Outcome::Bytes => Pointer::Bytes {

@@ -219,13 +219,15 @@ impl Accesses<'_> {
         }
         self.checks_of_pointer(address.root, site)
             .find_map(|check| {
-                let (checked, mut prover) = (self.address(check.lhs), self.prover(site, None));
+                let checked = self.address(check.lhs);
+                let is_other = checked.root == address.root && checked.base.0 != address.base.0;
+                let mut prover =
+                    (is_other && self.may_be_end(check)).then(|| self.prover(site, None))?;
                 let gap = prover
                     .offset(&address)?
                     .plus(-1, &prover.offset(&checked)?)?
                     .as_constant()?;
-                let is_other = checked.root == address.root && checked.base.0 != address.base.0;
-                (gap < 0 && is_other && self.may_be_end(check)).then_some(Neighbour {
+                (gap < 0).then_some(Neighbour {
                     base: checked.base.0,
                     checked: checked.base.1,
                     distance: checked.base.1 + gap,

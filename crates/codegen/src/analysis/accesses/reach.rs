@@ -43,6 +43,13 @@ pub(crate) struct Reach {
 }
 
 impl Accesses<'_> {
+    pub fn reaches_of(&self, inst: Inst) -> &[Reach] {
+        let position = self.site(inst).position;
+        let before =
+            |position| (self.reaches).partition_point(|it| self.site(it.inst).position < position);
+        &self.reaches[before(position)..before(position + 1)]
+    }
+
     pub(super) fn note_reaches(&mut self, inst: Inst, epoch: u32) {
         let dfg = &self.func.dfg;
         let data = &dfg.insts[inst];

@@ -18,7 +18,7 @@ pub(crate) struct Family {
     pub is_foreign: bool,
     /// It meets a constant that may be a negative i8 or i16, held as unsigned.
     has_high_constant: bool,
-    /// How many tests of order there are.
+    /// How many tests of order there are, but for the unsigned ones against a loop's counter.
     pub tests: u8,
 }
 
@@ -57,7 +57,8 @@ impl Families {
             tested_whole: EntitySet::new(),
             spanning: EntitySet::new(),
         };
-        (ssa.blocks.values()).for_each(|block| this.note_test(&block.exit));
+        let is_counter = |reg| narrowest.is_constant(reg) && ssa.constant(reg).is_none();
+        (ssa.blocks.values()).for_each(|block| this.note_test(&block.exit, is_counter));
         each_shared(ssa, narrowest, |reg, comes_in| {
             this.sets.of(reg).is_shared = true;
             if comes_in {
@@ -102,8 +103,13 @@ impl Families {
         self.spanning.insert(reg);
     }
 
-    fn note_test(&mut self, exit: &Exit<VReg>) {
+    fn note_test(&mut self, exit: &Exit<VReg>, is_counter: impl Fn(VReg) -> bool) {
         let Some(test) = exit.compare() else { return };
+        let is_of_a_counter = !is_signed(test.cond)
+            && test
+                .rhs
+                .reg()
+                .is_some_and(|rhs| is_counter(rhs) != is_counter(test.lhs));
         exit.each_use(|reg| {
             if test.width == Width::W64 {
                 self.tested_whole.insert(reg);
@@ -117,6 +123,7 @@ impl Families {
                     family.has_high_constant = true;
                 }
                 (JumpCond::Eq | JumpCond::Ne | JumpCond::Set, _) => {}
+                _ if is_of_a_counter => {}
                 _ => family.tests = family.tests.saturating_add(1),
             }
         });

@@ -13,6 +13,7 @@ use cranelift_codegen::entity::{EntityRef, EntitySet};
 pub(crate) use self::families::{Families, each_shared};
 pub(crate) use self::uses::{Form, Uses};
 use super::{Escapes, ranges};
+use crate::RelocationTarget;
 use crate::collections::Lists;
 use crate::job::Job;
 use crate::mir::{Addr, CallKind, Cfg, Def, Exit, Op, SlotId, SlotKind, Src, Ssa, Unary, VReg};
@@ -176,6 +177,22 @@ impl Needs {
     }
 }
 
+/// The arguments of a call that may be any number, as bits, besides those that its kind tells of.
+fn unchecked_args(job: &Job, ssa: &Ssa, kind: CallKind) -> u8 {
+    let CallKind::Linked(callee) = kind else {
+        return 0;
+    };
+    match &ssa.tables.references[callee] {
+        RelocationTarget::Symbol(name) => job.environment.unchecked_args(name),
+        &RelocationTarget::Function(index)
+            if job.interfaces.get(index).is_some_and(|it| it.is_global) =>
+        {
+            u8::MAX
+        }
+        _ => 0,
+    }
+}
+
 fn compared(exit: &Exit<VReg>) -> Option<[VReg; 2]> {
     let test = exit.compare()?;
     Some([test.lhs, test.rhs.reg()?])
@@ -204,7 +221,8 @@ impl Search<'_> {
     }
 
     fn ask_of_slot(&mut self, group: SlotId, need: Need) {
-        if self.needs.of_slot[group.index()].include(need) {
+        if !self.ssa.tables.slots[group].forgets && self.needs.of_slot[group.index()].include(need)
+        {
             (self.stored.of(group).iter()).for_each(|&value| self.ask(value, need));
         }
     }
@@ -232,8 +250,9 @@ impl Search<'_> {
             } else if let Op::Call { kind, args, .. } = inst.op
                 && !matches!(kind, CallKind::Packet(..))
             {
+                let unchecked = unchecked_args(job, ssa, kind);
                 for (index, arg) in args.iter().enumerate() {
-                    let is_bounded = kind.needs_bound(index);
+                    let is_bounded = kind.needs_bound(index) && unchecked >> index & 1 == 0;
                     self.ask(
                         arg,
                         if is_bounded {

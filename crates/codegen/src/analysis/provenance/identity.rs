@@ -29,6 +29,9 @@ impl Identities {
     pub(crate) fn of(&mut self, inst: &SsaInst, ssa: &Ssa, tables: &Tables) -> Identity {
         match (inst.op, inst.op.addr()) {
             _ if inst.stores_bytes => Identity::Bytes,
+            (Op::Load { .. }, Some(Addr::Slot(slot, _))) if tables.slots[slot].forgets => {
+                Identity::Forgotten
+            }
             (_, Some(Addr::Field(..)))
             | (
                 Op::Unary {

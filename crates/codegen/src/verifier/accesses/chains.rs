@@ -9,9 +9,8 @@ use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use super::plan::Chain;
-use crate::analysis::accesses::{Extent, Pointer, Site};
+use crate::analysis::accesses::{Pointer, Site};
 use crate::clif::{constant, definition, edges, is_truth};
-use crate::unit::{Callee, Role};
 
 /// The verifier's work grows with the square of the chains that test one register.
 const MANY_TESTS: u32 = 32;
@@ -67,7 +66,7 @@ impl Reviewer<'_> {
             jumps > MANY_JUMPS || compared.iter().any(|&it| tests[it] >= MANY_TESTS)
         });
         if !chains.is_empty() {
-            let needed = self.values_with_needed_bounds();
+            let needed = self.values_with_needed_bounds(|_| false);
             chains.retain(|(_, compared)| {
                 compared
                     .iter()
@@ -178,10 +177,7 @@ impl Reviewer<'_> {
                 || opcode.is_call()
                 || opcode.other_side_effects());
         }
-        let position = accesses.site(inst).position;
-        let reach = &accesses.reaches[accesses
-            .reaches
-            .partition_point(|it| accesses.site(it.inst).position < position)];
+        let reach = &accesses.reaches_of(inst)[0];
         let (origin, size) = (
             accesses.origin(reach.pointer),
             reach.extent.fixed().map_or(0, i64::from),
@@ -202,71 +198,5 @@ impl Reviewer<'_> {
             (Some(Pointer::Context), Some(_)) => true,
             _ => false,
         }
-    }
-
-    /// All from which an address, a size, a loop's test or what another function gets is computed.
-    fn values_with_needed_bounds(&self) -> EntitySet<Value> {
-        let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
-        let mut work = Vec::new();
-        let loads_words = accesses.reaches.iter().any(|it| {
-            !it.writes
-                && !it.is_argument
-                && it.extent.fixed() >= Some(4)
-                && accesses.may_be_in_slot(it.pointer)
-        });
-        for reach in &accesses.reaches {
-            work.push(reach.pointer);
-            match (reach.extent, dfg.insts[reach.inst]) {
-                (Extent::Operand { index, .. }, _) => work.push(dfg.inst_args(reach.inst)[index]),
-                (_, InstructionData::Store { args, .. })
-                    if loads_words && accesses.may_be_in_slot(reach.pointer) =>
-                {
-                    work.push(args[0])
-                }
-                _ => {}
-            }
-        }
-        for &call in &accesses.calls {
-            match accesses.callee(call) {
-                Some(Callee::Helper { helper, .. }) => work.extend(
-                    (0..)
-                        .zip(dfg.inst_args(call))
-                        .filter(|it: &(u32, _)| helper.bounded_args >> it.0.min(7) & 1 == 1)
-                        .map(|it| it.1),
-                ),
-                _ => work.extend(dfg.inst_args(call)),
-            }
-        }
-        let is_free = self.member.function.role
-            == Role::Program {
-                result_is_checked: false,
-            };
-        for block in accesses.graph.blocks.keys() {
-            let branch = accesses.terminator(block);
-            let cycle = accesses.graph.cfg.cycle_around(block);
-            let leaves = |edge: &BlockCall| {
-                let target = accesses.graph.id(edge.block(&dfg.value_lists));
-                target <= block || accesses.graph.cfg.cycle_around(target) != cycle
-            };
-            if (dfg.insts[branch].opcode().is_return() && !is_free)
-                || (cycle.is_some() && edges(accesses.func, branch).iter().any(leaves))
-            {
-                work.extend(dfg.inst_args(branch));
-            }
-        }
-        let mut needed = EntitySet::new();
-        while let Some(value) = work.pop() {
-            if needed.insert(value) {
-                work.extend(accesses.choices(value).map(|it| it.0));
-                work.extend(
-                    dfg.value_def(value)
-                        .inst()
-                        .filter(|&it| !dfg.insts[it].opcode().is_call())
-                        .into_iter()
-                        .flat_map(|it| dfg.inst_args(it)),
-                );
-            }
-        }
-        needed
     }
 }

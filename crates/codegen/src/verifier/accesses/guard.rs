@@ -187,7 +187,7 @@ impl Reviewer<'_> {
         }
     }
 
-    fn is_seen_in_bounds(&self, reach: &Reach, address: &Address) -> bool {
+    pub(super) fn is_seen_in_bounds(&self, reach: &Reach, address: &Address) -> bool {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
         let Some(room) = self
             .room(reach.pointer)

@@ -1,25 +1,47 @@
 //! Shows the verifier where a loop ends.
 
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode};
 
 use super::Reviewer;
-use super::plan::Clamp;
-use crate::analysis::accesses::{Pointer, Region, Span};
+use super::plan::{Clamp, Plan};
+use crate::analysis::accesses::{Accesses, Pointer, Region, Span};
 use crate::clif::{constant, definition};
+use crate::mir::BlockId;
 use crate::target::Quirk;
 use crate::value::{Known, Range};
 
 /// The verifier cannot go round a loop more often than this.
 const MOST_TURNS: i64 = 1 << 19;
 
+/// The loops that end, though by nothing that the verifier follows.
+pub(super) fn find_uncounted(accesses: &Accesses) -> Plan {
+    let cycles = accesses.graph.cfg.cycles.iter();
+    let uncounted = cycles
+        .flat_map(|&it| accesses.headers_in(it))
+        .filter_map(|header| {
+            (accesses.digits(header)).filter(|it| {
+                accesses
+                    .most_turns(header, |_| true)
+                    .is_none_or(|most| most > 2 * it.turns + 2)
+            })
+        });
+    Plan {
+        uncounted: uncounted.collect(),
+        ..Plan::default()
+    }
+}
+
 impl Reviewer<'_> {
     pub(super) fn restate_loops(&mut self) {
         let accesses = self.accesses;
         for block in accesses.graph.blocks.keys() {
             self.restate_limit(accesses.terminator(block));
-            if accesses.graph.cfg.is_header(block)
-                && accesses.target.has_quirk(Quirk::OnlyConstantsDecide)
-            {
+            if !accesses.graph.cfg.is_header(block) {
+                continue;
+            }
+            let start = self.hidden_start(block);
+            self.review.plan.starts.extend(start);
+            if accesses.target.has_quirk(Quirk::OnlyConstantsDecide) {
                 let is_simple = |it: Inst| accesses.func.dfg.insts[it].opcode() == Opcode::Brif;
                 let last = accesses
                     .hidden_last_turn(block)
@@ -27,6 +49,33 @@ impl Reviewer<'_> {
                 self.review.plan.last_turns.extend(last);
             }
         }
+    }
+
+    /// A loop that counts towards a constant ends for the verifier only if it sees where the count starts.
+    fn hidden_start(&self, header: BlockId) -> Option<(Clamp, Block)> {
+        let accesses = self.accesses;
+        let is_variable =
+            |value| self.is_plain_number(value) && constant(accesses.func, value).is_none();
+        let mut starts = accesses
+            .starts_of_tested_counters(header)
+            .filter(|it| is_variable(it.0));
+        let clamp = starts.find_map(|(value, edge)| {
+            let (inst, known) = (
+                accesses.terminator(edge.block()),
+                accesses.bounds(value, edge, true),
+            );
+            let span = Span::of(&known.actual);
+            (is_countable(&known.actual) && !known.exact && Span::of(&known.seen) != span)
+                .then_some(Clamp {
+                    inst,
+                    value,
+                    span,
+                    is_signed: true,
+                    is_foreign: false,
+                })
+        })?;
+        (accesses.most_turns(header, |_| true).is_none())
+            .then_some((clamp, accesses.graph.blocks[header]))
     }
 
     /// A loop ends for the verifier only if it sees the range of the limit.
@@ -56,7 +105,6 @@ impl Reviewer<'_> {
         let comparison = accesses.func.dfg.value_def(arg).unwrap_inst();
         let is_signed = cond != cond.unsigned();
         let sides = args.map(|it| accesses.bounds(it, accesses.site(comparison), is_signed));
-        let is_countable = |range: &Range| Span::of(range).lies_within(-MOST_TURNS, MOST_TURNS);
         let is_hidden =
             |it: &Known| !it.exact && is_countable(&it.actual) && !is_countable(&it.seen);
         if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && sides[1 - it].exact) {
@@ -69,4 +117,8 @@ impl Reviewer<'_> {
             });
         }
     }
+}
+
+fn is_countable(range: &Range) -> bool {
+    Span::of(range).lies_within(-MOST_TURNS, MOST_TURNS)
 }

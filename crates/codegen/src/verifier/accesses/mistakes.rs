@@ -120,9 +120,7 @@ impl Reviewer<'_> {
                     }
                     continue;
                 }
-                // A map of maps gives such an object, if the loader is to supply the inner map.
-                Argument::Map if origin.object() == Some(Pointer::Kernel) => continue,
-                Argument::Map if origin.is_number() || origin.object().is_some() => {
+                Argument::Map if origin.is_number() || (origin.object().is_some() && !is_map) => {
                     ("a map", "pass the map's symbol")
                 }
                 Argument::Context

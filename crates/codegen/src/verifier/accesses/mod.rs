@@ -1,5 +1,6 @@
 //! The passes over CLIF that make accesses acceptable to the verifier, or say why they are not.
 
+mod accumulators;
 mod apply;
 mod chains;
 mod endless;
@@ -8,9 +9,12 @@ mod fuse;
 mod guard;
 mod loops;
 mod mistakes;
+mod needed;
 mod offsets;
 mod operands;
 mod packet;
+mod path_safety;
+mod pending;
 mod plan;
 mod resources;
 mod restate;
@@ -33,6 +37,8 @@ pub(crate) struct Review {
     pub warnings: Vec<CompileWarning>,
     /// The verifier may refuse an index, for a check that the optimiser could bring into sight.
     pub wants_optimiser: bool,
+    /// The verifier should follow the exits of its loops first.
+    pub has_long_paths: bool,
     /// The plan only prepares the function, which is then to be reviewed from this round on.
     pub resumes_at: Option<Round>,
 }
@@ -41,6 +47,8 @@ pub(crate) struct Review {
 pub(crate) enum Round {
     Parameters,
     Unreachable,
+    Counters,
+    Accumulators,
     Operands,
     Accesses,
 }
@@ -52,13 +60,23 @@ struct Reviewer<'a> {
     review: Review,
 }
 
-/// `may_trap` tells of each of the module's functions whether a call of it may trap.
+/// What the function's module tells of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    /// For each of the module's functions, whether a call of it may trap.
+    pub may_trap: &'a [bool],
+    /// And whether the verifier checks it on its own, for any numbers as arguments.
+    pub is_global: &'a [bool],
+    pub has_callers: bool,
+    /// The stack has room for the word through which a number is forgotten.
+    pub may_forget: bool,
+}
+
 pub(crate) fn review(
     member: &Member,
     isa: &BpfIsa,
     environment: &dyn Environment,
-    may_trap: &[bool],
-    has_callers: bool,
+    setting: Setting,
     first: Round,
 ) -> Review {
     let accesses = &Accesses::new(member, environment, isa.target);
@@ -69,7 +87,13 @@ pub(crate) fn review(
             ..Review::default()
         })
     };
-    let returns_to_callers = has_callers && member.function.role == Role::Static;
+    let mut reviewer = Reviewer {
+        accesses,
+        member,
+        isa,
+        review: Review::default(),
+    };
+    let returns_to_callers = setting.has_callers && member.function.role == Role::Static;
     if first == Round::Parameters && !member.is_optimised && has_idle_parameter(accesses) {
         // Carrying out any plan drops it.
         return Review {
@@ -77,31 +101,38 @@ pub(crate) fn review(
             ..Review::default()
         };
     } else if first <= Round::Unreachable
-        && let Some(review) = preliminary(unreachable::find(accesses), Round::Operands)
+        && let Some(review) = preliminary(unreachable::find(accesses), Round::Counters)
+    {
+        return review;
+    } else if first <= Round::Counters
+        && let Some(review) = preliminary(loops::find_uncounted(accesses), Round::Accumulators)
+    {
+        return review;
+    } else if first <= Round::Accumulators
+        && setting.may_forget
+        && let Some(review) = preliminary(
+            reviewer.find_accumulators().unwrap_or_default(),
+            Round::Operands,
+        )
     {
         return review;
     } else if first <= Round::Operands
         && let Some(review) = preliminary(
-            operands::find(accesses, returns_to_callers),
+            operands::find(accesses, setting.is_global, returns_to_callers),
             Round::Accesses,
         )
     {
         return review;
     }
-    let mut reviewer = Reviewer {
-        accesses,
-        member,
-        isa,
-        review: Review::default(),
-    };
     let holdings = accesses.holdings();
     reviewer.find_mistakes();
-    reviewer.find_traps_while_held(&holdings, may_trap);
+    reviewer.find_traps_while_held(&holdings, setting.may_trap);
     if member.is_guarded {
         reviewer.place_guards(&holdings);
     }
     reviewer.find_chains();
     reviewer.restate();
+    reviewer.review.has_long_paths = pending::has_long_paths(accesses);
     reviewer.review
 }
 

@@ -38,7 +38,7 @@ struct Finder<'a> {
     plan: Plan,
 }
 
-pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
+pub(super) fn find(accesses: &Accesses, is_global: &[bool], returns_to_callers: bool) -> Plan {
     let mut finder = Finder {
         accesses,
         visited: FxHashMap::default(),
@@ -69,7 +69,9 @@ pub(super) fn find(accesses: &Accesses, returns_to_callers: bool) -> Plan {
                 }
                 false
             }
-            Opcode::Call => matches!(accesses.callee(inst), Some(Callee::Local(_))),
+            Opcode::Call => {
+                matches!(accesses.callee(inst), Some(Callee::Local(it)) if !is_global[it])
+            }
             Opcode::Return => returns_to_callers,
             _ => false,
         };
@@ -254,7 +256,11 @@ fn is_short_step(accesses: &Accesses, sum: Inst, step: Value) -> bool {
 }
 
 /// Whether an index is known to stay in an object of a known size. The access then restates all of it.
-fn is_within_object(accesses: &Accesses, reach: &Reach, address: &Address) -> Option<bool> {
+pub(super) fn is_within_object(
+    accesses: &Accesses,
+    reach: &Reach,
+    address: &Address,
+) -> Option<bool> {
     let (origin, site) = (accesses.origin(address.root), accesses.site(reach.inst));
     let Pointer::Bytes { size, .. } = origin.object().filter(|_| !address.terms.is_empty())? else {
         return None;

@@ -1,9 +1,9 @@
 //! The changes that a function needs, as they are found before any is made.
 
-use cranelift_codegen::ir::{FuncRef, Inst, Value};
+use cranelift_codegen::ir::{Block, FuncRef, Inst, Value};
 use smallvec::SmallVec;
 
-use crate::analysis::accesses::{LastTurn, Reach, Span, Term};
+use crate::analysis::accesses::{Digits, LastTurn, Reach, Span, Term};
 use crate::facts::PacketFields;
 
 #[derive(Default)]
@@ -12,12 +12,17 @@ pub(crate) struct Plan {
     /// A restated access beyond the end is to trap, which ends the verifier's path.
     pub(super) may_trap: bool,
     pub(super) clamps: Vec<Clamp>,
+    /// Clamps that hold only on a branch's edge to this block.
+    pub(super) starts: Vec<(Clamp, Block)>,
+    pub(super) forgotten: Vec<Forgotten>,
     /// The remainders that are to be shown to lie below their divisors.
     pub(super) remainders: Vec<Inst>,
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
     pub(super) bare_checks: Vec<(Inst, usize)>,
     pub(super) moved_ends: Vec<MovedEnd>,
     pub(super) last_turns: Vec<LastTurn>,
+    /// The loops that are to get a counter.
+    pub(super) uncounted: Vec<Digits>,
     pub(super) handovers: Vec<Handover>,
     pub(super) chains: Vec<Chain>,
     /// Comparisons, branches and conditional traps, each with the outcome that it always has.
@@ -32,10 +37,13 @@ impl Plan {
     pub fn is_empty(&self) -> bool {
         self.bases.is_empty()
             && self.clamps.is_empty()
+            && self.starts.is_empty()
+            && self.forgotten.is_empty()
             && self.remainders.is_empty()
             && self.bare_checks.is_empty()
             && self.moved_ends.is_empty()
             && self.last_turns.is_empty()
+            && self.uncounted.is_empty()
             && self.handovers.is_empty()
             && self.decided.is_empty()
             && self.chains.is_empty()
@@ -51,6 +59,14 @@ pub(super) struct Clamp {
     pub is_signed: bool,
     /// The verifier may know more of it than we do, which a mask would make it forget.
     pub is_foreign: bool,
+}
+
+/// A number that `inst` is to take with nothing known of it.
+pub(super) struct Forgotten {
+    pub inst: Inst,
+    pub value: Value,
+    /// Another instruction for which it has been forgotten, on every path here.
+    pub earlier: Option<Inst>,
 }
 
 /// A comparison whose operand at `side` is the packet's `end`, moved `by` a number.

@@ -4,7 +4,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
-use super::values::variable;
+use super::values::whole;
 use super::{Part, Prover, Sum, Variable};
 use crate::analysis::accesses::checks::Check;
 use crate::analysis::accesses::length::MOST_PACKET_LENGTH;
@@ -111,8 +111,7 @@ impl Prover<'_, '_> {
             return None;
         };
         let own = |this: &Self, is_signed: bool| {
-            let span = this.spans(value)?[usize::from(is_signed)];
-            (is_signed || span.min >= 0).then(|| variable(value, is_signed, span))
+            whole(value, is_signed, this.spans(value)?[usize::from(is_signed)])
         };
         match opcode {
             _ if let Some((dividend, divisor, reads_sign)) = constant_divisor(func, value) => {

@@ -82,7 +82,7 @@ impl Prover<'_, '_> {
         let mut at_latch = accesses.checks_of(counter.value, counter.latch);
         let is_regular = at_latch.any(|it| std::ptr::eq(it, check))
             && [counter.value, counter.next].contains(&check.lhs)
-            && accesses.home(limit) < counter.header;
+            && (accesses.home(limit) < counter.header || accesses.signed(limit).is_some());
         let at_first = self
             .ordered([counter.start, limit], is_signed)?
             .times(step)?;

@@ -6,6 +6,7 @@ use super::{Prover, Sum, Variable};
 use crate::analysis::accesses::length::MOST_PACKET_LENGTH;
 use crate::analysis::accesses::{Address, Pointer, Span};
 use crate::clif::{constant_factor, definition};
+use crate::unit::Intrinsic;
 
 /// How many instructions deep a value is taken apart.
 const MOST_LEVELS: u32 = 12;
@@ -54,7 +55,7 @@ impl Prover<'_, '_> {
         if is_same {
             return Some(sum);
         }
-        (is_signed || span.min >= 0).then(|| variable(value, is_signed, span))
+        whole(value, is_signed, span)
     }
 
     /// A sum that differs from `value` only by a multiple of 2 to the power of its width.
@@ -112,6 +113,12 @@ impl Prover<'_, '_> {
         };
         match (data.opcode(), data) {
             (Opcode::Ireduce, InstructionData::Unary { arg, .. }) => self.congruent(arg, levels),
+            (Opcode::Call, _) => {
+                let operand = [Intrinsic::Opaque, Intrinsic::Forget]
+                    .into_iter()
+                    .find_map(|it| accesses.operand_of(value, it));
+                self.congruent(operand?, levels)
+            }
             (Opcode::Ineg, InstructionData::Unary { arg, .. }) => {
                 self.congruent(arg, levels)?.times(-1)
             }
@@ -154,8 +161,13 @@ impl Prover<'_, '_> {
     }
 }
 
+/// `value` as one variable, unless it is read without its sign and is too large for a sum.
+pub(super) fn whole(value: Value, is_signed: bool, span: Span) -> Option<Sum> {
+    (is_signed || span.min >= 0).then(|| variable(value, is_signed, span))
+}
+
 /// With its sign bit clear, a value is one variable either way.
-pub(super) fn variable(value: Value, is_signed: bool, span: Span) -> Sum {
+fn variable(value: Value, is_signed: bool, span: Span) -> Sum {
     if span.min == span.max {
         return Sum::of_constant(span.min);
     }

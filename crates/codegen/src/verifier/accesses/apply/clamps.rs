@@ -1,18 +1,25 @@
 //! Computes a number again, in a way that shows its range to the verifier.
 
 use cranelift_codegen::cursor::FuncCursor;
-use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::types::{I8, I64};
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value};
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, Value};
+use rustc_hash::FxHashMap;
 
+use super::imports::Imports;
 use super::values::{narrowed_like, plus, replace_operand, widened};
-use crate::analysis::accesses::{LastTurn, Span};
-use crate::clif::{before, is_truth};
-use crate::value::numbers::truncated;
-use crate::verifier::accesses::plan::Clamp;
+use crate::analysis::accesses::Span;
+use crate::clif::before;
+use crate::unit::Intrinsic;
+use crate::verifier::accesses::plan::{Clamp, Forgotten};
 
-pub(super) fn clamp_operand(
+pub(super) fn clamp_operand(func: &mut Function, imports: &mut Imports, it: &Clamp) {
+    let clamped = clamped(func, imports, it);
+    replace_operand(func, it.inst, it.value, clamped);
+}
+
+pub(super) fn clamped(
     func: &mut Function,
+    imports: &mut Imports,
     &Clamp {
         inst,
         value,
@@ -20,17 +27,42 @@ pub(super) fn clamp_operand(
         is_signed,
         is_foreign,
     }: &Clamp,
-) {
+) -> Value {
     let mut cursor = before(func, inst);
     let wide = widened(&mut cursor, value, is_signed);
     let wide = if is_foreign {
         clamp_by_jumps(&mut cursor, wide, span)
     } else {
-        let above = clamp(&mut cursor, wide, span);
+        let above = clamp(&mut cursor, imports, wide, span);
         plus(&mut cursor, above, span.min)
     };
-    let clamped = narrowed_like(&mut cursor, wide, value);
-    replace_operand(func, inst, value, clamped);
+    narrowed_like(&mut cursor, wide, value)
+}
+
+/// The `clamps` then take what stands for the number.
+pub(super) fn forget(
+    func: &mut Function,
+    imports: &mut Imports,
+    uses: &[Forgotten],
+    clamps: &mut [Clamp],
+) {
+    let mut results = FxHashMap::default();
+    for it in uses {
+        let result = match it.earlier {
+            Some(earlier) => results[&(earlier, it.value)],
+            None => imports.through(&mut before(func, it.inst), Intrinsic::Forget, it.value),
+        };
+        results.insert((it.inst, it.value), result);
+        let operands = func.dfg.inst_args_mut(it.inst).iter_mut();
+        operands
+            .filter(|old| **old == it.value)
+            .for_each(|old| *old = result);
+    }
+    for clamp in clamps {
+        clamp.value = *results
+            .get(&(clamp.inst, clamp.value))
+            .unwrap_or(&clamp.value);
+    }
 }
 
 /// A divisor of zero gives a limit that no number exceeds.
@@ -44,41 +76,24 @@ pub(super) fn clamp_remainder(func: &mut Function, inst: Inst) {
     func.replace(inst).umin(remainder, most);
 }
 
-/// Adds a test that holds whenever the loop's own does.
-pub(super) fn test_last_turn(func: &mut Function, turn: &LastTurn) {
-    let tested = func.dfg.inst_args(turn.branch)[0];
-    let is_boolean = is_truth(func, tested) && func.dfg.value_type(tested) == I8;
-    let mut cursor = before(func, turn.branch);
-    let own = match is_boolean {
-        true => tested,
-        false => cursor.ins().icmp_imm_u(IntCC::NotEqual, tested, 0),
-    };
-    let (cond, join) = match turn.edge {
-        0 => (turn.cond, Opcode::Band),
-        _ => (turn.cond.complement(), Opcode::Bor),
-    };
-    let ty = cursor.func.dfg.value_type(turn.value);
-    let limit = cursor
-        .ins()
-        .iconst(ty, truncated(ty, turn.limit as u64) as i64);
-    let added = cursor.ins().icmp(cond, turn.value, limit);
-    let (both, dfg) = cursor.ins().Binary(join, I8, added, own);
-    dfg.inst_args_mut(turn.branch)[0] = if turn.is_equivalent {
-        added
-    } else {
-        dfg.first_result(both)
-    };
-}
-
 /// How far `value` is above the least of `span`, in a form whose range the verifier sees.
-pub(super) fn clamp(cursor: &mut FuncCursor, value: Value, span: Span) -> Value {
-    let above = plus(cursor, value, -span.min);
+pub(super) fn clamp(
+    cursor: &mut FuncCursor,
+    imports: &mut Imports,
+    value: Value,
+    span: Span,
+) -> Value {
+    let mut above = plus(cursor, value, -span.min);
     let mask = (span.width() + 1).next_power_of_two() - 1;
-    // The mask also keeps the nonsense that the side never taken would teach from reaching `value`.
-    let masked = cursor.ins().band_imm_u(above, mask as i64);
     if mask == span.width() {
-        return masked;
+        return cursor.ins().band_imm_u(above, mask as i64);
     }
+    // The mask keeps the nonsense that the side never taken would teach from reaching `value`. So
+    // lowering must not find it idle.
+    if above == value {
+        above = imports.through(cursor, Intrinsic::Opaque, value);
+    }
+    let masked = cursor.ins().band_imm_u(above, mask as i64);
     let most = cursor.ins().iconst(I64, span.width() as i64);
     cursor.ins().umin(masked, most)
 }

@@ -1,6 +1,8 @@
 //! Makes the changes of a plan.
 
 mod clamps;
+mod imports;
+mod loops;
 mod packet;
 mod releases;
 mod values;
@@ -12,7 +14,9 @@ use cranelift_codegen::ir::{
 };
 use rustc_hash::FxHashMap;
 
-use self::clamps::{clamp, clamp_operand, clamp_remainder, made_exact, test_last_turn};
+use self::clamps::{clamp, clamp_operand, clamp_remainder, forget, made_exact};
+use self::imports::Imports;
+use self::loops::{add_counter, clamp_start, test_last_turn};
 use self::packet::{compare_next_byte, hand_over, move_pointer_instead, skip_if};
 use self::releases::{release_after_cleanup, release_before_trap};
 use self::values::{narrowed_like, plus, widened};
@@ -35,6 +39,7 @@ enum Split {
 
 struct Editor<'a> {
     func: &'a mut Function,
+    imports: Imports<'a>,
     parts: FxHashMap<Value, [Value; 2]>,
     splits: FxHashMap<Inst, Split>,
     guards: Vec<Guard>,
@@ -42,11 +47,21 @@ struct Editor<'a> {
 }
 
 /// Gives the guards that it added.
-pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environment) -> Vec<Guard> {
+pub(crate) fn apply(
+    mut plan: Plan,
+    member: &mut Member,
+    environment: &dyn Environment,
+) -> Vec<Guard> {
     let func = &mut member.function.body;
-    plan.clamps.iter().for_each(|it| clamp_operand(func, it));
+    let mut imports = Imports::new(&mut member.calls.callees, environment);
+    forget(func, &mut imports, &plan.forgotten, &mut plan.clamps);
+    plan.clamps
+        .iter()
+        .for_each(|it| clamp_operand(func, &mut imports, it));
+    (plan.starts.iter()).for_each(|it| clamp_start(func, &mut imports, it));
     (plan.remainders.iter()).for_each(|&it| clamp_remainder(func, it));
     (plan.last_turns.iter()).for_each(|it| test_last_turn(func, it));
+    plan.uncounted.iter().for_each(|it| add_counter(func, it));
     hand_over(func, &plan.handovers);
     for &(comparison, pointer) in &plan.bare_checks {
         compare_next_byte(func, comparison, pointer);
@@ -56,6 +71,7 @@ pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environme
     plan.chains.iter().for_each(|chain| fuse(func, chain));
     let mut editor = Editor {
         func,
+        imports,
         parts,
         splits: FxHashMap::default(),
         guards: Vec::new(),
@@ -83,23 +99,13 @@ pub(crate) fn apply(plan: Plan, member: &mut Member, environment: &dyn Environme
     for inst in order.into_iter().rev() {
         match &editor.splits[&inst] {
             &Split::Skip(is_beyond) => skip_if(editor.func, inst, is_beyond),
-            Split::Release(releases) => release_before_trap(
-                editor.func,
-                &mut member.calls.callees,
-                environment,
-                inst,
-                releases,
-            ),
+            Split::Release(releases) => {
+                release_before_trap(editor.func, &mut editor.imports, inst, releases)
+            }
         }
     }
     for (resume, releases) in &plan.leftovers {
-        release_after_cleanup(
-            editor.func,
-            &mut member.calls.callees,
-            environment,
-            *resume,
-            releases,
-        );
+        release_after_cleanup(editor.func, &mut editor.imports, *resume, releases);
     }
     editor.guards
 }
@@ -129,7 +135,7 @@ impl Editor<'_> {
     fn limited(&mut self, base: &Base, value: Value, span: Span) -> Value {
         let mut cursor = before(self.func, base.at);
         if let Enforcement::Restated = base.enforcement {
-            return clamp(&mut cursor, value, span);
+            return clamp(&mut cursor, &mut self.imports, value, span);
         }
         let above = plus(&mut cursor, value, -span.min);
         let most = cursor.ins().iconst(I64, span.width() as i64);

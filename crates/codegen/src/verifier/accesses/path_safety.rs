@@ -1,0 +1,116 @@
+//! Whether the accesses after some place are safe for the verifier, whichever path leads to them.
+//!
+//! Once it has forgotten a number, it takes jumps that it could have ruled out. So nothing after
+//! them may be safe only on some paths, as a pointer is that was checked where a flag was set.
+
+use cranelift_codegen::ir::{Inst, InstructionData, StackSlot, Value};
+use rustc_hash::FxHashSet;
+
+use super::Reviewer;
+use super::operands::is_within_object;
+use crate::analysis::accesses::{Extent, Pointer, Reach, Span, Varieties};
+use crate::clif::definition;
+use crate::unit::Callee;
+
+impl Reviewer<'_> {
+    pub(super) fn is_safe_on_every_path_from(&self, first: Inst, varieties: &Varieties) -> bool {
+        let (accesses, site) = (self.accesses, self.accesses.site(first));
+        let follows = |inst| match (
+            accesses.graph.cfg.cycle_around(site.block()),
+            accesses.site(inst),
+        ) {
+            (Some((header, _)), other) => other.block() >= header,
+            (None, other) => other.position > site.position,
+        };
+        let (earlier, later) = accesses
+            .reaches
+            .split_at(accesses.reaches.partition_point(|it| !follows(it.inst)));
+        // Old verifiers refuse a read of bytes that nothing has written, and any may find a pointer there.
+        let is_optional_write = |it: &&Reach| {
+            it.writes
+                && accesses.may_be_in_slot(it.pointer)
+                && !accesses.dominates(accesses.site(it.inst), site)
+        };
+        let slots = earlier
+            .iter()
+            .filter(is_optional_write)
+            .map(|it| self.slot_of(it.pointer));
+        let Some(doubtful) = slots.collect::<Option<FxHashSet<_>>>() else {
+            return false;
+        };
+        let is_sure = |pointer| match self.slot_of(pointer) {
+            Some(slot) => !doubtful.contains(&slot),
+            None => {
+                doubtful.is_empty()
+                    || !accesses.may_be_in_slot(pointer)
+                    || accesses.origin(pointer).object().is_none()
+            }
+        };
+        let passes_sure_pointers = |&call: &Inst| {
+            !matches!(
+                accesses.callee(call),
+                Some(Callee::Local(_) | Callee::External { .. })
+            ) || (accesses.func.dfg.inst_args(call).iter()).all(|&it| {
+                accesses.origin(it).is_number() || (self.is_one_pointer(it, call) && is_sure(it))
+            })
+        };
+        later.iter().all(|it| {
+            (it.writes || is_sure(it.pointer)) && self.is_safe_on_every_path(it, varieties)
+        }) && (accesses.calls.iter().filter(|&&it| follows(it))).all(passes_sure_pointers)
+    }
+
+    fn slot_of(&self, pointer: Value) -> Option<StackSlot> {
+        match definition(self.accesses.func, self.accesses.address(pointer).root)? {
+            InstructionData::StackAddr { stack_slot, .. } => Some(stack_slot),
+            _ => None,
+        }
+    }
+
+    fn is_safe_on_every_path(&self, reach: &Reach, varieties: &Varieties) -> bool {
+        let (accesses, address) = (self.accesses, self.accesses.address(reach.pointer));
+        let may_be_forgotten = accesses.origin(address.root).offset().is_none()
+            || address.terms.iter().any(|it| varieties.has_many(it.value));
+        match accesses.origin(reach.pointer).object() {
+            None => self.is_one_pointer(reach.pointer, reach.inst) && !accesses.is_indexed(reach),
+            // Only at a constant offset may it meet a pointer, or a byte that nothing has written.
+            Some(_)
+                if may_be_forgotten
+                    && accesses.may_be_in_slot(reach.pointer)
+                    && !(reach.writes && matches!(reach.extent.fixed(), Some(..8))) =>
+            {
+                false
+            }
+            Some(_) if self.member.is_guarded => true,
+            Some(_) => {
+                accesses.is_seen_not_null(address.root, accesses.site(reach.inst))
+                    && (self.is_seen_in_bounds(reach, &address)
+                        || is_within_object(accesses, reach, &address) == Some(true)
+                        || self.has_room_for_its_size(reach))
+            }
+        }
+    }
+
+    /// Whether a buffer at a fixed place is as large as its size may be in truth.
+    fn has_room_for_its_size(&self, reach: &Reach) -> bool {
+        let (accesses, origin) = (self.accesses, self.accesses.origin(reach.pointer));
+        let (
+            Extent::Operand { index, least },
+            Some(Pointer::Bytes { size: room, .. }),
+            Some(start),
+        ) = (reach.extent, origin.object(), origin.offset())
+        else {
+            return false;
+        };
+        let size = accesses.bounds(
+            accesses.func.dfg.inst_args(reach.inst)[index],
+            accesses.site(reach.inst),
+            false,
+        );
+        Span::of(&size.actual).lies_within(least.into(), i64::from(room) - i64::from(start))
+    }
+
+    fn is_one_pointer(&self, pointer: Value, user: Inst) -> bool {
+        let accesses = self.accesses;
+        !accesses.depends_on_the_path(accesses.address(pointer).root, accesses.site(user))
+    }
+}
