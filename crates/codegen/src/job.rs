@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use crate::abi::Interface;
 use crate::target::Quirk;
-use crate::unit::{Callee, Environment, UnitFunction};
+use crate::unit::{Callee, Environment, Intrinsic, UnitFunction};
 use crate::{BpfIsa, CompileError, CompileWarning, ErrorKind, Feature, WarningKind};
 
 /// Of how many parameters a function may assume what its callers pass.
@@ -92,6 +92,11 @@ impl Calls {
     /// The functions that it calls, or passes to be called.
     pub(crate) fn reached(&self) -> impl Iterator<Item = usize> + '_ {
         self.direct.iter().chain(&self.callbacks).copied()
+    }
+
+    /// Whether it spends a word of stack to make the verifier forget a number.
+    pub(crate) fn forgets(&self) -> bool {
+        (self.callees.values()).any(|it| *it == Some(Callee::Intrinsic(Intrinsic::Forget)))
     }
 
     /// Whether the verifier may step from it into another function.

@@ -67,6 +67,18 @@ pub enum Role {
     Global,
 }
 
+impl Role {
+    /// Whether neither a caller nor the kernel relies on the range of its result.
+    pub(crate) fn has_free_result(self) -> bool {
+        matches!(
+            self,
+            Self::Program {
+                result_is_checked: false
+            }
+        )
+    }
+}
+
 /// Says what the names in a unit's functions stand for. An `Err` is the cause, in words.
 pub trait Environment: Sync {
     /// The function that `name` stands for, where it is used with `signature`.

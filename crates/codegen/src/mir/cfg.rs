@@ -24,6 +24,13 @@ struct Dominator {
     depth: u32,
 }
 
+/// The blocks from `first` to `last`, in order.
+pub(crate) fn blocks_between(
+    (first, last): (BlockId, BlockId),
+) -> impl DoubleEndedIterator<Item = BlockId> + Clone {
+    (first.index()..=last.index()).map(BlockId::new)
+}
+
 impl Cfg {
     pub(crate) fn new(ssa: &Ssa) -> Self {
         let mut edges = Vec::with_capacity(2 * ssa.blocks.len());
@@ -124,7 +131,7 @@ impl Cfg {
     pub(crate) fn blocks_in_loops(&self) -> EntitySet<BlockId> {
         let mut found = EntitySet::new();
         for &(first, last) in &self.cycles {
-            let blocks = (first.index()..=last.index()).map(BlockId::new);
+            let blocks = blocks_between((first, last));
             for block in blocks.clone() {
                 found.extend(self.preds(block).iter().copied().filter(|&it| it >= block));
             }

@@ -12,7 +12,7 @@ use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir;
 
 pub(crate) use self::allocated::*;
-pub(crate) use self::cfg::Cfg;
+pub(crate) use self::cfg::{Cfg, blocks_between};
 pub(crate) use self::check::Check;
 pub(crate) use self::exit::*;
 pub(crate) use self::op::*;

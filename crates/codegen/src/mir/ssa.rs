@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use cranelift_bpf_asm::{AluOp, Width};
 use cranelift_codegen::entity::packed_option::ReservedValue;
-use cranelift_codegen::entity::{EntityRef, PrimaryMap};
+use cranelift_codegen::entity::{EntityRef, PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::SourceLoc;
 use smallvec::SmallVec;
 
@@ -155,6 +155,14 @@ impl Ssa {
 
     pub(crate) fn live_insts(&self) -> impl Iterator<Item = &SsaInst> {
         self.insts.iter().filter(|inst| inst.is_live())
+    }
+
+    pub(crate) fn count_uses(&self) -> SecondaryMap<VReg, u32> {
+        let mut uses = SecondaryMap::new();
+        uses.resize(self.vregs.len());
+        (self.live_insts()).for_each(|inst| inst.op.each_use(|reg| uses[reg] += 1));
+        (self.blocks.values()).for_each(|block| block.each_use(|reg| uses[reg] += 1));
+        uses
     }
 
     pub(crate) fn insts_of(&self, block: BlockId) -> &[SsaInst] {

@@ -12,7 +12,7 @@ use super::{Module, Result, graph, interfaces, routines, stack, survey, unwind};
 use crate::abi::{Interface, Routine};
 use crate::job::{Job, Member};
 use crate::mir::{Allocated, Tables};
-use crate::unit::{Callee, Intrinsic};
+
 use crate::verifier::accesses::Setting;
 use crate::verifier::precision::{self, Exposure};
 use crate::{CompiledFunction, RelocationTarget, emit, pipeline};
@@ -115,8 +115,7 @@ impl<'a> Module<'a> {
 
 impl Prepared<'_> {
     pub(super) fn forgets(&self) -> bool {
-        let mut callees = self.members.iter().flat_map(|it| it.calls.callees.values());
-        callees.any(|it| *it == Some(Callee::Intrinsic(Intrinsic::Forget)))
+        self.members.iter().any(|it| it.calls.forgets())
     }
 
     /// `protects` is whether calls are protected from the faults of old verifiers.

@@ -1,16 +1,19 @@
 //! The functions whose every call is inlined. They are compiled only if one is asked for by name.
 
+use std::borrow::Cow;
+
 use cranelift_codegen::ir::{GlobalValueData, InstructionData};
 
 use super::inline::{Inliner, settle};
-use super::{Result, graph, review, stack, unwind};
+use super::review::{self, Findings};
+use super::{Result, graph, stack, unwind};
 use crate::abi::Interface;
 use crate::clif::{instructions, name_of};
 use crate::job::{Job, Member};
 use crate::opt::Surroundings;
 use crate::unit::{Environment, Role};
 use crate::verifier::accesses::Setting;
-use crate::{BpfIsa, CompiledFunction, Name, emit, pipeline};
+use crate::{BpfIsa, CompiledFunction, ErrorKind, Name, emit, pipeline};
 
 /// What it takes to compile some of a unit's functions later.
 pub struct Postponed {
@@ -77,39 +80,47 @@ impl Postponed {
             .map(|it| it.convention.reports_traps))
         .collect();
         let is_global = graph::globals(&self.members);
-        let mut compile = |index: usize, may_forget| {
-            let mut member = inliner.expand(index)?;
-            settle(&mut member, around)?;
+        let prepare = |member: &mut Cow<Member>, may_forget| {
             let setting = Setting {
                 may_trap: &may_trap,
                 is_global: &is_global,
                 has_callers: false,
                 may_forget,
             };
-            let findings = review::review(&mut member, around, setting)?;
-            unwind::unwind(&mut member, around, &may_trap)?;
-            let job = Job::new(
-                &self.isa,
-                environment,
-                &member,
-                index,
-                &self.plan.interfaces,
-            );
-            let (code, mut output) = pipeline::compile(&job)?;
-            findings.add_to(&mut output);
-            stack::check_frame(&job, &code)?;
-            output.stack_depth = self.isa.target.rounded_frame(code.frame.size) as u32;
-            emit::emit(&job, &code, output)
+            let findings = review::review(member, around, setting)?;
+            unwind::unwind(member, around, &may_trap)?;
+            Ok(findings)
+        };
+        let mut compile = |index: usize| {
+            let mut expanded = inliner.expand(index)?;
+            settle(&mut expanded, around)?;
+            let mut member = Cow::Borrowed(&*expanded);
+            let findings = prepare(&mut member, true)?;
+            match self.compile_one(environment, &member, index, findings) {
+                Err(refusal) if member.calls.forgets() && refusal.kind != ErrorKind::Internal => {
+                    let findings = prepare(&mut expanded, false)?;
+                    self.compile_one(environment, &expanded, index, findings)
+                }
+                compiled => compiled,
+            }
         };
         let indices = (0..self.members.len()).filter(|&index| self.contains(index));
-        indices
-            .map(|index| {
-                (
-                    index,
-                    compile(index, true).or_else(|_| compile(index, false)),
-                )
-            })
-            .collect()
+        indices.map(|index| (index, compile(index))).collect()
+    }
+
+    fn compile_one(
+        &self,
+        environment: &dyn Environment,
+        member: &Member,
+        index: usize,
+        findings: Findings,
+    ) -> Result<CompiledFunction> {
+        let job = Job::new(&self.isa, environment, member, index, &self.plan.interfaces);
+        let (code, mut output) = pipeline::compile(&job)?;
+        findings.add_to(&mut output);
+        stack::check_frame(&job, &code)?;
+        output.stack_depth = self.isa.target.rounded_frame(code.frame.size) as u32;
+        emit::emit(&job, &code, output)
     }
 }
 

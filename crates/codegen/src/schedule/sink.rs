@@ -136,18 +136,14 @@ fn epochs(ssa: &Ssa, cfg: &Cfg) -> Vec<(Epochs, Epochs)> {
 
 /// The results that stay where they are, since each stands for too many values that would stay alive.
 fn summaries(ssa: &Ssa) -> EntitySet<VReg> {
-    let mut uses = vec![0u8; ssa.vregs.len()];
-    let mut note = |reg: VReg| uses[reg.index()] = uses[reg.index()].saturating_add(1);
-    (ssa.live_insts()).for_each(|inst| inst.op.each_use(&mut note));
-    (ssa.blocks.values()).for_each(|block| block.each_use(&mut note));
-
+    let uses = ssa.count_uses();
     let (mut found, mut kept_alive) = (EntitySet::new(), vec![1; ssa.vregs.len()]);
     for inst in ssa.live_insts() {
         let (Op::Alu { dst, .. } | Op::Unary { dst, .. } | Op::Load { dst, .. }) = inst.op else {
             continue;
         };
         let mut count = 0;
-        inst.op.each_use(|reg| match uses[reg.index()] {
+        inst.op.each_use(|reg| match uses[reg] {
             _ if ssa.constant(reg).is_some() => {}
             1 => count += kept_alive[reg.index()],
             _ => count += 1,

@@ -241,7 +241,7 @@ fn sign_merged_constants(
     // Another use of the parameter might read the bits that change.
     if !inst.is_live()
         || block == ENTRY
-        || uses.get_or_insert_with(|| count_uses(ssa))[src] > 1
+        || uses.get_or_insert_with(|| ssa.count_uses())[src] > 1
         || !cfg.arguments(ssa, block, position).all(can_be_signed)
     {
         return;
@@ -255,13 +255,6 @@ fn sign_merged_constants(
     ssa.vregs[src].known = ssa.vregs[dst].known;
     let op = Unary::Copy;
     ssa.insts[index].op = Op::Unary { op, dst, src };
-}
-
-fn count_uses(ssa: &Ssa) -> SecondaryMap<VReg, u32> {
-    let mut uses = SecondaryMap::new();
-    (ssa.live_insts()).for_each(|inst| inst.op.each_use(|reg| uses[reg] += 1));
-    (ssa.blocks.values()).for_each(|block| block.each_use(|reg| uses[reg] += 1));
-    uses
 }
 
 struct Chooser<'a> {

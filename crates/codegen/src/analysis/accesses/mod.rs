@@ -45,7 +45,7 @@ use crate::clif::{constant, definition, edges, is_merge, name_of};
 use crate::collections::Lists;
 use crate::facts::{Context, MapShape, Prototype};
 use crate::job::{Callees, Member};
-use crate::mir::BlockId;
+use crate::mir::{BlockId, blocks_between};
 use crate::unit::{Callee, Environment, Intrinsic, Symbol};
 use crate::value::Known;
 use crate::value::numbers::sign_extended;
@@ -155,9 +155,8 @@ impl<'a> Accesses<'a> {
     }
 
     /// The headers of the loops that lie in a cycle.
-    pub fn headers_in(&self, (first, last): (BlockId, BlockId)) -> impl Iterator<Item = BlockId> {
-        let blocks = (first.as_u32()..=last.as_u32()).map(BlockId::from_u32);
-        blocks.filter(|&it| self.graph.cfg.is_header(it))
+    pub fn headers_in(&self, cycle: (BlockId, BlockId)) -> impl Iterator<Item = BlockId> {
+        blocks_between(cycle).filter(|&it| self.graph.cfg.is_header(it))
     }
 
     /// Whether every path to `later` passes `earlier`.

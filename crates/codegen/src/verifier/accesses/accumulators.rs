@@ -15,7 +15,6 @@ use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, Extent, Pointer, Span, Varieties};
 use crate::clif::{constant, constant_factor, definition};
 use crate::mir::BlockId;
-use crate::unit::Role;
 
 /// How many instructions back from its use a number is forgotten.
 const MOST_STEPS: usize = 3;
@@ -44,8 +43,7 @@ impl Reviewer<'_> {
         let (finder, mut plan) = (Finder::new(accesses, &needed)?, Plan::default());
         for inst in accesses.instructions() {
             let tested = tested_operands(func, inst);
-            let bounds_another =
-                (tested.iter()).any(|&it| needed.contains(it) && constant(func, it).is_none());
+            let bounds_another = tested.iter().any(|&it| needed.contains(it));
             for &value in func.dfg.inst_args(inst) {
                 match finder.reminder((inst, value)) {
                     Some(Reminder::Range(span)) => plan.clamps.push(Clamp {
@@ -63,11 +61,7 @@ impl Reviewer<'_> {
             }
         }
         // Nothing here shows whether a caller or the kernel relies on how a flag goes with the result.
-        if self.member.function.role
-            == (Role::Program {
-                result_is_checked: false,
-            })
-        {
+        if self.member.function.role.has_free_result() {
             plan.forgotten.extend(finder.only_test_of_a_flag(&needed));
         }
         plan.clamps.dedup_by_key(|it| (it.inst, it.value));
@@ -153,7 +147,7 @@ impl<'a> Finder<'a> {
         });
         let mut tests = uses.filter(|it| self.varieties.is_flag(it.1));
         let (inst, value) = tests.next().filter(|_| tests.next().is_none())?;
-        let is_free = |&it: &Value| !needed.contains(it) || constant(func, it).is_some();
+        let is_free = |&it: &Value| !needed.contains(it);
         (tested_operands(func, inst).iter().all(is_free)
             && accesses
                 .graph

@@ -67,11 +67,7 @@ impl Reviewer<'_> {
         });
         if !chains.is_empty() {
             let needed = self.values_with_needed_bounds(|_| false);
-            chains.retain(|(_, compared)| {
-                compared
-                    .iter()
-                    .all(|&it| !needed.contains(it) || constant(accesses.func, it).is_some())
-            });
+            chains.retain(|(_, compared)| compared.iter().all(|&it| !needed.contains(it)));
         }
         self.review.plan.chains = chains.into_iter().map(|it| it.0).collect();
     }

@@ -1,19 +1,19 @@
 //! Finds the numbers whose bounds the verifier may need.
 
-use cranelift_codegen::entity::{EntityRef, EntitySet};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use crate::analysis::accesses::Extent;
-use crate::clif::{edges, is_merge};
-use crate::mir::BlockId;
-use crate::unit::{Callee, Role};
+use crate::clif::{constant, edges, is_merge};
+use crate::mir::blocks_between;
+use crate::unit::Callee;
 
 /// An instruction and one of its operands.
 pub(super) type Use = (Inst, Value);
 
 impl Reviewer<'_> {
-    /// All from which an address, a size, a loop's test or what another function gets is computed,
+    /// The variables from which an address, a size, a loop's test or what another function gets is computed,
     /// other than by way of a use that `is_spared`.
     pub(super) fn values_with_needed_bounds(
         &self,
@@ -47,7 +47,7 @@ impl Reviewer<'_> {
     ) {
         let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
         while let Some(value) = work.pop() {
-            if needed.insert(value) {
+            if constant(accesses.func, value).is_none() && needed.insert(value) {
                 work.extend(accesses.choices(value).map(|it| it.0));
                 if let Some(inst) = dfg.value_def(value).inst()
                     && !dfg.insts[inst].opcode().is_call()
@@ -100,11 +100,7 @@ impl Reviewer<'_> {
                     .filter_map(|(index, it)| is_bounded(index).then_some(it)),
             );
         }
-        if self.member.function.role
-            != (Role::Program {
-                result_is_checked: false,
-            })
-        {
+        if !self.member.function.role.has_free_result() {
             let exits = accesses
                 .graph
                 .blocks
@@ -131,8 +127,7 @@ impl Reviewer<'_> {
                 InstructionData::CondTrap { .. } => true,
                 _ => edges(func, inst).iter().any(|it| is_nest || leaves(it)),
             };
-            let blocks = (first.index()..=last.index()).map(BlockId::new);
-            let insts = (blocks.filter(|&it| in_loops.contains(it)))
+            let insts = (blocks_between((first, last)).filter(|&it| in_loops.contains(it)))
                 .flat_map(|it| func.layout.block_insts(accesses.graph.blocks[it]));
             found.extend(insts.filter(may_leave).flat_map(|it| self.uses_in(it)));
         }

@@ -4,7 +4,7 @@ use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 
 use crate::analysis::accesses::Accesses;
 use crate::clif::edges;
-use crate::mir::BlockId;
+use crate::mir::{BlockId, blocks_between};
 
 /// The kernel allows 8,192, among which are those outside the loops and those within a `select`.
 const MOST_PENDING: u32 = 6000;
@@ -48,7 +48,7 @@ fn tests_in_a_turn(
             .max()
             .unwrap_or(0)
     };
-    for block in (header.index()..=latch.index()).map(BlockId::new) {
+    for block in blocks_between((header, latch)) {
         let is_test = edges(accesses.func, accesses.terminator(block)).len() > 1;
         at_end.push(
             most_before(&at_end, block)
