@@ -52,6 +52,8 @@ pub enum Outcome {
     Nothing,
     I32,
     I64,
+    /// A small number for the program to return, in 64 bits.
+    Verdict,
     /// A value of the map, or null.
     Value,
     /// A value of the map.

@@ -10,6 +10,7 @@ use crate::abi::{Convention, Interface, Routine};
 use crate::analysis::needs::Form;
 use crate::clif::name_of;
 use crate::clif::scopes::intrinsic;
+use crate::facts::Outcome;
 use crate::mir::{Addr, Args, CallKind, Constant, Op, SlotId, VReg};
 use crate::unit::{CallResult, Callee, Intrinsic};
 use crate::value::{Known, Pointee, Range};
@@ -139,10 +140,19 @@ impl Lower<'_> {
             (_, CallKind::Helper { .. }) => Pointee::NOT_CONTEXT,
             _ => Pointee::UNKNOWN,
         };
+        let known = match kind {
+            CallKind::Helper { number, .. }
+                if (self.job.environment.prototype(number))
+                    .is_some_and(|it| it.outcome == Outcome::Verdict) =>
+            {
+                Known::hidden(Range::unsigned(32))
+            }
+            _ => Known::NOTHING,
+        };
         let returned = self.emit_call(
             kind,
             &words,
-            signature.returns.first().map(|_| (Known::NOTHING, pointee)),
+            signature.returns.first().map(|_| (known, pointee)),
         );
         let masked = |reg| {
             if result == CallResult::Bool {

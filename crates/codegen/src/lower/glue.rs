@@ -221,6 +221,7 @@ impl rules::Context for Lower<'_> {
         fn only_tested(value: Value) -> Option<Value> = self.uses.is_only_tested(value).then_some(value);
         fn used_once(value: Value) -> Option<Value> = (self.uses.count(value) == 1).then_some(value);
         fn result_is_unused() -> bool = self.result().is_none_or(|result| self.uses.count(result) == 0);
+        fn result_is_read_as(ty: Type) -> bool = self.result().is_some_and(|result| self.uses.reads_only(result, ty));
         fn result_wants_sign() -> bool = self.result().is_some_and(|result| self.uses.wants_sign(result, self.func.dfg.value_type(result)));
     }
 

@@ -98,6 +98,12 @@ impl Body<'_> {
         }
     }
 
+    /// By how much `a` exceeds `b`, if they differ only by the constants that were added to them.
+    pub fn distance(&self, a: Value, b: Value) -> Option<i64> {
+        let [a, b] = [a, b].map(|it| self.place(it, 0, 0));
+        (a.base == b.base).then(|| a.offset - b.offset)
+    }
+
     fn object(&self, value: Value, steps: usize) -> Object {
         match (self.atom(value), self.as_sum(value)) {
             (Atom::Slot(slot, _), _) => Object::Slot(slot),
@@ -122,6 +128,14 @@ impl Body<'_> {
     pub fn is_pointer(&self, value: Value) -> bool {
         matches!(self.object(value, 0), Object::Slot(_) | Object::Data(_))
             || self.lookup_of(value).is_some()
+    }
+
+    /// Whether `index` is a variable number, and `base` may be an array that is not in a slot.
+    pub fn is_indexed_by(&self, base: Value, index: Value) -> bool {
+        (self.is_pointer(base) || (self.is_number(index) && !self.is_number(base)))
+            && self.slots.slot_of(base).is_none()
+            && self.int(index).is_none()
+            && !self.is_core_value(index)
     }
 
     pub fn is_parameter(&self, value: Value) -> bool {
@@ -210,6 +224,11 @@ impl Body<'_> {
             Effect::Load(access) => access.ty == I32 && !access.is_swapped,
             _ => false,
         })
+    }
+
+    /// No other pointer is loaded as 32 bits.
+    pub fn is_in_packet(&self, place: Place) -> bool {
+        matches!(place.base, Atom::Value(base) if self.is_loaded_word(base))
     }
 
     /// Whether the verifier probably takes accesses of any width and alignment through `pointer`.

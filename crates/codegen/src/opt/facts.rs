@@ -12,6 +12,7 @@ use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value};
 
 use super::body::{Atom, Body};
 use super::fold::holds;
+use crate::clif::operands_of;
 use crate::mir::BlockId;
 use crate::value::low_mask;
 
@@ -29,6 +30,8 @@ struct Note {
     cond: IntCC,
     lhs: Value,
     rhs: Atom,
+    /// It is of these bits of `lhs` alone.
+    mask: Option<u64>,
     /// It holds in the rest of this block, and in the blocks that this one dominates.
     scope: BlockId,
     key: Value,
@@ -89,16 +92,47 @@ impl Facts {
     }
 
     fn note(&mut self, body: &Body, scope: BlockId, cond: IntCC, lhs: Value, rhs: Atom) {
-        let key = body.displaced(lhs).0;
-        let earlier = self.latest[key].replace(self.notes.len() as u32);
-        self.notes.push(Note {
-            cond,
-            lhs,
-            rhs,
-            scope,
-            key,
-            earlier,
+        let bits = operands_of(body.func, lhs, Opcode::Band)
+            .filter(|_| is_equality(cond))
+            .and_then(|[whole, mask]| Some((whole, Some(body.int(mask)?))));
+        for (lhs, mask) in [(lhs, None)].into_iter().chain(bits) {
+            let key = body.displaced(lhs).0;
+            let earlier = self.latest[key].replace(self.notes.len() as u32);
+            self.notes.push(Note {
+                cond,
+                lhs,
+                rhs,
+                mask,
+                scope,
+                key,
+                earlier,
+            });
+        }
+    }
+
+    /// What holds in `block` of `value` plus any constant, the latest first.
+    fn notes_on(&self, body: &Body, block: BlockId, value: Value) -> impl Iterator<Item = &Note> {
+        let notes = successors(self.latest[body.displaced(value).0], |&index| {
+            self.notes[index as usize].earlier
         });
+        (notes
+            .take(MOST_NOTES)
+            .map(|index| &self.notes[index as usize]))
+        .filter(move |note| body.graph.cfg.dominates(note.scope, block))
+    }
+
+    /// `value & mask` at the end of `block`, if an earlier test of those bits has shown it.
+    pub fn bits(&self, body: &Body, block: BlockId, value: Value, mask: u64) -> Option<u64> {
+        let mut notes = self
+            .notes_on(body, block, value)
+            .filter(|note| note.lhs == value);
+        notes.find_map(|note| match (note.cond, note.mask?, note.rhs) {
+            (IntCC::Equal, tested, Atom::Int(bits)) if mask & !tested == 0 => Some(bits & mask),
+            (IntCC::NotEqual, tested, Atom::Int(0)) if tested == mask && mask.is_power_of_two() => {
+                Some(mask)
+            }
+            _ => None,
+        })
     }
 
     /// Runs `look` as if `tested` were known.
@@ -148,13 +182,9 @@ impl Facts {
             }
             _ => {}
         }
-        let notes = successors(self.latest[body.displaced(lhs).0], |&index| {
-            self.notes[index as usize].earlier
-        });
-        let notes = notes
-            .take(MOST_NOTES)
-            .map(|index| &self.notes[index as usize]);
-        let notes = notes.filter(|note| body.graph.cfg.dominates(note.scope, block));
+        let notes = self
+            .notes_on(body, block, lhs)
+            .filter(|note| note.mask.is_none());
         match rhs {
             Atom::Int(limit) => {
                 against_constant(notes.filter(|note| note.lhs == lhs), cond, ty, limit)
@@ -187,6 +217,10 @@ fn is_condition(body: &Body, value: Value, levels: u32) -> bool {
     }
 }
 
+fn is_equality(cond: IntCC) -> bool {
+    matches!(cond, IntCC::Equal | IntCC::NotEqual)
+}
+
 fn is_never_null(body: &Body, atom: Atom) -> bool {
     match atom {
         Atom::Slot(_, offset) => offset >= 0,
@@ -201,8 +235,7 @@ fn is_never_null(body: &Body, atom: Atom) -> bool {
 }
 
 fn implies(known: IntCC, asked: IntCC) -> bool {
-    let is_strict =
-        known != IntCC::Equal && known != IntCC::NotEqual && known == known.without_equal();
+    let is_strict = !is_equality(known) && known == known.without_equal();
     known == asked || (is_strict && (asked == IntCC::NotEqual || asked.without_equal() == known))
 }
 
@@ -214,7 +247,7 @@ fn against_constant<'a>(
     limit: u64,
 ) -> Option<bool> {
     let bits = ty.bits();
-    let is_equality = |cond| matches!(cond, IntCC::Equal | IntCC::NotEqual);
+
     let is_signed = |cond: IntCC| cond != cond.unsigned();
     let mut order = (!is_equality(cond)).then(|| is_signed(cond));
     // Flipping the sign bit turns signed order into unsigned order.

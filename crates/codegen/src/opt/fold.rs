@@ -6,8 +6,9 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 
 use super::body::Body;
 use super::effect::Effect;
+use crate::clif::constant_factor;
 use crate::value::numbers::{bytes_swapped, jump_cond, sign_extended, truncated};
-use crate::value::{Tnum, is_signed};
+use crate::value::{Tnum, is_signed, low_mask};
 
 /// How many instructions back the known bits are traced.
 const MOST_STEPS: u32 = 4;
@@ -99,6 +100,14 @@ impl Body<'_> {
     /// No value that `value` may have is greater, as unsigned. The verifier may not see as much.
     pub fn greatest(&self, value: Value) -> u64 {
         self.known_bits(value, MOST_STEPS).max()
+    }
+
+    /// The operand and the factor of a product that never wraps.
+    pub fn as_multiple(&self, value: Value) -> Option<(Value, u64)> {
+        let (operand, factor) = constant_factor(self.func, value)?;
+        let factor = u64::try_from(factor).ok()?;
+        (self.greatest(operand).checked_mul(factor)? <= low_mask(self.ty(value).bits()))
+            .then_some((operand, factor))
     }
 
     fn known_bits(&self, value: Value, steps: u32) -> Tnum {

@@ -101,7 +101,8 @@ impl Simplifier<'_, '_> {
     }
 
     /// The verifier follows a bound through whole words of the stack, and through no other memory.
-    fn is_worth_carrying(&self, load: Inst, place: Place, origins: Origins) -> bool {
+    /// A count may be kept in a map so that it does not follow it.
+    fn is_worth_carrying(&mut self, load: Inst, place: Place, origins: Origins) -> bool {
         let is_checked = |origin: Inst| match self.body.effect(origin) {
             Effect::Load(access) | Effect::Store(access) => {
                 self.reuse.is_checked(self.body, access.value)
@@ -109,7 +110,10 @@ impl Simplifier<'_, '_> {
             _ => false,
         };
         match place.slot() {
-            Some(_) => place.size < 8 && use_as_offset(self.body, load).is_some(),
+            Some(_) => {
+                (place.size < 8 && use_as_offset(self.body, load).is_some())
+                    || self.reuse.may_keep_passed()
+            }
             None => {
                 origins.iter().filter_map(|it| it.expand()).any(is_checked)
                     && becomes_index(self.body, load)
@@ -190,10 +194,16 @@ impl Simplifier<'_, '_> {
             return self.body.func.layout.remove_inst(inst);
         }
         self.cells.overwrite(self.body, place);
+        for unread in self.stored.iter().filter(|it| place.covers(it.place)) {
+            if self.body.is_in_packet(place) {
+                self.body.func.layout.remove_inst(unread.inst);
+            }
+        }
         (self.stored).retain(|stored| !self.body.may_overlap(stored.place, place));
-        // The context may give back something else, and other memory makes a number of a pointer.
+        // A word of the context may give back something else, and other memory makes a number of a pointer.
         let reads_back = match place.object {
             Object::Slot(_) => true,
+            Object::Outside if place.size < 4 => true,
             Object::Data(_) => self.body.is_number(value),
             _ => self.body.is_number(value) && self.body.leads_to_bytes(access.pointer),
         };

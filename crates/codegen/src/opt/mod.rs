@@ -27,6 +27,7 @@ mod stores;
 mod stride;
 mod sweep;
 mod symbols;
+mod tables;
 mod thread;
 mod unroll;
 mod variables;
@@ -54,7 +55,8 @@ const MOST_PROMOTIONS: usize = 6;
 type Pass = fn(&mut Body) -> bool;
 
 /// These run once, after the rounds.
-const LAST_PASSES: [(&str, Pass); 4] = [
+const LAST_PASSES: [(&str, Pass); 5] = [
+    ("tables", tables::read_in_place),
     ("counters", counters::count_walks),
     ("strides", stride::count_in_bytes),
     ("hoist", hoist::hoist),

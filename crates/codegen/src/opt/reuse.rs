@@ -39,6 +39,8 @@ pub(super) struct Reuse {
     compared: Vec<Value>,
     sharing: Sharing,
     time: u32,
+    /// When the current block began.
+    block_start: u32,
 }
 
 impl Reuse {
@@ -51,7 +53,17 @@ impl Reuse {
             compared: Vec::new(),
             sharing: Sharing::default(),
             time: 1,
+            block_start: 1,
         }
+    }
+
+    pub fn note_block(&mut self) {
+        self.block_start = self.time;
+    }
+
+    /// Whether a value that the block's predecessors pass on may be kept until now.
+    pub fn may_keep_passed(&mut self) -> bool {
+        self.sharing.extends(self.block_start, self.time)
     }
 
     pub fn note_uses(&mut self, body: &Body, inst: Inst) {

@@ -3,6 +3,7 @@
 use cranelift_codegen::ir::condcodes::CondCode;
 
 use super::simplify::Simplifier;
+use crate::Feature;
 use crate::clif::isle_types::*;
 use crate::value::{low_mask, numbers};
 
@@ -35,6 +36,15 @@ impl rules::Context for Simplifier<'_, '_> {
         fn condition(value: Value) -> Option<Value> = crate::clif::is_truth(self.body.func, value).then_some(value);
         fn natural(value: Value) -> Option<Value> = (self.body.greatest(value) <= low_mask(self.body.ty(value).bits().min(64) - 1)).then_some(value);
         fn natural_here(value: Value) -> Option<Value> = self.natural(value).or_else(|| self.is_checked_natural(value).then_some(value));
+        fn unchecked(value: Value) -> Option<Value> = (!self.reuse.is_checked(self.body, value)).then_some(value);
+        fn is_number(value: Value) -> bool = self.body.is_number(value);
+        fn is_indexed_by(base: Value, index: Value) -> bool = self.body.is_indexed_by(base, index);
+        fn multiple(value: Value) -> Option<(Value, u64)> = self.body.as_multiple(value);
+        fn distance(a: Value, b: Value) -> Option<u64> = self.body.distance(a, b).map(|it| it as u64);
+        fn exact_quotient(a: u64, b: u64) -> Option<u64> = a.checked_div(b).filter(|it| it * b == a);
+        fn both_counts(ty: Type, a: u64, b: u64) -> Option<u64> = Some([a, b].map(|it| it % u64::from(ty.bits())).iter().sum()).filter(|&it| it < ty.bits().into());
+        fn fits_above(ty: Type, value: u64, count: u64) -> bool = count < ty.bits().into() && value <= low_mask(ty.bits()) >> count;
+        fn has_jump32() -> bool = self.body.isa.target.has(Feature::Jump32);
         fn is_only_compared(inst: Inst) -> bool = super::reuse::is_only_compared(self.body, self.body.func.dfg.first_result(inst));
         fn pointer(value: Value) -> Option<Value> = self.body.is_pointer(value).then_some(value);
         fn is_slot(value: Value) -> bool = self.body.slots.slot_of(value).is_some();

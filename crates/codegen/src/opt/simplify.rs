@@ -14,7 +14,10 @@ use super::memory::Stored;
 use super::reuse::Reuse;
 use super::rewrite;
 use super::thread::{self, Shortcut};
+use crate::clif::operands_of;
 use crate::mir::{BlockId, ENTRY};
+use crate::value::low_mask;
+use crate::value::numbers::{sign_extended, truncated};
 
 /// How deep the rules may go in rewriting what they have made.
 const MOST_NESTED: u32 = 8;
@@ -85,6 +88,7 @@ impl Simplifier<'_, '_> {
         let Entrance { edges, cells, test } = std::mem::take(&mut self.entrances[id.index()]);
         let (cfg, block) = (&self.body.graph.cfg, self.body.graph.blocks[id]);
         self.block = id;
+        self.reuse.note_block();
         self.stored.clear();
         if let (Some((tested, is_true)), 1) = (test, edges.len())
             && !(cfg.is_irreducible && cfg.is_header(id))
@@ -175,6 +179,14 @@ impl Simplifier<'_, '_> {
                 .facts
                 .truth(self.body, self.block, result)
                 .map(u64::from),
+            InstructionData::Binary {
+                opcode: Opcode::Band,
+                args: [whole, mask],
+            } if let Some(mask) = self.body.int(mask)
+                && let Some(bits) = self.facts.bits(self.body, self.block, whole, mask) =>
+            {
+                Some(bits)
+            }
             InstructionData::Ternary {
                 opcode: Opcode::Select,
                 args: [tested, a, b],
@@ -197,9 +209,25 @@ impl Simplifier<'_, '_> {
         self.reuse.earlier_result(self.body, self.block, inst)
     }
 
+    /// Whether the checks on the way show that `value` is not negative, or the number that it is a step from.
     pub fn is_checked_natural(&self, value: Value) -> bool {
-        let cond = IntCC::SignedGreaterThanOrEqual;
-        (self.facts).outcome(self.body, self.block, cond, value, Atom::Int(0)) == Some(true)
+        use IntCC::*;
+        let (body, ty) = (&*self.body, self.body.ty(value));
+        let is_natural = |base, step: i64| {
+            let holds = |cond, limit: i64| {
+                let limit = Atom::Int(truncated(ty, limit as u64));
+                self.facts.outcome(body, self.block, cond, base, limit) == Some(true)
+            };
+            let most = low_mask(ty.bits().min(64) - 1) as i64 - step.max(0);
+            (step >= 0 && holds(UnsignedLessThanOrEqual, most))
+                || (holds(SignedGreaterThanOrEqual, -step)
+                    && (step <= 0 || holds(SignedLessThanOrEqual, most)))
+        };
+        let stepped = operands_of(body.func, value, Opcode::Iadd).and_then(|[base, by]| {
+            let step = i8::try_from(sign_extended(ty, body.int(by)?) as i64).ok()?;
+            (step > i8::MIN).then_some((base, i64::from(step)))
+        });
+        is_natural(value, 0) || stepped.is_some_and(|(base, step)| is_natural(base, step))
     }
 
     pub fn int(&mut self, ty: Type, value: u64) -> Value {

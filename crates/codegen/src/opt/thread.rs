@@ -161,6 +161,9 @@ impl Walker<'_> {
         let number_of = |value| known[args.iter().position(|&arg| arg == value)?].1;
         let data = body.func.dfg.insts[inst];
         let number = body.fold(inst, number_of).or_else(|| {
+            if data.opcode() == Opcode::Band && self.is_from_before(body, known[0].0) {
+                return self.facts.bits(body, self.from, known[0].0, known[1].1?);
+            }
             let InstructionData::IntCompare { cond, .. } = data else {
                 return None;
             };

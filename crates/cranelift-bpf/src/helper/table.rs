@@ -56,7 +56,7 @@ helpers! {
     20 SkbGetTunnelKey "skb_get_tunnel_key" (Context, Buffer, Size32, I64) -> I64, since (4, 3);
     21 SkbSetTunnelKey "skb_set_tunnel_key" (Context, Input, Size32, I64) -> I64, since (4, 3);
     22 PerfEventRead "perf_event_read" (Map, I64) -> I64, since (4, 3);
-    23 Redirect "redirect" (I32, I64) -> I64, since (4, 4);
+    23 Redirect "redirect" (I32, I64) -> Verdict, since (4, 4);
     24 GetRouteRealm "get_route_realm" (Context) -> I32, since (4, 4);
     25 PerfEventOutput "perf_event_output" (Context, Map, I64, Input, Bounded64) -> I64, since (4, 4);
     26 SkbLoadBytes "skb_load_bytes" (Context, I32, Output, Size32) -> I64, since (4, 5);
@@ -84,8 +84,8 @@ helpers! {
     48 SetHash "set_hash" (Context, I32) -> I64, since (4, 13);
     49 Setsockopt "setsockopt" (I64, I32, I32, Input, Size32) -> I64, since (4, 13);
     50 SkbAdjustRoom "skb_adjust_room" (Context, I32, I32, I64) -> I64, since (4, 13);
-    51 RedirectMap "redirect_map" (Map, I64, I64) -> I64, since (4, 14);
-    52 SkRedirectMap "sk_redirect_map" (Context, Map, I32, I64) -> I64, since (4, 14);
+    51 RedirectMap "redirect_map" (Map, I64, I64) -> Verdict, since (4, 14);
+    52 SkRedirectMap "sk_redirect_map" (Context, Map, I32, I64) -> Verdict, since (4, 14);
     53 SockMapUpdate "sock_map_update" (Context, Map, Key, I64) -> I64, since (4, 14);
     54 XdpAdjustMeta "xdp_adjust_meta" (Context, I32) -> I64, since (4, 15);
     55 PerfEventReadValue "perf_event_read_value" (Map, I64, Buffer, Size32) -> I64, since (4, 15);
@@ -93,7 +93,7 @@ helpers! {
     57 Getsockopt "getsockopt" (I64, I32, I32, Buffer, Size32) -> I64, since (4, 15);
     58 OverrideReturn "override_return" (I64, I64) -> I64, since (4, 16);
     59 SockOpsCbFlagsSet "sock_ops_cb_flags_set" (Context, I32) -> I64, since (4, 16);
-    60 MsgRedirectMap "msg_redirect_map" (Context, Map, I32, I64) -> I64, since (4, 17);
+    60 MsgRedirectMap "msg_redirect_map" (Context, Map, I32, I64) -> Verdict, since (4, 17);
     61 MsgApplyBytes "msg_apply_bytes" (Context, I32) -> I64, since (4, 17);
     62 MsgCorkBytes "msg_cork_bytes" (Context, I32) -> I64, since (4, 17);
     63 MsgPullData "msg_pull_data" (Context, I32, I32, I64) -> I64, since (4, 17);
@@ -104,8 +104,8 @@ helpers! {
     68 SkbLoadBytesRelative "skb_load_bytes_relative" (Context, I32, Buffer, Size32, I32) -> I64, since (4, 18);
     69 FibLookup "fib_lookup" (Context, Buffer, Size32, I32) -> I64, since (4, 18);
     70 SockHashUpdate "sock_hash_update" (Context, Map, Key, I64) -> I64, since (4, 18);
-    71 MsgRedirectHash "msg_redirect_hash" (Context, Map, Key, I64) -> I64, since (4, 18);
-    72 SkRedirectHash "sk_redirect_hash" (Context, Map, Key, I64) -> I64, since (4, 18);
+    71 MsgRedirectHash "msg_redirect_hash" (Context, Map, Key, I64) -> Verdict, since (4, 18);
+    72 SkRedirectHash "sk_redirect_hash" (Context, Map, Key, I64) -> Verdict, since (4, 18);
     73 LwtPushEncap "lwt_push_encap" (Context, I32, Input, Size32) -> I64, since (4, 18);
     74 LwtSeg6StoreBytes "lwt_seg6_store_bytes" (Context, I32, Input, Size32) -> I64, since (4, 18);
     75 LwtSeg6AdjustSrh "lwt_seg6_adjust_srh" (Context, I32, I32) -> I64, since (4, 18);
@@ -185,10 +185,10 @@ helpers! {
     149 SnprintfBtf "snprintf_btf" (Buffer, Size32, Input, Size32, I64) -> I64, since (5, 10);
     150 SeqPrintfBtf "seq_printf_btf" (I64, I64, Bounded32, I64) -> I64, since (5, 10);
     151 SkbCgroupClassid "skb_cgroup_classid" (Context) -> I64, since (5, 10);
-    152 RedirectNeigh "redirect_neigh" (I32, Buffer, Bounded32, I64) -> I64, since (5, 10);
+    152 RedirectNeigh "redirect_neigh" (I32, Buffer, Bounded32, I64) -> Verdict, since (5, 10);
     153 PerCpuPtr "per_cpu_ptr" (I64, I32) -> NullableObject, since (5, 10);
     154 ThisCpuPtr "this_cpu_ptr" (I64) -> Object, since (5, 10);
-    155 RedirectPeer "redirect_peer" (I32, I64) -> I64, since (5, 10);
+    155 RedirectPeer "redirect_peer" (I32, I64) -> Verdict, since (5, 10);
     156 TaskStorageGet "task_storage_get" (Map, I64, I64, I64) -> Value, since (5, 11);
     157 TaskStorageDelete "task_storage_delete" (Map, I64) -> I64, since (5, 11);
     158 GetCurrentTaskBtf "get_current_task_btf" () -> Object, since (5, 11);

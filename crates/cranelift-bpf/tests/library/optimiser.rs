@@ -1,6 +1,7 @@
 //! What the optimiser inlines, and what becomes of an inlined function.
 
 use cranelift_bpf::asm::{Inst, NarrowSize};
+use cranelift_bpf::build::verdict::XDP_DROP;
 use cranelift_bpf::interpreter::Packet;
 use cranelift_bpf::prelude::*;
 use cranelift_bpf::{Bindings, Intrinsic, RelocationKind};
@@ -213,4 +214,77 @@ fn a_legacy_packet_load_holds_its_constant_offset() {
     let mut packet = Packet::new(Vec::from_iter(0..40));
     let result = compiled.interpreter().unwrap().run_skb("main", &mut packet);
     assert_eq!(result.unwrap(), 38 << 8 | 39);
+}
+
+/// Sets the two halves of the first byte in turn, and tells how many stores are left.
+fn stores_of_two_bit_fields(is_in_packet: bool, reads_between: bool) -> usize {
+    let mut module = new_module();
+    let shared = module
+        .add_data("shared", DataKind::Mutable, &[0xff])
+        .unwrap();
+    let built = module.program("main", "xdp", |b| {
+        let (start, end) = b.packet();
+        let is_whole = b.has_bytes(start, 2, end);
+        b.exit_unless(is_whole, XDP_DROP);
+        let byte = if is_in_packet {
+            start
+        } else {
+            b.address_of(shared)
+        };
+        let mut result = b.ins().iconst(I32, 0);
+        for (kept, set) in [(0x0f, 0x40), (0xf0, 0x05)] {
+            if reads_between {
+                result = b.ins().uload16(I32, TRUSTED, start, 0);
+            }
+            let old = b.ins().load(I8, TRUSTED, byte, 0);
+            let rest = b.ins().band_imm_u(old, kept);
+            let new = b.ins().bor_imm_u(rest, set);
+            b.ins().store(TRUSTED, new, byte, 0);
+        }
+        result
+    });
+    built.unwrap();
+    let module = module.finish().unwrap();
+    let mut packet = Packet::new(vec![0xff, 0]);
+    let result = module
+        .interpreter()
+        .unwrap()
+        .run_xdp("main", &mut packet)
+        .unwrap();
+    assert_eq!(packet.data[0], if is_in_packet { 0x45 } else { 0xff });
+    assert_eq!(result, if reads_between { 0x4f } else { 0 });
+    let insts = module.function("main").unwrap().insts.iter();
+    insts
+        .filter(|inst| matches!(inst, Inst::Store { .. }))
+        .count()
+}
+
+#[test]
+fn a_store_is_dropped_only_if_it_is_to_the_packet_and_is_overwritten_unread() {
+    assert_eq!(stores_of_two_bit_fields(true, false), 1);
+    assert_eq!(stores_of_two_bit_fields(true, true), 2);
+    assert_eq!(stores_of_two_bit_fields(false, false), 2);
+}
+
+#[test]
+fn a_helpers_verdict_is_returned_as_it_is() {
+    let slots_with = |helper: Helper, count| {
+        let mut module = new_module();
+        let built = module.program("main", "xdp", |b| {
+            let zero = b.ins().iconst(I64, 0);
+            let result = b.call_helper(helper, &vec![zero; count]);
+            b.ins().ireduce(I32, result)
+        });
+        built.unwrap();
+        module
+            .finish()
+            .unwrap()
+            .function("main")
+            .unwrap()
+            .insts
+            .len()
+            - count
+    };
+    assert_eq!(slots_with(Helper::Redirect, 2), 2);
+    assert_eq!(slots_with(Helper::KtimeGetNs, 0), 3);
 }

@@ -715,3 +715,49 @@ IDIOM(each_set_bit_is_visited)
 		s->totals[__builtin_ctz(bits)]++;
 	return 0;
 }
+
+/* What the optimiser rewrites between a check and its access. */
+
+IDIOM(neighbours_of_a_checked_int)
+{
+	int index = s->number;
+	if (index < 1 || index > 14)
+		return 0;
+	return s->words[index - 1] + s->words[index] + s->words[index + 1];
+}
+
+IDIOM(int_is_compared_with_a_size)
+{
+	int length = s->number;
+	if (length >= sizeof s->name)
+		return 0;
+	copy(s->name, length, s->bytes);
+	return s->name[length];
+}
+
+IDIOM(header_follows_a_header_of_any_length)
+{
+	u8 *first = data + 14;
+	if (first + 20 > end)
+		return 0;
+	u8 *second = first + (first[0] & 7) * 4;
+	if (second + 8 > end)
+		return 1;
+	return second[7] + s->bytes[second - first] + s->bytes[first - data];
+}
+
+IDIOM(narrowed_sum_is_an_index)
+{
+	int step = s->step;
+	if (step < -4 || step > 4)
+		return 0;
+	u32 index = (s->totals[0] & 7) + 4 + step;
+	return s->words[index];
+}
+
+IDIOM(local_table_is_larger_than_the_stack)
+{
+	u32 weights[160] = { 2, 3, 5, 7, 11, 13, 17, 19, 23, 29, [159] = 941 };
+	u8 kind = s->kind;
+	return kind < 160 ? weights[kind] : 0;
+}

@@ -404,6 +404,10 @@ impl Question<'_, '_> {
         if let InstructionData::Load { opcode, .. } = accesses.func.dfg.insts[inst] {
             return self.of_load(inst, opcode, ty, now);
         }
+        if let Some(pointers) = accesses.as_distance(result) {
+            let [a, b] = pointers.map(|it| self.of(it, now, then));
+            return Known::hidden(followed(AluOp::Sub, Width::W64, a, b).actual);
+        }
         let mut operand = |value| self.of_number(value, now, then);
         match accesses.func.dfg.insts[inst] {
             _ if let Some((_, from)) = accesses.as_packet_length(result) => {

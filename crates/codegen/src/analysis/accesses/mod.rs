@@ -9,6 +9,7 @@ mod bounds;
 mod checks;
 mod counters;
 mod digits;
+mod distance;
 mod held;
 mod induction;
 mod length;

@@ -462,7 +462,9 @@ impl Accesses<'_> {
                 is_writable: true,
             },
             Outcome::Object | Outcome::NullableObject => Pointer::Kernel,
-            Outcome::Nothing | Outcome::I32 | Outcome::I64 => return Some(Origin::Number),
+            Outcome::Nothing | Outcome::I32 | Outcome::I64 | Outcome::Verdict => {
+                return Some(Origin::Number);
+            }
         };
         Some(Origin::start_of(
             object,

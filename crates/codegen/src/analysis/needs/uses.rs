@@ -8,7 +8,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, types};
 
 use crate::Feature;
-use crate::clif::{Flow, constant, is_merge};
+use crate::clif::{Flow, access_type, constant, is_merge};
 use crate::job::{Calls, Job};
 use crate::target::Quirk;
 use crate::unit::Callee;
@@ -32,10 +32,14 @@ const USED_AS_IS: u8 = 32;
 /// Either form serves a test of equality with a constant.
 const EQUALITY_CHECK: u8 = 64;
 
+const ALL_BITS: u8 = 128;
+
 #[derive(Clone, Copy, Default)]
 struct Use {
     count: u8,
     kinds: u8,
+    /// How many of its low bits may matter.
+    bits: u8,
 }
 
 pub(crate) struct Uses {
@@ -91,6 +95,11 @@ impl Uses {
         self.uses[value].kinds & (UNSIGNED_CHECK | SIGNED_CHECK | EQUALITY_CHECK) != 0
     }
 
+    /// Whether nothing depends on what lies above the low `ty` bits of `value`.
+    pub(crate) fn reads_only(&self, value: Value, ty: ir::Type) -> bool {
+        u32::from(self.uses[value].bits) <= ty.bits()
+    }
+
     pub(crate) fn wants_sign(&self, value: Value, ty: ir::Type) -> bool {
         self.uses[value].kinds & USED_AS_IS == 0 || self.home(value, ty) == Some(Form::Sign)
     }
@@ -128,10 +137,40 @@ impl Uses {
             .or(has(ZERO_EXTENDED).then_some(Form::Zero))
     }
 
-    fn add(&mut self, value: Value, kinds: u8) {
+    fn add(&mut self, value: Value, kinds: u8, bits: u8) {
         let uses = &mut self.uses[value];
         uses.count = uses.count.saturating_add(1);
         uses.kinds |= kinds;
+        uses.bits = uses.bits.max(bits);
+    }
+
+    /// How many low bits of its first operand, and of the others, may matter to an instruction.
+    fn bits_read(&self, func: &ir::Function, inst: ir::Inst) -> (u8, u8) {
+        use Opcode::*;
+        let (dfg, opcode) = (&func.dfg, func.dfg.insts[inst].opcode());
+        // The verifier keeps bounds for the lower half, and for nothing narrower.
+        let of_result = || {
+            let result = dfg.first_result(inst);
+            (self.uses[result].bits).min(dfg.value_type(result).bits().max(32) as u8)
+        };
+        let second = || constant(func, dfg.inst_args(inst)[1]);
+        match opcode {
+            Band if let Some(mask) = second() => {
+                (of_result().min(64 - mask.leading_zeros() as u8), ALL_BITS)
+            }
+            Ireduce | Iadd | Isub | Imul | Band | Bor | Bxor | Bnot | Ineg => {
+                (of_result(), of_result())
+            }
+            Ishl => {
+                let count = second().map_or(0, |it| it % u64::from(dfg.ctrl_typevar(inst).bits()));
+                (of_result().saturating_sub(count as u8), ALL_BITS)
+            }
+            Store | Istore8 | Istore16 | Istore32 => (
+                access_type(opcode, dfg.value_type(dfg.inst_args(inst)[0])).bits() as u8,
+                ALL_BITS,
+            ),
+            _ => (ALL_BITS, ALL_BITS),
+        }
     }
 
     fn record(&mut self, func: &ir::Function, calls: &Calls, inst: ir::Inst) {
@@ -174,6 +213,11 @@ impl Uses {
                 (UNSIGNED_CHECK | ANY, UNSIGNED_CHECK | ANY)
             }
             (Opcode::Smin | Opcode::Smax, _) => (SIGNED_CHECK | ANY, SIGNED_CHECK | ANY),
+            (Opcode::Uextend | Opcode::Sextend, _)
+                if self.reads_only(dfg.first_result(inst), dfg.value_type(args[0])) =>
+            {
+                (USED_AS_IS | like_result(self), 0)
+            }
             (Opcode::Uextend, _) => (ZERO_EXTENDED | USED_AS_IS | like_result(self), 0),
             (Opcode::Sextend, _) => (SIGN_EXTENDED | COMPUTED_WITH, 0),
             (Opcode::Band, _) if has_constant() => (
@@ -187,24 +231,31 @@ impl Uses {
                     self.add(
                         arg,
                         ANY | if is_operation { 0 } else { extension_of(param) },
+                        ALL_BITS,
                     );
                 }
                 return;
             }
             (Opcode::Return, _) => {
                 for (&arg, param) in args.iter().zip(&func.signature.returns) {
-                    self.add(arg, ANY | extension_of(param));
+                    self.add(arg, ANY | extension_of(param), ALL_BITS);
                 }
                 return;
             }
             _ => (ANY, ANY),
         };
+        let bits = self.bits_read(func, inst);
         for (index, &arg) in args.iter().enumerate() {
-            self.add(arg, if index == 0 { first } else { rest });
+            let (kinds, bits) = if index == 0 {
+                (first, bits.0)
+            } else {
+                (rest, bits.1)
+            };
+            self.add(arg, kinds, bits);
         }
         for call in data.branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
             for arg in call.args(&dfg.value_lists).filter_map(|arg| arg.as_value()) {
-                self.add(arg, ANY);
+                self.add(arg, ANY, ALL_BITS);
             }
         }
     }

@@ -23,6 +23,33 @@ impl Prover<'_, '_> {
         })
     }
 
+    /// How far the first of two pointers into one object lies beyond the second.
+    fn distance(&mut self, pointers: [Value; 2]) -> Option<Sum> {
+        let [a, b] = pointers.map(|it| self.accesses.address(it));
+        let roots = match a.root == b.root {
+            true => Sum::of_constant(0),
+            false => self
+                .place_of_root(a.root)?
+                .plus(-1, &self.place_of_root(b.root)?)?,
+        };
+        roots
+            .plus(1, &self.offset(&a)?)?
+            .plus(-1, &self.offset(&b)?)
+    }
+
+    /// How far it lies from the start of its object.
+    fn place_of_root(&mut self, root: Value) -> Option<Sum> {
+        if let Some(offset) = self.accesses.origin(root).offset() {
+            return Some(Sum::of_constant(offset.into()));
+        }
+        let (start, moved) = self.walk(root)?;
+        let start = self.accesses.address(start);
+        let first = self
+            .offset(&start)?
+            .moved(self.accesses.origin(start.root).offset()?.into())?;
+        moved.plus(1, &first)
+    }
+
     pub fn packet_length(&self) -> Sum {
         let max = MOST_PACKET_LENGTH;
         Sum::of_variable(Variable::PacketLength, Span { min: 0, max })
@@ -104,6 +131,8 @@ impl Prover<'_, '_> {
                 .offset(&accesses.address(from))
                 .filter(|_| is_current)?;
             return self.packet_length().plus(-1, &skipped);
+        } else if let Some(pointers) = accesses.as_distance(value) {
+            return self.distance(pointers);
         } else if let Some((operand, factor)) = constant_factor(accesses.func, value) {
             return self.congruent(operand, levels)?.times(factor);
         }
