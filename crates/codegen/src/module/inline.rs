@@ -3,8 +3,8 @@
 
 use std::borrow::Cow;
 
+use super::callers::Callers;
 use super::optimise::{optimise, resurvey};
-use super::packets::Packets;
 use super::splice::Caller;
 use super::{Module, fields, graph, review};
 use crate::abi::Convention;
@@ -125,15 +125,8 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
     let takes_a_field = module
         .inlines_by_cost
         .then(|| fields::takes_a_field(module));
-    let packets = Packets::new(module).filter(|_| module.inlines_by_cost);
-    let needs_its_callers = |index| {
-        packets
-            .as_ref()
-            .is_some_and(|it| it.needs_its_callers(index))
-            || (module.inlines_by_cost
-                && module.may_forget
-                && review::shares_an_accumulator(&members[index], module.isa, module.environment))
-    };
+    let callers = module.inlines_by_cost.then(|| Callers::new(module));
+    let needs_its_callers = |index| callers.as_ref().is_some_and(|it| it.are_needed_by(index));
     let mut wishes = vec![Wish::Either; members.len()];
     let [mut makes_tail_call, mut shares_pointers] = [(); 2].map(|()| vec![false; members.len()]);
     for &index in bottom_up {

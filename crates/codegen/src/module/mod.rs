@@ -3,6 +3,7 @@
 mod arena;
 mod attempts;
 mod build;
+mod callers;
 mod entry;
 mod fields;
 mod floats;
@@ -10,7 +11,6 @@ mod graph;
 mod inline;
 mod interfaces;
 mod optimise;
-mod packets;
 mod parallel;
 mod postponed;
 mod review;

@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{InstructionData, Opcode};
+use cranelift_codegen::ir::InstructionData;
 
 use super::Result;
 use super::optimise::{optimise, resurvey};
-use crate::analysis::accesses::{Accesses, Varieties};
+use crate::analysis::accesses::Accesses;
 use crate::clif::instructions;
 use crate::facts::Context;
 use crate::job::Member;
@@ -127,30 +126,6 @@ pub(super) fn hand_contexts_down(members: &mut [Member], bottom_up: &[usize]) {
             }
         }
     }
-}
-
-/// Whether it has a number of many values, which the verifier may forget only if a caller's code is in sight.
-pub(super) fn shares_an_accumulator(
-    member: &Member,
-    isa: &BpfIsa,
-    environment: &dyn Environment,
-) -> bool {
-    let (accesses, none) = (
-        Accesses::new(member, environment, isa.target),
-        EntitySet::new(),
-    );
-    let Some(varieties) = Varieties::new(&accesses, &none) else {
-        return false;
-    };
-    let dfg = &accesses.func.dfg;
-    accesses.instructions().any(|inst| {
-        let args = dfg.inst_args(inst);
-        let is_shared = match dfg.insts[inst].opcode() {
-            Opcode::Iadd => accesses.is_from_parameter(dfg.first_result(inst)),
-            opcode => opcode.is_return(),
-        };
-        is_shared && args.iter().any(|&it| varieties.has_many(it))
-    })
 }
 
 /// Whether a guard in the function, or in its caller, needs to know what only the other does.

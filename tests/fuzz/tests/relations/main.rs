@@ -3,7 +3,9 @@
 //! that it takes, or a byte too small at one end. A run must then agree, or fault where it overruns.
 
 mod case;
+mod cursors;
 mod sums;
+mod table;
 mod write;
 
 use cranelift_bpf::Error;

@@ -1,15 +1,13 @@
 //! An index that only the number of a loop's turns bounds. A byte of the packet chooses what each
 //! turn does to it.
 
-use cranelift_bpf::interpreter::Packet;
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
-use crate::byte_at;
+use crate::table::{self, Loop, Run};
 
 const SEEDS: std::ops::Range<u64> = 0..4_000;
 const MOST_TURNS: usize = 128;
-const MOST_SIZE: i64 = 4096;
 
 #[derive(Clone, Copy, Debug)]
 enum Action {
@@ -37,45 +35,6 @@ struct Case {
 }
 
 impl Case {
-    fn new(random: &mut Rng) -> Self {
-        use IntCC::*;
-        let step = [1, 1, 1, 2, 3, -1, -2][random.usize(..7)];
-        let first = [0, 0, 1, 100, -5][random.usize(..5)];
-        let conds = match step > 0 {
-            true => [
-                NotEqual,
-                SignedLessThan,
-                UnsignedLessThan,
-                SignedLessThanOrEqual,
-            ],
-            false => [
-                NotEqual,
-                SignedGreaterThan,
-                UnsignedGreaterThan,
-                SignedGreaterThanOrEqual,
-            ],
-        };
-        Self {
-            ty: [I8, I16, I32, I32, I64][random.usize(..5)],
-            counter: [first, step, first + step * random.i64(1..100)],
-            goes_on: conds[random.usize(..4)],
-            tests_first: random.bool(),
-            start: random.i64(-2..3),
-            actions: [(); 3].map(|()| match random.u8(..16) {
-                0..4 => Action::Add(0),
-                4 => Action::AddBit,
-                5..10 => Action::Add(random.i64(-2..5)),
-                10 => Action::AddCounter,
-                11..13 => Action::Set(random.i64(-3..40)),
-                13..15 => Action::SetFromCounter(random.i64(-1..2)),
-                _ => Action::Double,
-            }),
-            by_selects: random.bool(),
-            reads_in_each_turn: random.bool(),
-            is_signed: random.bool(),
-        }
-    }
-
     fn read(&self, number: i64, is_signed: bool) -> i128 {
         let spare = 128 - self.ty.bits();
         match is_signed {
@@ -123,17 +82,72 @@ impl Case {
                 .map(|it| self.read(it, self.is_signed) as i64),
         ))
     }
+}
 
-    /// It gives the sum of the bytes at `table + index + shift`.
+impl Loop for Case {
+    fn new(random: &mut Rng) -> Self {
+        use IntCC::*;
+        let step = [1, 1, 1, 2, 3, -1, -2][random.usize(..7)];
+        let first = [0, 0, 1, 100, -5][random.usize(..5)];
+        let conds = match step > 0 {
+            true => [
+                NotEqual,
+                SignedLessThan,
+                UnsignedLessThan,
+                SignedLessThanOrEqual,
+            ],
+            false => [
+                NotEqual,
+                SignedGreaterThan,
+                UnsignedGreaterThan,
+                SignedGreaterThanOrEqual,
+            ],
+        };
+        Self {
+            ty: [I8, I16, I32, I32, I64][random.usize(..5)],
+            counter: [first, step, first + step * random.i64(1..100)],
+            goes_on: conds[random.usize(..4)],
+            tests_first: random.bool(),
+            start: random.i64(-2..3),
+            actions: [(); 3].map(|()| match random.u8(..16) {
+                0..4 => Action::Add(0),
+                4 => Action::AddBit,
+                5..10 => Action::Add(random.i64(-2..5)),
+                10 => Action::AddCounter,
+                11..13 => Action::Set(random.i64(-3..40)),
+                13..15 => Action::SetFromCounter(random.i64(-1..2)),
+                _ => Action::Double,
+            }),
+            by_selects: random.bool(),
+            reads_in_each_turn: random.bool(),
+            is_signed: random.bool(),
+        }
+    }
+
+    fn runs(&self, random: &mut Rng) -> Vec<Run> {
+        let run = |packet: Vec<u8>| {
+            Some(Run {
+                offsets: self.offsets(&packet)?,
+                packet,
+                addend: 0,
+            })
+        };
+        packets(random)
+            .into_iter()
+            .map(run)
+            .collect::<Option<_>>()
+            .unwrap_or_default()
+    }
+
+    fn is_changed(passes: &[(&str, String)]) -> bool {
+        passes.iter().any(|it| it.1.contains("%Forget"))
+    }
+
     fn write(&self, b: &mut FunctionBuilder, context: Value, table: DataId, shift: i64) {
         let flags = MemFlagsData::new().with_notrap();
         let number =
             |b: &mut FunctionBuilder, it: i64| b.ins().iconst(self.ty, self.read(it, false) as i64);
-        let [packet, end] = [0, 4].map(|at| b.ins().uload32(flags, context, at));
-        let past = b.ins().iadd_imm_s(packet, MOST_TURNS as i64);
-        let is_short = b.ins().icmp(IntCC::UnsignedGreaterThan, past, end);
-        b.ins().trapnz(is_short, TrapCode::unwrap_user(1));
-
+        let packet = table::packet(b, context, MOST_TURNS);
         let zero = b.ins().iconst(I64, 0);
         let firsts = [
             number(b, self.counter[0]),
@@ -141,11 +155,7 @@ impl Case {
             zero,
             packet,
         ];
-        let [counter, index, sum, cursor] = firsts.map(|first| {
-            let variable = b.declare_var(b.func.dfg.value_type(first));
-            b.def_var(variable, first);
-            variable
-        });
+        let [counter, index, sum, cursor] = firsts.map(|it| table::variable(b, it));
         let [header, body, latch, exit] = [(); 4].map(|()| b.create_block());
         let test = |b: &mut FunctionBuilder, is_here: bool, next: Block| {
             let (counter, limit) = (b.use_var(counter), number(b, self.counter[2]));
@@ -240,60 +250,7 @@ fn packets(random: &mut Rng) -> Vec<Vec<u8>> {
     all
 }
 
-/// Gives how many runs agreed and how many faulted, and 1 if the verifier is made to forget a number.
-fn check(seed: u64) -> [usize; 3] {
-    let random = &mut Rng::with_seed(seed);
-    let case = Case::new(random);
-    let runs = packets(random)
-        .into_iter()
-        .map(|it| Some((case.offsets(&it)?, it)));
-    let Some(mut runs) = runs.collect::<Option<Vec<_>>>() else {
-        return [0; 3];
-    };
-    runs.retain(|it| it.0.iter().all(|it| it.unsigned_abs() < MOST_SIZE as u64));
-    let offsets = || runs.iter().flat_map(|it| it.0.iter().copied());
-    let (Some(least), Some(most)) = (offsets().min(), offsets().max()) else {
-        return [0; 3];
-    };
-    let [short_below, short_above] = [[0, 0], [0, 0], [0, 1], [1, 0]][random.usize(..4)];
-    let shift = -least - short_below;
-    let size = (most + shift + 1 - short_above).max(1);
-
-    let isa = BpfIsa::for_target(Target::default()).with_optimisation(random.bool());
-    let mut module = BpfModule::new(isa.with_pass_output());
-    let bytes = Vec::from_iter((0..size).map(byte_at));
-    let table = module.add_data("table", DataKind::Mutable, &bytes).unwrap();
-    let id = module.declare_program("main", "xdp", &signature(&[I64], &[I64]));
-    let built = module.build(id.unwrap(), |_, b, params| {
-        case.write(b, params[0], table, shift);
-        Ok(())
-    });
-    built.unwrap();
-    let compiled = module.finish().unwrap();
-    let mut instance = compiled.interpreter().unwrap();
-
-    let mut passes = compiled.functions().iter().flat_map(|it| &it.passes);
-    let mut counts = [0, 0, passes.any(|it| it.1.contains("%Forget")).into()];
-    for (offsets, packet) in runs {
-        let byte = |at: &i64| {
-            bytes
-                .get(usize::try_from(at + shift).ok()?)
-                .map(|&it| u32::from(it))
-        };
-        let expected: Option<u32> = offsets.iter().map(byte).sum();
-        let found = instance.run_xdp("main", &mut Packet::new(packet.clone()));
-        assert_eq!(found.ok(), expected, "seed {seed}, {packet:?}\n{case:?}");
-        counts[usize::from(expected.is_none())] += 1;
-    }
-    counts
-}
-
 #[test]
 fn a_sum_is_clamped_only_if_the_turns_keep_it_safe() {
-    let add = |all: [usize; 3], one: [usize; 3]| std::array::from_fn(|it| all[it] + one[it]);
-    let counts = SEEDS.map(check).fold([0; 3], add);
-    assert!(
-        counts.iter().all(|&it| it > SEEDS.count() / 20),
-        "agreed, faulted, forgot: {counts:?}"
-    );
+    table::check_all::<Case>(SEEDS);
 }

@@ -66,6 +66,10 @@ impl Accesses<'_> {
         })
     }
 
+    pub fn is_counter(&self, value: Value) -> bool {
+        self.carried(value).is_some_and(|it| it.step.is_some())
+    }
+
     pub(super) fn all_carried(&self, header: BlockId) -> impl Iterator<Item = Carried> {
         let params = self.func.dfg.block_params(self.graph.blocks[header]).iter();
         params.take(MOST_PARAMS).filter_map(|&it| self.carried(it))

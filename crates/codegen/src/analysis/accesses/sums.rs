@@ -1,4 +1,4 @@
-//! The range of a loop's parameter that each turn keeps, replaces or moves a little.
+//! The range of a loop's number or pointer that each turn keeps, replaces or moves a little.
 //!
 //! No test need bound it: it gets no further than the loop's turns allow.
 
@@ -62,10 +62,9 @@ impl Question<'_, '_> {
     /// Narrows what the loop's tests show of `param`.
     pub fn within_its_turns(&mut self, param: Value, header: BlockId, known: Known) -> Known {
         let (accesses, ty) = (self.accesses, self.accesses.ty(param));
-        let is_counter = || accesses.carried(param).is_some_and(|it| it.step.is_some());
-        if !accesses.origin(param).is_number()
+        if !(accesses.origin(param).is_number() || accesses.origin(param).object().is_some())
             || accesses.graph.cfg.is_irreducible
-            || (Span::of(&known.actual).width() < MOST_TURNS && is_counter())
+            || (Span::of(&known.actual).width() < MOST_TURNS && accesses.is_counter(param))
         {
             return known;
         }
@@ -183,7 +182,11 @@ impl Question<'_, '_> {
                 replaced: None,
             });
         } else if accesses.home(value) < header || !(is_chosen || terms.is_some()) {
-            let known = extended(self.of_number(value, site, site), accesses.ty(value), true);
+            let known = extended(
+                self.of_chosen(trace.param, value, site),
+                accesses.ty(value),
+                true,
+            );
             trace.is_seen &= known.seen == known.actual;
             let span = Span::of(&known.actual);
             return span.lies_within(-MOST_TERM, MOST_TERM).then_some(Turn {

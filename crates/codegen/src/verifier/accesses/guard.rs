@@ -1,16 +1,15 @@
 //! Finds the accesses that need a guard, and lets neighbours share one.
 
-use cranelift_codegen::ir::{Value, ValueDef};
+use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Reviewer;
-use super::plan::{Base, Derivation, End, Enforcement, Exact, Root, SizeLimit};
+use super::plan::{Base, End, Enforcement, Exact, Root, SizeLimit};
 use crate::WarningKind;
 use crate::analysis::accesses::{
     Address, Extent, Holdings, MOST_PACKET_OFFSET, Pointer, Reach, Site, Span, Term,
 };
-use crate::clif::is_merge;
 use crate::mir::ENTRY;
 use crate::unit::Callee;
 
@@ -251,7 +250,7 @@ impl Reviewer<'_> {
         let root = if is_whole {
             Root::Whole(address.root)
         } else {
-            self.trace(address.root);
+            self.review.plan.trace(accesses, address.root);
             terms = Span {
                 min: terms.min.saturating_add(at_span.min),
                 max: terms.max.saturating_add(at_span.max),
@@ -337,44 +336,5 @@ impl Reviewer<'_> {
                 .map(|end| (end, furthest));
         }
         base
-    }
-
-    /// Notes how `root` and all the pointers that it may be were made.
-    fn trace(&mut self, root: Value) {
-        let (accesses, mut work) = (self.accesses, vec![root]);
-        while let Some(pointer) = work.pop() {
-            self.review
-                .plan
-                .derivations
-                .entry(pointer)
-                .or_insert_with(|| {
-                    let origin = accesses.origin(pointer);
-                    match (
-                        origin.offset(),
-                        accesses.as_moved(pointer),
-                        accesses.func.dfg.value_def(pointer),
-                    ) {
-                        (Some(offset), ..) => Derivation::Fixed(offset),
-                        (_, Some((from, by)), _) => {
-                            work.push(from);
-                            Derivation::Moved(from, by)
-                        }
-                        _ if origin.is_number() => Derivation::Fixed(0),
-                        (.., ValueDef::Result(inst, _)) if !is_merge(accesses.func, pointer) => {
-                            match *accesses.func.dfg.inst_args(inst) {
-                                [from] => {
-                                    work.push(from);
-                                    Derivation::Copied(from)
-                                }
-                                _ => Derivation::Fixed(0),
-                            }
-                        }
-                        _ => {
-                            work.extend(accesses.choices(pointer).map(|it| it.0));
-                            Derivation::Chosen
-                        }
-                    }
-                });
-        }
     }
 }

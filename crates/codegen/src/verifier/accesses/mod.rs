@@ -3,6 +3,7 @@
 mod accumulators;
 mod apply;
 mod chains;
+mod cursors;
 mod endless;
 mod formats;
 mod fuse;
@@ -47,11 +48,24 @@ pub(crate) struct Review {
 pub(crate) enum Round {
     Parameters,
     Unreachable,
+    Cursors,
     Counters,
     Accumulators,
     Operands,
     Accesses,
 }
+
+const ROUNDS: [Round; 6] = {
+    use Round::*;
+    [
+        Unreachable,
+        Cursors,
+        Counters,
+        Accumulators,
+        Operands,
+        Accesses,
+    ]
+};
 
 struct Reviewer<'a> {
     accesses: &'a Accesses<'a>,
@@ -80,13 +94,6 @@ pub(crate) fn review(
     first: Round,
 ) -> Review {
     let accesses = &Accesses::new(member, environment, isa.target);
-    let preliminary = |plan: Plan, next| {
-        (!plan.is_empty()).then(|| Review {
-            plan,
-            resumes_at: Some(next),
-            ..Review::default()
-        })
-    };
     let mut reviewer = Reviewer {
         accesses,
         member,
@@ -100,29 +107,29 @@ pub(crate) fn review(
             resumes_at: Some(Round::Unreachable),
             ..Review::default()
         };
-    } else if first <= Round::Unreachable
-        && let Some(review) = preliminary(unreachable::find(accesses), Round::Counters)
+    }
+    for (round, next) in ROUNDS
+        .into_iter()
+        .zip(&ROUNDS[1..])
+        .filter(|it| it.0 >= first)
     {
-        return review;
-    } else if first <= Round::Counters
-        && let Some(review) = preliminary(loops::find_uncounted(accesses), Round::Accumulators)
-    {
-        return review;
-    } else if first <= Round::Accumulators
-        && setting.may_forget
-        && let Some(review) = preliminary(
-            reviewer.find_accumulators().unwrap_or_default(),
-            Round::Operands,
-        )
-    {
-        return review;
-    } else if first <= Round::Operands
-        && let Some(review) = preliminary(
-            operands::find(accesses, setting.is_global, returns_to_callers),
-            Round::Accesses,
-        )
-    {
-        return review;
+        let plan = match round {
+            Round::Unreachable => unreachable::find(accesses),
+            Round::Cursors => reviewer.find_cursors(),
+            Round::Counters => loops::find_uncounted(accesses),
+            Round::Accumulators if setting.may_forget => {
+                reviewer.find_accumulators().unwrap_or_default()
+            }
+            Round::Operands => operands::find(accesses, setting.is_global, returns_to_callers),
+            _ => continue,
+        };
+        if !plan.is_empty() {
+            return Review {
+                plan,
+                resumes_at: Some(*next),
+                ..Review::default()
+            };
+        }
     }
     let holdings = accesses.holdings();
     reviewer.find_mistakes();

@@ -7,11 +7,63 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, BlockArg, Function, InstBuilder, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
-use super::plan::Derivation;
-use crate::clif::{edges, set_edges};
+use super::plan::{Derivation, Plan};
+use crate::analysis::accesses::Accesses;
+use crate::clif::{constant, edges, is_merge, set_edges};
 
 /// The start and the offset.
-type Parts = [Value; 2];
+pub(super) type Parts = [Value; 2];
+
+impl Plan {
+    /// Notes how `root` was made, back to the starts of its objects.
+    pub(super) fn trace(&mut self, accesses: &Accesses, root: Value) {
+        let mut work = vec![root];
+        while let Some(pointer) = work.pop() {
+            (self.derivations.entry(pointer))
+                .or_insert_with(|| derive(accesses, pointer, &mut work));
+        }
+    }
+}
+
+/// Adds what `pointer` is made from to `work`.
+fn derive(accesses: &Accesses, pointer: Value, work: &mut Vec<Value>) -> Derivation {
+    let (origin, dfg) = (accesses.origin(pointer), &accesses.func.dfg);
+    let start = Derivation::Fixed {
+        root: pointer,
+        at: 0,
+        offset: 0,
+    };
+    match (
+        origin.offset(),
+        accesses.as_moved(pointer),
+        dfg.value_def(pointer),
+    ) {
+        (Some(offset), ..) => {
+            let root = accesses.address(pointer).root;
+            let (root, at) =
+                (accesses.origin(root).offset()).map_or((pointer, offset), |at| (root, at));
+            Derivation::Fixed { root, at, offset }
+        }
+        (_, Some((from, by)), _) => {
+            work.push(from);
+            Derivation::Moved(from, by)
+        }
+        _ if origin.is_number() => start,
+        (.., ValueDef::Result(inst, _)) if !is_merge(accesses.func, pointer) => {
+            match *dfg.inst_args(inst) {
+                [from] => {
+                    work.push(from);
+                    Derivation::Copied(from)
+                }
+                _ => start,
+            }
+        }
+        _ => {
+            work.extend(accesses.choices(pointer).map(|it| it.0));
+            Derivation::Chosen
+        }
+    }
+}
 
 pub(super) fn part(
     func: &mut Function,
@@ -81,14 +133,19 @@ fn compute(
         _ => cursor.after_inst(definition.unwrap_inst()),
     };
     match derivation {
-        Derivation::Fixed(0) => [pointer, cursor.ins().iconst(I64, 0)],
-        Derivation::Fixed(offset) => [
-            cursor.ins().iadd_imm_s(pointer, -i64::from(offset)),
-            cursor.ins().iconst(I64, i64::from(offset)),
-        ],
+        Derivation::Fixed { root, at, offset } => {
+            let start = match at {
+                0 => root,
+                _ => cursor.ins().iadd_imm_s(root, -i64::from(at)),
+            };
+            [start, cursor.ins().iconst(I64, i64::from(offset))]
+        }
         Derivation::Copied(_) => sources[0],
         Derivation::Moved(_, by) if by.is_subtracted => {
             [sources[0][0], cursor.ins().isub(sources[0][1], by.value)]
+        }
+        Derivation::Moved(_, by) if constant(cursor.func, sources[0][1]) == Some(0) => {
+            [sources[0][0], by.value]
         }
         Derivation::Moved(_, by) => [sources[0][0], cursor.ins().iadd(sources[0][1], by.value)],
         Derivation::Chosen => {

@@ -91,7 +91,7 @@ impl Reviewer<'_> {
     }
 
     /// Whether a buffer at a fixed place is as large as its size may be in truth.
-    fn has_room_for_its_size(&self, reach: &Reach) -> bool {
+    pub(super) fn has_room_for_its_size(&self, reach: &Reach) -> bool {
         let (accesses, origin) = (self.accesses, self.accesses.origin(reach.pointer));
         let (
             Extent::Operand { index, least },

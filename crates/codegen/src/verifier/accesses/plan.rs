@@ -15,6 +15,7 @@ pub(crate) struct Plan {
     /// Clamps that hold only on a branch's edge to this block.
     pub(super) starts: Vec<(Clamp, Block)>,
     pub(super) forgotten: Vec<Forgotten>,
+    pub(super) cursors: Cursors,
     /// The remainders that are to be shown to lie below their divisors.
     pub(super) remainders: Vec<Inst>,
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
@@ -39,6 +40,7 @@ impl Plan {
             && self.clamps.is_empty()
             && self.starts.is_empty()
             && self.forgotten.is_empty()
+            && self.derivations.is_empty()
             && self.remainders.is_empty()
             && self.bare_checks.is_empty()
             && self.moved_ends.is_empty()
@@ -67,6 +69,21 @@ pub(super) struct Forgotten {
     pub value: Value,
     /// Another instruction for which it has been forgotten, on every path here.
     pub earlier: Option<Inst>,
+}
+
+/// The uses of pointers that are to take their offsets instead.
+#[derive(Default)]
+pub(super) struct Cursors {
+    /// Comparisons and differences.
+    pub pairs: Vec<(Inst, [Displaced; 2])>,
+    pub reaches: Vec<(Reach, Displaced)>,
+}
+
+/// A pointer that has a derivation, plus a constant.
+#[derive(Clone, Copy)]
+pub(super) struct Displaced {
+    pub base: Value,
+    pub by: i64,
 }
 
 /// A comparison whose operand at `side` is the packet's `end`, moved `by` a number.
@@ -160,8 +177,12 @@ pub(super) enum Exact {
 
 #[derive(Clone, Copy)]
 pub(super) enum Derivation {
-    /// This far into its object.
-    Fixed(i32),
+    /// It lies at `offset` in its object, and is moved from a `root` that lies `at` another.
+    Fixed {
+        root: Value,
+        at: i32,
+        offset: i32,
+    },
     Moved(Value, Term),
     Copied(Value),
     /// It is a block's parameter or a select.

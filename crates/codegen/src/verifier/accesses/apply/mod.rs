@@ -1,6 +1,7 @@
 //! Makes the changes of a plan.
 
 mod clamps;
+mod cursors;
 mod imports;
 mod loops;
 mod packet;
@@ -68,6 +69,7 @@ pub(crate) fn apply(
     }
     (plan.moved_ends.iter()).for_each(|it| move_pointer_instead(func, it));
     let parts = offsets::part(func, &plan.derivations);
+    cursors::use_offsets(func, &plan.cursors, &parts);
     plan.chains.iter().for_each(|chain| fuse(func, chain));
     let mut editor = Editor {
         func,

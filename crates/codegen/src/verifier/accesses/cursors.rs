@@ -1,0 +1,111 @@
+//! Finds the pointers that are to be kept as offsets into their objects.
+//!
+//! The verifier learns nothing from `p + 4 <= end` outside the packet, or from `p - start`, and it
+//! cannot be made to forget a pointer. Of the offsets it can be told all that is true.
+
+use std::iter::successors;
+
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+use rustc_hash::FxHashSet;
+
+use super::Reviewer;
+use super::operands::is_within_object;
+use super::plan::{Displaced, Plan};
+use crate::analysis::accesses::{Accesses, Pointer, Reach};
+use crate::clif::is_merge;
+
+/// How many additions back from an access a compared pointer is looked for.
+const MOST_STEPS: usize = 16;
+
+impl Reviewer<'_> {
+    pub(super) fn find_cursors(&self) -> Plan {
+        let (accesses, mut plan) = (self.accesses, Plan::default());
+        let reaches = || (accesses.reaches.iter()).filter(|it| is_in_bytes(accesses, it.pointer));
+        let pairs = Vec::from_iter(
+            accesses
+                .instructions()
+                .filter_map(|it| as_pair(accesses, it)),
+        );
+        let mut sources: FxHashSet<_> = uneven_pointers(accesses)
+            .filter_map(|it| accesses.source(it))
+            .collect();
+        if !pairs.is_empty() && reaches().any(|it| self.is_doubtful(it)) {
+            sources.extend(pairs.iter().filter_map(|it| accesses.source(it.1[0])));
+        }
+        if sources.is_empty() {
+            return plan;
+        }
+        let is_chosen = |pointer| {
+            accesses
+                .source(pointer)
+                .is_some_and(|it| sources.contains(&it))
+        };
+        for (inst, pair) in pairs.into_iter().filter(|it| is_chosen(it.1[0])) {
+            let pair = pair.map(|it| displaced(accesses, it, &mut plan));
+            plan.cursors.pairs.push((inst, pair));
+        }
+        for &reach in reaches() {
+            let mut ancestors =
+                successors(Some(reach.pointer), |&it| Some(accesses.as_moved(it)?.0))
+                    .take(MOST_STEPS)
+                    .take_while(|&it| accesses.origin(it).offset().is_none());
+            if ancestors.any(|it| is_merge(accesses.func, it) || plan.derivations.contains_key(&it))
+                && is_chosen(reach.pointer)
+            {
+                let pointer = displaced(accesses, reach.pointer, &mut plan);
+                plan.cursors.reaches.push((reach, pointer));
+            }
+        }
+        plan
+    }
+
+    fn is_doubtful(&self, reach: &Reach) -> bool {
+        let address = self.accesses.address(reach.pointer);
+        !self.is_seen_in_bounds(reach, &address)
+            && is_within_object(self.accesses, reach, &address) != Some(true)
+            && !self.has_room_for_its_size(reach)
+    }
+}
+
+fn is_in_bytes(accesses: &Accesses, pointer: Value) -> bool {
+    matches!(
+        accesses.origin(pointer).object(),
+        Some(Pointer::Bytes { .. })
+    )
+}
+
+/// The two pointers that `inst` compares or subtracts, if their offsets would do as well.
+fn as_pair(accesses: &Accesses, inst: Inst) -> Option<(Inst, [Value; 2])> {
+    let (pair, is_compared) = match accesses.func.dfg.insts[inst] {
+        InstructionData::IntCompare { args, .. } => (args, true),
+        InstructionData::Binary {
+            opcode: Opcode::Isub,
+            args,
+        } => (args, false),
+        _ => return None,
+    };
+    let is_pair = is_in_bytes(accesses, pair[0])
+        && accesses.share_a_source(pair)
+        && (!is_compared || pair.iter().all(|&it| accesses.stays_near(it)));
+    is_pair.then_some((inst, pair))
+}
+
+/// Those that a loop carries, and does not move by the same step in each turn.
+fn uneven_pointers(accesses: &Accesses) -> impl Iterator<Item = Value> {
+    let headers = (accesses.graph.cfg.cycles.iter()).flat_map(|&it| accesses.headers_in(it));
+    let carried = headers.flat_map(|it| accesses.func.dfg.block_params(accesses.graph.blocks[it]));
+    carried.copied().filter(|&it| {
+        is_in_bytes(accesses, it)
+            && accesses.origin(it).offset().is_none()
+            && !accesses.is_counter(it)
+    })
+}
+
+fn displaced(accesses: &Accesses, pointer: Value, plan: &mut Plan) -> Displaced {
+    let (base, by) = match accesses.origin(pointer).offset() {
+        Some(_) => (pointer, 0),
+        None => accesses.address(pointer).base,
+    };
+    plan.trace(accesses, base);
+    Displaced { base, by }
+}
