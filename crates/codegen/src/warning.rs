@@ -68,4 +68,6 @@ pub enum WarningKind {
     UnboundedLoop,
     /// A pointer may lie further into the packet than the verifier follows.
     FarPacketOffset,
+    /// The packet is reached through a pointer that is made from its end.
+    AccessFromPacketEnd,
 }

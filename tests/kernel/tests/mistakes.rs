@@ -117,6 +117,12 @@ const MISTAKES: &[Mistake] = &[
         ("65,535 bytes", Some("the packet's end")),
     ),
     mistake(
+        WarningKind::AccessFromPacketEnd,
+        "v10 = uload32 v0; v11 = uload32 v0+4; v12 = iadd v10, v2; v13 = icmp ugt v12, v11; trapnz v13, user1; istore8 v3, v11-1!",
+        ("v11-1", "v12-1"),
+        ("from its end", None),
+    ),
+    mistake(
         WarningKind::HelperUnavailable,
         "v20 = call fn5(v0, v2)!",
         ("'xdp'", "'tc'"),

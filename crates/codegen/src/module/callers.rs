@@ -5,11 +5,13 @@
 use std::cell::OnceCell;
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode};
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use rustc_hash::FxHashSet;
 
 use super::Module;
 use crate::analysis::accesses::{Accesses, Origin, Pointer, Reach, Varieties};
+use crate::clif::{definition, operands_of};
 use crate::unit::Callee;
 
 /// In rising order of what the verifier lacks.
@@ -27,6 +29,8 @@ struct Passed {
     packet: Packet,
     /// How many pointers that may lead into slots, data or map values.
     in_bytes: usize,
+    /// One leads to a record that holds such a pointer, or one into the packet.
+    has_record: bool,
 }
 
 pub(super) struct Callers<'a> {
@@ -51,6 +55,7 @@ impl<'a> Callers<'a> {
         });
         (self.has_packets && relies_on_their_packet_checks(accesses, passed().packet))
             || (relates_two_pointers(accesses) && passed().in_bytes > 1)
+            || (moves_a_cursor(accesses) && passed().has_record)
             || (self.module.may_forget && shares_an_accumulator(accesses))
     }
 
@@ -71,9 +76,26 @@ impl<'a> Callers<'a> {
                 continue;
             }
             let (accesses, own) = (self.accesses(index), passed[index]);
+            let is_cursor = |it| {
+                matches!(
+                    accesses.origin(it).object(),
+                    Some(Pointer::Packet(_) | Pointer::Bytes { .. })
+                )
+            };
+            let records = FxHashSet::from_iter(
+                stores(&accesses)
+                    .filter(|it| is_cursor(it[0]) || accesses.is_from_parameter(it[0]))
+                    .filter_map(|it| accesses.source(it[1])),
+            );
+            let is_record = |&arg: &Value| match accesses.source(arg) {
+                Some(source) => records.contains(&source),
+                None => own.has_record && accesses.is_from_parameter(arg),
+            };
             for &call in &accesses.calls {
                 if let Some(Callee::Local(callee)) = accesses.callee(call) {
                     passed[callee].add(&accesses, call, own);
+                    passed[callee].has_record |=
+                        accesses.func.dfg.inst_args(call).iter().any(is_record);
                 }
             }
         }
@@ -121,19 +143,12 @@ fn relies_on_their_packet_checks(accesses: &Accesses, packet: Packet) -> bool {
 
 /// Whether it compares or subtracts two of its parameters, and makes an access through one of them.
 fn relates_two_pointers(accesses: &Accesses) -> bool {
-    let roots = OnceCell::new();
-    let is_accessed = |&pointer: &_| {
-        let all = || {
-            FxHashSet::from_iter(
-                accesses
-                    .reaches
-                    .iter()
-                    .map(|it| accesses.address(it.pointer).root),
-            )
-        };
-        roots
-            .get_or_init(all)
-            .contains(&accesses.address(pointer).root)
+    let (roots, root) = (OnceCell::<FxHashSet<_>>::new(), |pointer| {
+        accesses.address(pointer).root
+    });
+    let is_accessed = |&pointer: &Value| {
+        let all = || accesses.reaches.iter().map(|it| root(it.pointer)).collect();
+        roots.get_or_init(all).contains(&root(pointer))
     };
     accesses
         .instructions()
@@ -147,6 +162,27 @@ fn relates_two_pointers(accesses: &Accesses) -> bool {
                     && args.iter().any(is_accessed)
             }
             _ => false,
+        })
+}
+
+/// Whether it takes a word from its caller's record and puts it back moved, as a reader does with its cursor.
+fn moves_a_cursor(accesses: &Accesses) -> bool {
+    let root = |pointer| accesses.address(pointer).root;
+    stores(accesses).any(|[word, to]| {
+        let is_field = |term| matches!(definition(accesses.func, root(term)), Some(InstructionData::Load { arg, .. }) if root(arg) == root(to));
+        let terms = operands_of(accesses.func, word, Opcode::Iadd);
+        accesses.ty(word) == I64 && accesses.is_from_parameter(to) && terms.into_iter().flatten().any(is_field)
+    })
+}
+
+/// The value and the address of each store.
+fn stores(accesses: &Accesses) -> impl Iterator<Item = [Value; 2]> {
+    accesses
+        .reaches
+        .iter()
+        .filter_map(|it| match accesses.func.dfg.insts[it.inst] {
+            InstructionData::Store { args, .. } => Some(args),
+            _ => None,
         })
 }
 

@@ -3,6 +3,8 @@
 //! The verifier takes both ways at a comparison of two pointers, so it would follow such a loop
 //! past the end of the object. Iterators over slices have this form.
 
+use std::iter::successors;
+
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
@@ -16,6 +18,9 @@ use crate::mir::BlockId;
 
 const MOST_TERMS: usize = 8;
 const MOST_LATCHES: usize = 8;
+
+/// How many blocks between a loop's header and its latch are looked at.
+const MOST_TESTS: usize = 4;
 
 /// A few such offsets carry no object's address round to zero.
 const MOST_OFFSET: u64 = 1 << 24;
@@ -178,7 +183,11 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
             distance,
         })
     };
-    let mut tests = latches.iter().copied().chain([header]);
+    let between = successors(latches.first().copied(), |&it| Some(graph.cfg.idom(it)))
+        .take_while(|&it| it > header)
+        .skip(1)
+        .take(MOST_TESTS);
+    let mut tests = latches.iter().copied().chain([header]).chain(between);
     tests.find_map(|test| walk(test, 0).or_else(|| walk(test, 1)))
 }
 

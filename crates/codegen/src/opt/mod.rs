@@ -4,6 +4,7 @@ mod address;
 mod body;
 mod bulk;
 mod bytes;
+mod carries;
 mod cells;
 mod copy;
 mod cost;
@@ -80,6 +81,7 @@ pub(crate) fn optimise(
     log: &mut Log,
 ) -> u8 {
     let is_static = function.role == Role::Static;
+    carries::part_carries(&mut function.body);
     let Some(body) = &mut open(function, callees, around) else {
         return u8::MAX;
     };

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::body::{Atom, Body};
 use crate::analysis::sharing::Sharing;
+use crate::clif::operands_of;
 use crate::mir::BlockId;
 
 /// How many values of a condition are looked at, to see what it checks.
@@ -86,7 +87,7 @@ impl Reuse {
         while let Some(&value) = self.compared.get(done).filter(|_| done < most) {
             done += 1;
             match body.definition(body.unextended(value)) {
-                Some(InstructionData::IntCompare { args, .. }) => self.compared.extend(args),
+                Some(&InstructionData::IntCompare { args, .. }) => self.note_compared(body, args),
                 Some(InstructionData::Binary {
                     opcode: Opcode::Band | Opcode::Bor | Opcode::Bxor,
                     args,
@@ -101,6 +102,16 @@ impl Reuse {
         {
             self.history[value].checked = self.time;
             self.history[body.unextended(value)].register_checked = self.time;
+        }
+    }
+
+    /// A test for a carry gives no bound.
+    fn note_compared(&mut self, body: &Body, [a, b]: [Value; 2]) {
+        let is_term = |term, sum| {
+            operands_of(body.func, sum, Opcode::Iadd).is_some_and(|it| it.contains(&term))
+        };
+        if !is_term(a, b) && !is_term(b, a) {
+            self.compared.extend([a, b]);
         }
     }
 
@@ -151,7 +162,7 @@ impl Reuse {
             InstructionData::Binary { args, .. } => args,
             // A comparison is made where it is tested, and would only keep its operands alive.
             InstructionData::IntCompare { args, .. } => {
-                self.compared.extend(args);
+                self.note_compared(body, args);
                 return None;
             }
             _ => return None,

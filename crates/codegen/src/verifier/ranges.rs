@@ -95,7 +95,9 @@ pub(crate) fn keep_ranges(
         }
     }
     if has_pairs {
-        put_constants_second(ssa, &narrowest);
+        let hopeful = (!cfg.cycles.is_empty())
+            .then(|| Narrowest::hopeful(ssa, cfg, narrowest.follows_callers()));
+        put_constants_second(ssa, hopeful.as_ref().unwrap_or(&narrowest));
     }
     if job.has_quirk(Quirk::LinkedSumSpoilsRange) {
         links::cut_harmful_links(job, ssa, cfg, needs, &narrowest);

@@ -1,4 +1,4 @@
-/* What idioms.c is written against. For BPF an idiom is an XDP program. Elsewhere `main` runs it. */
+/* What the idioms are written against. For BPF an idiom is an XDP program. Elsewhere `main` runs it. */
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;

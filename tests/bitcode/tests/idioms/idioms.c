@@ -762,158 +762,101 @@ IDIOM(local_table_is_larger_than_the_stack)
 	return kind < 160 ? weights[kind] : 0;
 }
 
-/* Pointers into one buffer that are compared, or taken from each other. */
+/* Loops whose numbers move unevenly. */
 
-IDIOM(records_are_walked_to_the_end)
+IDIOM(checksum_is_folded)
 {
-	u8 *record = s->bytes, *last = s->bytes + sizeof s->bytes;
-	int sum = 0;
-	for (int turn = 0; turn < 32 && record + 4 <= last; turn++) {
-		sum += record[3];
-		record += 2 + (record[0] & 15);
-	}
-	return sum + (record - s->bytes);
-}
-
-IDIOM(pointer_is_checked_against_the_last_byte)
-{
-	u64 *total = s->totals + s->kind;
-	if (total > &s->totals[31])
-		return 0;
-	return ++*total;
-}
-
-IDIOM(room_is_a_difference)
-{
-	u8 *at = (u8 *)s->totals + s->length, *last = (u8 *)(s + 1);
-	if (last - at < 8)
-		return last - at;
-	at[7] = at[0];
-	return 0;
-}
-
-IDIOM(room_is_an_int)
-{
-	u8 *at = (u8 *)s->totals + s->length, *last = (u8 *)(s + 1);
-	int room = last - at;
-	if (room < 8)
-		return room;
-	at[7] = at[0];
-	return 0;
-}
-
-IDIOM(letters_are_kept_through_a_pointer)
-{
-	u8 *out = (u8 *)s->totals;
-	for (int i = 0; i < 200; i++)
-		if (s->bytes[i] > 10)
-			*out++ = s->bytes[i];
-	return out - (u8 *)s->totals;
-}
-
-IDIOM(text_is_escaped_into_a_local_buffer)
-{
-	u8 text[40] = {}, *out = text;
-	for (int i = 0; i < 32 && out + 2 <= text + sizeof text; i++) {
-		if (s->name[i] < 3)
-			*out++ = '\\';
-		*out++ = s->name[i];
-	}
-	copy(s->bytes, out - text, text);
-	return out - text;
-}
-
-IDIOM(digits_are_written_backwards)
-{
-	char *at = s->name + 12;
-	u32 number = s->words[0];
-	do
-		*--at = '0' + number % 10;
-	while (number /= 10);
-	return s->name + 12 - at;
-}
-
-IDIOM(ends_of_a_text_are_swapped)
-{
-	u8 *low = s->bytes, *high = s->bytes + (s->kind & 31);
-	for (; low < high; low++, high--) {
-		u8 byte = *low;
-		*low = *high;
-		*high = byte;
-	}
-	return low - s->bytes;
-}
-
-IDIOM(blanks_are_trimmed)
-{
-	char *first = s->name, *last = s->name + sizeof s->name;
-	while (first < last && *first < 3)
-		first++;
-	while (last > first && last[-1] < 3)
-		last--;
-	return last - first;
-}
-
-IDIOM(ring_pointer_wraps)
-{
-	u8 *ring = (u8 *)s->totals, *at = ring + (s->head & 255);
-	for (int i = 0; i < 8; i++) {
-		*at++ = s->name[i];
-		if (at >= ring + 256)
-			at = ring;
-	}
-	return at - ring;
-}
-
-IDIOM(stack_pointer_moves_both_ways)
-{
-	u64 *top = s->totals;
-	for (int i = 0; i < 40; i++) {
-		if (s->bytes[i] & 1 && top < s->totals + 32)
-			*top++ = s->bytes[i];
-		else if (top > s->totals)
-			s->count += *--top;
-	}
-	return top - s->totals;
-}
-
-static u8 *put_field(u8 *at, u8 *limit, u8 tag, u8 skipped)
-{
-	if (at + 2 > limit)
-		return at;
-	at[0] = tag;
-	at[1] = skipped;
-	return at + 2 + skipped;
-}
-
-IDIOM(function_gets_a_cursor_and_a_limit)
-{
-	u8 *start = (u8 *)s->totals, *at = start, *limit = start + sizeof s->totals;
-	at = put_field(at, limit, 1, s->bytes[0]);
-	at = put_field(at, limit, 2, s->bytes[1]);
-	at = put_field(at, limit, 3, s->bytes[2]);
-	at = put_field(at, limit, 4, s->bytes[3]);
-	return at - start;
-}
-
-IDIOM(one_of_two_equal_buffers_is_walked)
-{
-	u8 first[16], second[16];
-	copy(first, 16, s->bytes);
-	copy(second, 16, s->name);
-	u8 *start = s->kind & 1 ? first : second, *at = start;
-	int sum = 0;
-	for (int turn = 0; turn < 8 && at < start + 16; turn++) {
-		sum += *at;
-		at += 1 + (*at & 3);
-	}
+	u64 sum = 0;
+	for (int i = 0; i < 16; i++)
+		sum += s->words[i];
+	while (sum >> 16)
+		sum = (sum & 0xffff) + (sum >> 16);
 	return sum;
 }
 
-IDIOM(packet_is_copied_between_two_pairs_of_pointers)
+IDIOM(checksum_has_any_length)
 {
-	char *out = s->name;
-	for (u8 *in = data; in < end && out < s->name + sizeof s->name; in++)
-		*out++ = *in;
-	return out - s->name;
+	u32 n = end - data, sum = 0;
+	u8 *p = data;
+	if (n > 128)
+		return -1;
+	while (n > 1) {
+		sum += p[0] << 8 | p[1];
+		p += 2;
+		n -= 2;
+	}
+	if (n)
+		sum += *p << 8;
+	while (sum > 0xffff)
+		sum = (sum & 0xffff) + (sum >> 16);
+	return sum;
+}
+
+IDIOM(bucket_is_a_power_of_ten)
+{
+	u64 v = s->totals[2];
+	u32 b = 0;
+	while (v >= 10) {
+		v /= 10;
+		b++;
+	}
+	return ++s->totals[b + 12];
+}
+
+IDIOM(table_gives_the_next_state)
+{
+	static const u8 next[4][4] = {
+		{ 0, 1, 2, 3 }, { 1, 1, 0, 2 }, { 3, 2, 1, 0 }, { 0, 0, 3, 3 }
+	};
+	u32 state = 0;
+	for (int i = 0; i < 64; i++)
+		state = next[state][s->bytes[i] & 3];
+	return s->totals[28 + state];
+}
+
+IDIOM(heap_is_sifted)
+{
+	u32 n = s->count, i = 0;
+	if (n > 32)
+		n = 32;
+	while (2 * i + 1 < n) {
+		u32 c = 2 * i + 1;
+		if (c + 1 < n && s->totals[c + 1] > s->totals[c])
+			c++;
+		if (s->totals[i] >= s->totals[c])
+			break;
+		u64 t = s->totals[i];
+		s->totals[i] = s->totals[c];
+		s->totals[c] = t;
+		i = c;
+	}
+	return i;
+}
+
+IDIOM(pattern_has_any_length)
+{
+	u32 n = s->kind & 7;
+	for (u32 i = 0; i + n <= 32; i++) {
+		u32 j = 0;
+		while (j < n && ((u8 *)s->totals)[224 + i + j] == s->name[j])
+			j++;
+		if (j == n)
+			return i;
+	}
+	return -1;
+}
+
+IDIOM(search_is_binary)
+{
+	int lo = 0, hi = 31;
+	while (lo <= hi) {
+		int mid = (lo + hi) / 2;
+		if (s->totals[mid] == s->count)
+			return mid;
+		if (s->totals[mid] < s->count)
+			lo = mid + 1;
+		else
+			hi = mid - 1;
+	}
+	return -1;
 }

@@ -9,7 +9,11 @@ use cranelift_bpf::{BpfIsa, Cpu, Division, Target};
 use cranelift_bpf_bitcode::Reader;
 use guest::{Input, Kernel};
 
-const SOURCE: &str = concat!(include_str!("harness.h"), include_str!("idioms.c"));
+const SOURCE: &str = concat!(
+    include_str!("harness.h"),
+    include_str!("idioms.c"),
+    include_str!("cursors.c")
+);
 const STATE_SIZE: usize = 624;
 const CASES: u64 = 24;
 

@@ -5,42 +5,12 @@ use cranelift_bpf::codegen::ir::condcodes::CondCode;
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
+use crate::amount::Amount;
 use crate::table::{self, Loop, Run};
 
 const SEEDS: std::ops::Range<u64> = 0..4_000;
 const MOST_TURNS: usize = 24;
 const PACKETS: usize = 40;
-
-/// A constant, plus some bits of a byte of the packet.
-#[derive(Clone, Copy, Debug)]
-struct Amount {
-    least: i64,
-    mask: u8,
-}
-
-impl Amount {
-    fn new(random: &mut Rng, least: std::ops::Range<i64>) -> Self {
-        Self {
-            least: random.i64(least),
-            mask: [0, 0, 1, 3, 7][random.usize(..5)],
-        }
-    }
-
-    fn given(self, byte: u8) -> i64 {
-        self.least + i64::from(byte & self.mask)
-    }
-
-    fn add(self, b: &mut FunctionBuilder, pointer: Value, byte: Value) -> Value {
-        let pointer = match self.mask {
-            0 => pointer,
-            mask => {
-                let bits = b.ins().band_imm_u(byte, i64::from(mask));
-                b.ins().iadd(pointer, bits)
-            }
-        };
-        b.ins().iadd_imm_s(pointer, self.least)
-    }
-}
 
 /// What is compared, to decide whether the loop goes on.
 #[derive(Clone, Copy, Debug)]
@@ -166,7 +136,14 @@ impl Loop for Case {
     }
 
     /// Its result also tells how far the cursor came.
-    fn write(&self, b: &mut FunctionBuilder, context: Value, table: DataId, shift: i64) {
+    fn write(
+        &self,
+        _: &mut BpfModule,
+        b: &mut FunctionBuilder,
+        context: Value,
+        table: DataId,
+        shift: i64,
+    ) {
         let flags = MemFlagsData::new().with_notrap();
         let packet = table::packet(b, context, 2 + MOST_TURNS);
         let base = b.address_of(table);
@@ -230,5 +207,5 @@ fn packet(random: &mut Rng) -> Vec<u8> {
 
 #[test]
 fn a_pointer_that_is_kept_as_an_offset_reads_and_stops_as_before() {
-    table::check_all::<Case>(SEEDS);
+    crate::check_all(SEEDS, table::check::<Case>);
 }

@@ -2,8 +2,13 @@
 //! would turn into a wrong result. So each case's object is made just large enough for the offsets
 //! that it takes, or a byte too small at one end. A run must then agree, or fault where it overruns.
 
+mod amount;
+mod buffers;
 mod case;
 mod cursors;
+mod parsers;
+mod previous;
+mod states;
 mod sums;
 mod table;
 mod write;
@@ -33,6 +38,16 @@ fn input(random: &mut Rng) -> i64 {
 
 fn byte_at(offset: i64) -> u8 {
     (offset * 37 + 11) as u8
+}
+
+/// `check` gives how many runs agreed and how many faulted, and 1 if the code was changed.
+fn check_all(seeds: std::ops::Range<u64>, check: fn(u64) -> [usize; 3]) {
+    let add = |all: [usize; 3], one: [usize; 3]| std::array::from_fn(|it| all[it] + one[it]);
+    let counts = seeds.clone().map(check).fold([0; 3], add);
+    assert!(
+        counts.iter().all(|&it| it > seeds.clone().count() / 20),
+        "agreed, faulted, changed: {counts:?}"
+    );
 }
 
 /// Gives how many runs agreed and how many faulted.

@@ -143,7 +143,14 @@ impl Loop for Case {
         passes.iter().any(|it| it.1.contains("%Forget"))
     }
 
-    fn write(&self, b: &mut FunctionBuilder, context: Value, table: DataId, shift: i64) {
+    fn write(
+        &self,
+        _: &mut BpfModule,
+        b: &mut FunctionBuilder,
+        context: Value,
+        table: DataId,
+        shift: i64,
+    ) {
         let flags = MemFlagsData::new().with_notrap();
         let number =
             |b: &mut FunctionBuilder, it: i64| b.ins().iconst(self.ty, self.read(it, false) as i64);
@@ -252,5 +259,5 @@ fn packets(random: &mut Rng) -> Vec<Vec<u8>> {
 
 #[test]
 fn a_sum_is_clamped_only_if_the_turns_keep_it_safe() {
-    table::check_all::<Case>(SEEDS);
+    crate::check_all(SEEDS, table::check::<Case>);
 }

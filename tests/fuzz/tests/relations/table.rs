@@ -1,7 +1,6 @@
 //! Runs a loop that adds up bytes of a table, which is just large enough or a byte too small.
 
 use std::fmt::Debug;
-use std::ops::Range;
 
 use cranelift_bpf::interpreter::Packet;
 use cranelift_bpf::prelude::*;
@@ -25,7 +24,14 @@ pub trait Loop: Debug {
     fn runs(&self, random: &mut Rng) -> Vec<Run>;
 
     /// It reads the table at each offset plus `shift`.
-    fn write(&self, b: &mut FunctionBuilder, context: Value, table: DataId, shift: i64);
+    fn write(
+        &self,
+        module: &mut BpfModule,
+        b: &mut FunctionBuilder,
+        context: Value,
+        table: DataId,
+        shift: i64,
+    );
 
     /// Whether the output of the passes shows the change that is under test.
     fn is_changed(passes: &[(&str, String)]) -> bool;
@@ -48,7 +54,7 @@ pub fn variable(b: &mut FunctionBuilder, first: Value) -> Variable {
 }
 
 /// Gives how many runs agreed and how many faulted, and 1 if the code was changed.
-fn check<Case: Loop>(seed: u64) -> [usize; 3] {
+pub fn check<Case: Loop>(seed: u64) -> [usize; 3] {
     let random = &mut Rng::with_seed(seed);
     let case = Case::new(random);
     let mut runs = case.runs(random);
@@ -66,8 +72,8 @@ fn check<Case: Loop>(seed: u64) -> [usize; 3] {
     let bytes = Vec::from_iter((0..size).map(byte_at));
     let table = module.add_data("table", DataKind::Mutable, &bytes).unwrap();
     let id = module.declare_program("main", "xdp", &signature(&[I64], &[I64]));
-    let built = module.build(id.unwrap(), |_, b, params| {
-        case.write(b, params[0], table, shift);
+    let built = module.build(id.unwrap(), |module, b, params| {
+        case.write(module, b, params[0], table, shift);
         Ok(())
     });
     built.unwrap();
@@ -89,13 +95,4 @@ fn check<Case: Loop>(seed: u64) -> [usize; 3] {
         counts[usize::from(expected.is_none())] += 1;
     }
     counts
-}
-
-pub fn check_all<Case: Loop>(seeds: Range<u64>) {
-    let add = |all: [usize; 3], one: [usize; 3]| std::array::from_fn(|it| all[it] + one[it]);
-    let counts = seeds.clone().map(check::<Case>).fold([0; 3], add);
-    assert!(
-        counts.iter().all(|&it| it > seeds.clone().count() / 20),
-        "agreed, faulted, changed: {counts:?}"
-    );
 }

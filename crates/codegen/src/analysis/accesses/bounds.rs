@@ -9,6 +9,7 @@
 use cranelift_bpf_asm::{AluOp, JumpCond, Width};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
+use rustc_hash::FxHashMap;
 
 use super::checks::{Check, MOST_LINKS};
 use super::length::MOST_PACKET_LENGTH;
@@ -52,6 +53,20 @@ impl Span {
         }
     }
 
+    /// The same, from the first to the last number whose low bits are as clear as those of `range`.
+    pub fn of_multiples(range: &Range) -> Self {
+        let (span, low) = (
+            Self::of(range),
+            (1 << (range.bits.max() | 1 << 32).trailing_zeros()) - 1,
+        );
+        let (min, max) = (span.min.saturating_add(low) & !low, span.max & !low);
+        if (span.min..=max).contains(&min) {
+            Self { min, max }
+        } else {
+            span
+        }
+    }
+
     pub fn plus(self, by: i64) -> Self {
         Self {
             min: self.min.saturating_add(by),
@@ -69,6 +84,9 @@ impl Span {
     }
 }
 
+/// The bounds that took long to find, by the value and the two places that they were asked for.
+pub(super) type Answers = FxHashMap<(Value, Site, Site), Known>;
+
 pub(super) struct Question<'a, 'b> {
     pub accesses: &'a Accesses<'b>,
     pub steps: u32,
@@ -78,6 +96,14 @@ pub(super) struct Question<'a, 'b> {
     cuts: u32,
     /// What the parameters of the loops that are being looked at are supposed to be.
     pub supposed: Vec<(Value, Known)>,
+    /// The answers that rest on that.
+    answers: Answers,
+    /// That holds only in one turn, and so says nothing of what other parameters keep from earlier ones.
+    pub is_of_one_turn: bool,
+    /// An index has seemed to leave a table of constants.
+    pub has_left_a_table: bool,
+    /// Such an index is taken to stay within it, for a range that is then put to the proof.
+    pub is_guessing: bool,
     /// The places at which two checks of one value cannot both hold, if they are asked for.
     contradictions: Option<Vec<Site>>,
 }
@@ -94,6 +120,10 @@ impl<'b> Accesses<'b> {
             depth: 0,
             cuts: 0,
             supposed: Vec::new(),
+            answers: Answers::default(),
+            is_of_one_turn: false,
+            has_left_a_table: false,
+            is_guessing: false,
             contradictions: None,
         }
     }
@@ -105,6 +135,14 @@ impl<'b> Accesses<'b> {
             self.ty(value),
             is_signed,
         )
+    }
+
+    /// The range of a number, in a turn in which a loop's parameter is as `supposed`.
+    pub(super) fn bounds_if(&self, supposed: (Value, Known), value: Value, site: Site) -> Known {
+        let mut question = self.question();
+        question.supposed.push(supposed);
+        question.is_of_one_turn = true;
+        question.of_number(value, site, site)
     }
 
     /// The range that the sum of an address's variables would have, if it were computed at `site`.
@@ -184,6 +222,28 @@ impl Question<'_, '_> {
         2 * self.steps > self.allowed && 2 * self.depth < MOST_DEPTH
     }
 
+    /// Asks on the supposition that a loop's parameter is as `known`.
+    pub fn supposing<T>(
+        &mut self,
+        param: Value,
+        known: Known,
+        ask: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.supposed.push((param, known));
+        let outer = std::mem::take(&mut self.answers);
+        let answer = ask(self);
+        self.answers = outer;
+        self.supposed.pop();
+        answer
+    }
+
+    fn with_answers<T>(&mut self, work: impl FnOnce(&mut Answers) -> T) -> T {
+        match self.supposed.is_empty() {
+            true => work(&mut self.accesses.answers.borrow_mut()),
+            false => work(&mut self.answers),
+        }
+    }
+
     /// What is true of `value` at `now`, and what the verifier knew of it at `then`.
     pub fn of(&mut self, value: Value, now: Site, then: Site) -> Known {
         let accesses = self.accesses;
@@ -196,9 +256,8 @@ impl Question<'_, '_> {
             return Known::NOTHING;
         }
         // A value may be reached along very many ways, through operands and through checks.
-        let is_plain = self.supposed.is_empty() && self.contradictions.is_none();
-        let key = is_plain.then_some((value, now, then));
-        if let Some(known) = key.and_then(|it| accesses.answers.borrow().get(&it).copied()) {
+        let key = self.contradictions.is_none().then_some((value, now, then));
+        if let Some(known) = key.and_then(|key| self.with_answers(|it| it.get(&key).copied())) {
             return known;
         } else if self.steps == 0 || self.depth == MOST_DEPTH {
             self.cuts += 1;
@@ -210,7 +269,7 @@ impl Question<'_, '_> {
         self.depth -= 1;
         let is_whole = self.steps > 0 && cuts == self.cuts;
         if let Some(key) = key.filter(|_| is_whole && steps - self.steps >= STEPS_WORTH_KEEPING) {
-            accesses.answers.borrow_mut().insert(key, known);
+            self.with_answers(|it| it.insert(key, known));
         }
         known
     }
@@ -438,9 +497,14 @@ impl Question<'_, '_> {
             },
             InstructionData::Binary { opcode, args } => {
                 let mut known = binary(opcode, ty, operand(args[0]), operand(args[1]));
-                if opcode == Opcode::Isub
-                    && let Some(range) = self.of_checked_difference(args, now)
-                {
+                let related = match opcode {
+                    Opcode::Isub => self.of_checked_difference(args, now),
+                    Opcode::Iadd if accesses.signed(args[1]).is_none() => {
+                        self.of_filled_room(args, now)
+                    }
+                    _ => None,
+                };
+                if let Some(range) = related {
                     known.actual = both(range, known.actual, ty);
                 }
                 known

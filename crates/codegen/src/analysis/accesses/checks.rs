@@ -3,9 +3,9 @@
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
-use super::{Accesses, Site};
+use super::{Accesses, Pointer, Site};
 use crate::clif::{
-    constant, constant_divisor, constant_factor, definition, edges, is_merge, is_truth,
+    constant, constant_divisor, constant_factor, definition, edges, is_merge, is_truth, operands_of,
 };
 use crate::collections::Lists;
 use crate::mir::BlockId;
@@ -41,6 +41,7 @@ pub(super) struct Checks {
     of_pointers: Lists<Check>,
     /// The last of those that were against the packet's end.
     against_end: Vec<Check>,
+    unequal_to_end: Vec<Check>,
     /// Those that compare two numbers, in the order of their positions.
     comparisons: Vec<Check>,
 }
@@ -50,6 +51,7 @@ struct Collector<'a, 'b> {
     of_numbers: Vec<(Value, Check)>,
     of_pointers: Vec<(Value, Check)>,
     against_end: Vec<Check>,
+    unequal_to_end: Vec<Check>,
     comparisons: Vec<Check>,
     parts: u32,
 }
@@ -68,6 +70,7 @@ impl Accesses<'_> {
                 of_numbers: Vec::new(),
                 of_pointers: Vec::new(),
                 against_end: Vec::new(),
+                unequal_to_end: Vec::new(),
                 comparisons: Vec::new(),
                 parts: 0,
             };
@@ -77,6 +80,7 @@ impl Accesses<'_> {
                 of_numbers: Lists::new(count, &collector.of_numbers),
                 of_pointers: Lists::new(count, &collector.of_pointers),
                 against_end: collector.against_end,
+                unequal_to_end: collector.unequal_to_end,
                 comparisons: collector.comparisons,
             }
         })
@@ -120,6 +124,10 @@ impl Accesses<'_> {
 
     pub(super) fn checks_against_end(&self, site: Site) -> impl Iterator<Item = &Check> {
         self.holding(&self.checks().against_end, site).rev()
+    }
+
+    pub(super) fn checks_unequal_to_end(&self, site: Site) -> impl Iterator<Item = &Check> {
+        self.holding(&self.checks().unequal_to_end, site).rev()
     }
 
     /// Whether some paths to `site` may have bounded `value`, though not all of them by one check.
@@ -350,22 +358,45 @@ impl Collector<'_, '_> {
                 MOST_LINKS,
             );
         }
+        // A sum that is no less than one term has not wrapped, and so is no less than the other.
+        if check.cond == IntCC::UnsignedGreaterThanOrEqual
+            && let Some([a, b]) = operands_of(accesses.func, check.lhs, Opcode::Iadd)
+            && let Some((_, lhs)) = [(a, b), (b, a)]
+                .into_iter()
+                .find(|it| Some(it.0) == check.rhs)
+            && constant(accesses.func, lhs).is_none()
+        {
+            let (cond, rhs) = (IntCC::UnsignedLessThanOrEqual, Some(check.lhs));
+            self.note_number(
+                lhs,
+                Check {
+                    cond,
+                    lhs,
+                    rhs,
+                    is_hidden: true,
+                    ..check
+                },
+                MOST_LINKS,
+            );
+        }
         let is_of_numbers = check.rhs.is_some() && accesses.origin(check.lhs).object().is_none();
         self.comparisons.extend(is_of_numbers.then_some(check));
+        let limit = check.rhs.map(|it| accesses.origin(it));
+        let is_of_end = matches!(
+            limit.and_then(|it| it.object()),
+            Some(Pointer::PacketEnd(_))
+        );
         if check.cond.without_equal() == IntCC::UnsignedLessThan
-            && let Some(limit) = check.rhs.filter(|&it| !accesses.origin(it).is_number())
+            && limit.is_some_and(|it| !it.is_number())
             && !accesses.origin(check.lhs).is_number()
         {
             let address = accesses.address(check.lhs);
             self.of_pointers.push((address.base.0, check));
             self.of_pointers
                 .extend((address.root != address.base.0).then_some((address.root, check)));
-            if matches!(
-                accesses.origin(limit).object(),
-                Some(super::Pointer::PacketEnd(_))
-            ) {
-                self.against_end.push(check);
-            }
+            self.against_end.extend(is_of_end.then_some(check));
+        } else if check.cond == IntCC::NotEqual && is_of_end {
+            self.unequal_to_end.push(check);
         }
     }
 

@@ -2,15 +2,19 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+use smallvec::{SmallVec, smallvec};
 
 use super::checks::Check;
 use super::{Accesses, Site, Span};
-use crate::clif::{definition, operands_of};
+use crate::clif::{constant_factor, definition, operands_of};
 use crate::mir::BlockId;
 use crate::value::Known;
 
 /// How many of a header's parameters are looked at.
 const MOST_PARAMS: usize = 8;
+
+/// How many values a parameter's low bits are traced through.
+const MOST_TERMS: usize = 32;
 
 /// Each turn leaves the verifier a pending branch or two, and it allows 8,192.
 const MOST_TURNS: u64 = 4096;
@@ -68,6 +72,39 @@ impl Accesses<'_> {
 
     pub fn is_counter(&self, value: Value) -> bool {
         self.carried(value).is_some_and(|it| it.step.is_some())
+    }
+
+    /// A power of two, up to a word's size, that divides a parameter in every turn, or its offset.
+    pub(super) fn unit(&self, param: Value) -> u64 {
+        let is_pointer = self.origin(param).object().is_some();
+        let mut terms: SmallVec<[Value; 8]> = smallvec![param];
+        let (mut done, mut bits) = (0, 8);
+        while let Some(&term) = terms.get(done).filter(|_| bits & 1 == 0) {
+            done += 1;
+            let (origin, mut parts) = (self.origin(term), SmallVec::<[Value; 4]>::new());
+            parts.extend(self.choices(term).take(MOST_TERMS).map(|it| it.0));
+            let mask = || self.signed(operands_of(self.func, term, Opcode::Band)?[1]);
+            let factor = || constant_factor(self.func, term).map(|it| it.1);
+            match definition(self.func, term).map(|it| (it.opcode(), it)) {
+                _ if terms.len() + parts.len() > MOST_TERMS => return 1,
+                _ if !origin.is_number() && !is_pointer => return 1,
+                _ if let Some(offset) = origin.offset() => bits |= i64::from(offset),
+                _ if !parts.is_empty() => {}
+                _ if let Some(number) = self.signed(term).or_else(mask).or_else(factor) => {
+                    bits |= number
+                }
+                _ if let Some((from, by)) = self.as_moved(term) => parts.extend([from, by.value]),
+                Some((Opcode::Iadd | Opcode::Isub | Opcode::Uextend | Opcode::Sextend, data))
+                    if origin.is_number() =>
+                {
+                    parts.extend_from_slice(data.arguments(&self.func.dfg.value_lists));
+                }
+                _ => return 1,
+            }
+            parts.retain(|it| !terms.contains(it));
+            terms.extend(parts);
+        }
+        1 << bits.trailing_zeros()
     }
 
     pub(super) fn all_carried(&self, header: BlockId) -> impl Iterator<Item = Carried> {

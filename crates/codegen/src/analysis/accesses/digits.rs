@@ -1,13 +1,19 @@
-//! The loops that take a digit or a bit off a number in each turn, and end when none is left.
+//! The loops that take a digit or a bit off a number in each turn, or fold it, and so soon end.
 //!
-//! The verifier follows neither a division nor `x & (x - 1)`, and so would go round for ever.
+//! The verifier follows no division, no `x & (x - 1)` and no test of `x >> 16`, and would go round for ever.
 
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 
+use super::checks::Check;
 use super::counters::Carried;
+use super::operations::{admits, extended};
 use super::{Accesses, Span};
 use crate::clif::{constant_divisor, operands_of};
 use crate::mir::BlockId;
+use crate::value::numbers::jump_cond;
+use crate::value::{Known, Order};
+
+const MOST_FOLDS: u32 = 64;
 
 /// `branch` takes the edge that stays in its loop at most `turns` times in a row.
 pub(crate) struct Digits {
@@ -23,14 +29,9 @@ pub(crate) struct Digits {
 impl Accesses<'_> {
     pub fn digits(&self, header: BlockId) -> Option<Digits> {
         self.all_carried(header).find_map(|number| {
-            let (digits, bits) = (self.most_digits(number)?, self.ty(number.value).bits());
-            let test = self
-                .checks_of(number.value, number.latch)
-                .chain(self.checks_of(number.next, number.latch))
-                .find(|it| {
-                    [number.value, number.next].contains(&it.lhs)
-                        && self.bounds(it.lhs, it.from, false).actual.is_nonzero(bits)
-                })?;
+            let (test, turns) = self
+                .until_folded(number)
+                .or_else(|| self.until_zero(number))?;
             let branch = self.terminator(test.from.block());
             let is_branch = self.site(branch) == test.from.before()
                 && self.func.dfg.insts[branch].opcode() == Opcode::Brif;
@@ -40,9 +41,55 @@ impl Accesses<'_> {
                 latch: self.terminator(number.latch.block()),
                 branch,
                 edge: test.from.edge? as usize,
-                turns: digits.saturating_sub((test.lhs == number.next).into()),
+                turns,
             })
         })
+    }
+
+    fn tests_of(&self, number: Carried) -> impl Iterator<Item = &Check> {
+        let values = [number.value, number.next].into_iter();
+        values.flat_map(move |it| self.checks_of(it, number.latch))
+    }
+
+    /// The test that the number is not zero, and how often it may hold.
+    fn until_zero(&self, number: Carried) -> Option<(&Check, u32)> {
+        let (digits, bits) = (self.most_digits(number)?, self.ty(number.value).bits());
+        let test = self.tests_of(number).find(|it| {
+            [number.value, number.next].contains(&it.lhs)
+                && self.bounds(it.lhs, it.from, false).actual.is_nonzero(bits)
+        })?;
+        Some((
+            test,
+            digits.saturating_sub((test.lhs == number.next).into()),
+        ))
+    }
+
+    /// The same for a number whose range shrinks quickly, if the verifier does not see it end the loop.
+    fn until_folded(&self, number: Carried) -> Option<(&Check, u32)> {
+        let ty = self.ty(number.value);
+        if number.step.is_some() || ty.bits() > 64 || self.origin(number.value).object().is_some() {
+            return None;
+        }
+        let is_of_loop = |it: &&Check| it.from.block() >= number.header;
+        let test = self.tests_of(number).find(is_of_loop)?;
+        let mut known = self.bounds(number.start, number.entrance, false);
+        for turn in 0..MOST_FOLDS {
+            let of = |value, site| self.bounds_if((number.value, known), value, site);
+            let before = test.from.before();
+            let lhs = of(test.lhs, before);
+            let rhs = test.rhs.map_or(Known::constant(0), |it| of(it, before));
+            let may_hold = |lhs, rhs| admits(lhs, self.ty(test.lhs), jump_cond(test.cond), rhs);
+            if !may_hold(lhs.actual, rhs.actual) {
+                return may_hold(lhs.seen, rhs.seen).then_some((test, turn));
+            }
+            let next = extended(of(number.next, number.latch), ty, false);
+            let [was, is] = [known, next].map(|it| it.actual.interval(Order::U64).max);
+            if next.actual.is_empty() || is >= was - was / 4 {
+                return None;
+            }
+            known = next;
+        }
+        None
     }
 
     /// After so many turns the number is zero.

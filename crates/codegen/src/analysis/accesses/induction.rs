@@ -27,12 +27,20 @@ impl Question<'_, '_> {
         }
         let had_room = self.has_most_steps_left();
         let known = match accesses.header_of(value) {
+            Some(_) if self.is_of_one_turn => None,
             Some(header) => self
                 .of_counter(value, header)
                 .map(|it| self.within_its_turns(value, header, it)),
             None => self.union(value, |_| true),
         };
-        let known = known.unwrap_or(Known::NOTHING);
+        let mut known = known.unwrap_or(Known::NOTHING);
+        if accesses.header_of(value).is_some() && !(known.exact && accesses.is_counter(value)) {
+            let low = Tnum::new(accesses.unit(value) - 1, 0);
+            known = Known {
+                exact: known.exact,
+                ..known.map(|it| it.with_bits(low))
+            };
+        }
         // An answer that was cut short is kept only if asking again would do little better.
         if self.supposed.is_empty() && (self.steps > 0 || had_room) {
             accesses.settled.borrow_mut().insert(value, known);
@@ -97,17 +105,15 @@ impl Question<'_, '_> {
 
     /// What `value` is at first or in any later round, if it was `supposed` in the round before.
     fn after_a_round(&mut self, value: Value, supposed: Known) -> Option<Known> {
-        self.supposed.push((value, supposed));
-        let known = self.union(value, |_| true);
-        self.supposed.pop();
+        let known = self.supposing(value, supposed, |it| it.union(value, |_| true));
         known.map(|it| extended(it, self.accesses.ty(value), true))
     }
 
     fn of_counter(&mut self, value: Value, header: BlockId) -> Option<Known> {
         let ty = self.accesses.ty(value);
-        self.supposed.push((value, Known::NOTHING));
-        let first = self.union(value, |edge| edge.block() < header);
-        self.supposed.pop();
+        let first = self.supposing(value, Known::NOTHING, |it| {
+            it.union(value, |edge| edge.block() < header)
+        });
         let first = extended(first?, ty, true);
         let mut any = self.after_a_round(
             value,
@@ -126,6 +132,9 @@ impl Question<'_, '_> {
                 exact: true,
                 ..Known::visible(counted)
             });
+        }
+        if std::mem::take(&mut self.has_left_a_table) {
+            any.actual = self.of_state(value).unwrap_or(any.actual);
         }
         // The test bounds one side. The other is where the counter starts, if it moves away from there.
         let start = Span::of(&first.actual);
@@ -160,6 +169,17 @@ impl Question<'_, '_> {
             }
         }
         Some(any)
+    }
+
+    /// The true range of a parameter by which each turn looks up the next, in a table of constants.
+    fn of_state(&mut self, value: Value) -> Option<Range> {
+        let was_guessing = std::mem::replace(&mut self.is_guessing, true);
+        let guess = self.after_a_round(value, Known::NOTHING);
+        self.is_guessing = was_guessing;
+        let Span { min, max } = Span::of(&guess?.actual);
+        let supposed = Known::hidden(Range::between(min as u64, max as u64));
+        let found = self.after_a_round(value, supposed)?.actual;
+        Span::of(&found).lies_within(min, max).then_some(found)
     }
 
     /// The range of a counter that moves in equal steps from one constant until it equals another.

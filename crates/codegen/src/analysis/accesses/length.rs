@@ -23,7 +23,7 @@ impl Accesses<'_> {
         self.origin(value) == Origin::start_of(object, false) && !is_merge(self.func, value)
     }
 
-    /// The packet's end and a pointer that was made from its start, if `value` is their difference.
+    /// The packet's end and a pointer into it, if `value` is their difference.
     pub(super) fn as_packet_length(&self, value: Value) -> Option<(Value, Value)> {
         let [end, from] = operands_of(self.func, value, Opcode::Isub)?;
         let (Pointer::PacketEnd(a), Pointer::Packet(b)) =
@@ -31,7 +31,7 @@ impl Accesses<'_> {
         else {
             return None;
         };
-        (a == b && self.is_packet_end(end, a) && self.is_packet_start(self.address(from).root, a))
+        (a == b && self.is_packet_end(end, a) && !self.origin(from).may_be_null())
             .then_some((end, from))
     }
 

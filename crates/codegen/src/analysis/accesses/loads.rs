@@ -10,7 +10,15 @@ use crate::unit::Symbol;
 use crate::value::{Known, Range};
 
 /// A question pays one step for each so many entries that it reads.
-const ENTRIES_PER_STEP: usize = 64;
+const ENTRIES_PER_STEP: u64 = 64;
+
+/// The bytes of a table, as entries of one type and byte order.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Entries {
+    table: (*const u8, usize),
+    ty: Type,
+    is_big_endian: bool,
+}
 
 impl Question<'_, '_> {
     pub fn of_load(&mut self, load: Inst, opcode: Opcode, result: Type, now: Site) -> Known {
@@ -53,19 +61,37 @@ impl Question<'_, '_> {
         let starts = self.of(arg, now, now).actual;
         let (span, distance) = (Span::of(&starts), i64::from(offset));
         let last = bytes.len() as i64 - i64::from(ty.bytes());
-        let within = span
-            .plus(distance)
-            .lies_within(0, last)
-            .then_some(span.min..=span.max)?;
-        let cost = within.size_hint().0 / ENTRIES_PER_STEP;
+        if !span.plus(distance).lies_within(0, last) {
+            self.has_left_a_table = true;
+            if !self.is_guessing {
+                return None;
+            }
+        }
+        let (size, cost) = (ty.bytes(), span.width() / ENTRIES_PER_STEP);
+        let read = |at| table.read(at, size, is_big_endian);
+        let is_aligned = (starts.bits.max() | distance as u64) % u64::from(size) == 0;
+        if self.is_guessing || (is_aligned && cost > u64::from(self.steps / 4)) {
+            let table = (bytes.as_ptr(), bytes.len());
+            let mut tables = accesses.tables.borrow_mut();
+            let all = || range_of((0..=last).step_by(size as usize).map(read));
+            return *tables
+                .entry(Entries {
+                    table,
+                    ty,
+                    is_big_endian,
+                })
+                .or_insert_with(all);
+        }
         self.steps = self.steps.checked_sub(cost.try_into().ok()?)?;
-        let mut entries = within
-            .filter(|&it| it as u64 & !starts.bits.max() == 0)
-            .map(|it| table.read(it + distance, ty.bytes(), is_big_endian));
-        let first = entries.next()??;
-        let (least, greatest) = entries.try_fold((first, first), |(least, greatest), entry| {
-            Some((least.min(entry?), greatest.max(entry?)))
-        })?;
-        (greatest <= i64::MAX as u64).then(|| Range::between(least, greatest))
+        let possible = (span.min..=span.max).filter(|&it| it as u64 & !starts.bits.max() == 0);
+        range_of(possible.map(|it| read(it + distance)))
     }
+}
+
+fn range_of(mut entries: impl Iterator<Item = Option<u64>>) -> Option<Range> {
+    let first = entries.next()??;
+    let (least, greatest) = entries.try_fold((first, first), |(least, greatest), entry| {
+        Some((least.min(entry?), greatest.max(entry?)))
+    })?;
+    (greatest <= i64::MAX as u64).then(|| Range::between(least, greatest))
 }

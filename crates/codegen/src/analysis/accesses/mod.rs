@@ -27,11 +27,11 @@ use std::cell::{Cell, OnceCell, RefCell};
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, GlobalValueData, Inst, InstructionData, Type, Value, ValueDef};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::address::{Address, Term};
-use self::bounds::FIRST_SAVINGS;
 pub(crate) use self::bounds::Span;
+use self::bounds::{Answers, FIRST_SAVINGS};
 use self::checks::Checks;
 pub(crate) use self::counters::LastTurn;
 pub(crate) use self::digits::Digits;
@@ -48,8 +48,8 @@ use crate::facts::{Context, MapShape, Prototype};
 use crate::job::{Callees, Member};
 use crate::mir::{BlockId, blocks_between};
 use crate::unit::{Callee, Environment, Intrinsic, Symbol};
-use crate::value::Known;
 use crate::value::numbers::sign_extended;
+use crate::value::{Known, Range};
 
 /// A place in the function: just before an instruction, or on one of its edges.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -97,6 +97,10 @@ pub(crate) struct Accesses<'a> {
     ends: Vec<Value>,
     /// Every difference of the packet's end and a pointer into it.
     lengths: Vec<Value>,
+    /// Those that may be negative, once that has been asked.
+    doubtful_lengths: RefCell<Option<FxHashSet<Value>>>,
+    /// The range of all the entries of each large table.
+    tables: RefCell<FxHashMap<loads::Entries, Option<Range>>>,
     /// The function is a callback that is given only indices below this.
     turns: Option<u32>,
     /// What is passed to each block parameter, and where.
@@ -106,8 +110,7 @@ pub(crate) struct Accesses<'a> {
     savings: Cell<u32>,
     /// The bounds of block parameters and selects.
     settled: RefCell<FxHashMap<Value, Known>>,
-    /// The bounds that took long to find, by the value and the two places that they were asked for.
-    answers: RefCell<FxHashMap<(Value, Site, Site), Known>>,
+    answers: RefCell<Answers>,
 }
 
 impl<'a> Accesses<'a> {
@@ -127,6 +130,8 @@ impl<'a> Accesses<'a> {
             maps: Vec::new(),
             ends: Vec::new(),
             lengths: Vec::new(),
+            doubtful_lengths: RefCell::default(),
+            tables: RefCell::default(),
             turns: member.turns,
             passed: OnceCell::new(),
             checks: OnceCell::new(),

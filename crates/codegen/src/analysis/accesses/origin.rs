@@ -353,6 +353,10 @@ impl Accesses<'_> {
             } if definition(func, arg).is_some_and(|it| it.opcode() == Opcode::Uload32) => {
                 self.origin(arg)
             }
+            InstructionData::Unary {
+                opcode: Opcode::Ireduce,
+                arg,
+            } if self.origin(arg).is_number() => Origin::Number,
             InstructionData::Binary {
                 opcode: opcode @ (Opcode::Iadd | Opcode::Isub),
                 args: [a, b],

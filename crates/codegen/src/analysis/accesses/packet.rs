@@ -5,14 +5,14 @@
 
 use std::iter::successors;
 
-use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Opcode, Value};
 
 use super::address::MOST_MERGES;
 use super::checks::Check;
 use super::linear::{Prover, Sum};
 use super::{Accesses, Address, Pointer, Reach, Site, Span};
-use crate::clif::is_merge;
+use crate::clif::{is_merge, operands_of};
 
 /// The verifier gives a packet pointer no range beyond this.
 pub(crate) const MOST_PACKET_OFFSET: i64 = 0xffff;
@@ -104,13 +104,33 @@ impl Accesses<'_> {
     }
 
     fn may_be_end(&self, check: &Check) -> bool {
-        check
-            .rhs
-            .map(|it| self.origin(it))
-            .is_some_and(|it| match it.object() {
-                Some(Pointer::PacketEnd(_)) => it.offset() == Some(0),
-                object => object.is_none(),
-            })
+        check.rhs.is_some_and(|it| match self.origin(it).object() {
+            Some(Pointer::PacketEnd(_)) => self.origin(it).offset() == Some(0),
+            object => object.is_none() && self.epoch_of_nearer_end(it).is_none(),
+        })
+    }
+
+    /// That of the packet, if `limit` is the lesser of its end and a pointer into it.
+    fn epoch_of_nearer_end(&self, limit: Value) -> Option<u32> {
+        let epoch_of = |pointer| match self.origin(pointer).object()? {
+            Pointer::Packet(epoch) => Some(epoch),
+            _ => None,
+        };
+        if let Some(operands) = operands_of(self.func, limit, Opcode::Umin) {
+            let epoch = operands.into_iter().find_map(epoch_of)?;
+            return operands
+                .iter()
+                .any(|&it| self.is_packet_end(it, epoch))
+                .then_some(epoch);
+        }
+        let choices = || self.choices(limit);
+        let epoch = choices().take(MOST_MERGES).find_map(|it| epoch_of(it.0))?;
+        let is_end = |it| self.is_packet_end(it, epoch);
+        let is_within = |(choice, edge)| {
+            let mut checks = self.checks_of_pointer(self.address(choice).root, edge);
+            is_end(choice) || checks.any(|it| it.lhs == choice && it.rhs.is_some_and(is_end))
+        };
+        (choices().nth(MOST_MERGES).is_none() && choices().all(is_within)).then_some(epoch)
     }
 
     /// The packet's end, if a check against it shows in truth that `size` bytes lie at the access.
@@ -145,7 +165,7 @@ impl Accesses<'_> {
         let of_this_root = (self.checks_of_pointer(root, site))
             .filter(|check| self.address(check.lhs).root == root);
         let excesses = of_this_root.chain(of_other_starts).filter_map(|check| {
-            let end = self.end_past_limit(check, site)?;
+            let end = self.end_past_limit(check, reach)?;
             let excess = past
                 .clone()
                 .plus(-1, &prover.offset(&self.address(check.lhs))?)?;
@@ -161,22 +181,32 @@ impl Accesses<'_> {
             .iter()
             .find_map(|(end, excess)| prover.is_at_most(excess, 0).then_some(*end));
         by_pointers.or_else(|| {
-            let ends = self
+            let mut ends = (self
                 .lengths_before(site)
-                .filter_map(|it| self.as_packet_length(it));
+                .filter_map(|it| Some(self.as_packet_length(it)?.0)))
+            .chain(self.checks_unequal_to_end(site).filter_map(|it| it.rhs));
+            let is_current = self.origin(root).object() == Some(Pointer::Packet(reach.epoch));
+            let is_merged = || {
+                self.end_at(reach)
+                    .filter(|it| is_end(it) && is_merge(self.func, root))
+            };
             let end = ends
-                .map(|it| it.0)
                 .find(is_end)
-                .filter(|_| is_start(root))?;
-            let excess = past.clone().plus(-1, &prover.packet_length())?;
+                .or_else(is_merged)
+                .filter(|_| is_current)?;
+            let place = prover.place_of_root(root)?.plus(1, past)?;
+            let excess = place.plus(-1, &prover.packet_length())?;
             prover.is_at_most(&excess, 0).then_some(end)
         })
     }
 
     /// The packet's end, if the limit of `check` is that, or a pointer that was checked against it.
-    fn end_past_limit(&self, check: &Check, site: Site) -> Option<Value> {
+    fn end_past_limit(&self, check: &Check, reach: &Reach) -> Option<Value> {
+        let site = self.site(reach.inst);
         if self.may_be_end(check) {
             return check.rhs;
+        } else if self.epoch_of_nearer_end(check.rhs?) == Some(reach.epoch) {
+            return self.end_at(reach);
         }
         let (base, offset) = self.address(check.rhs?).base;
         let covers = |other: &&Check| {

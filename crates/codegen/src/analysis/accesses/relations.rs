@@ -1,13 +1,13 @@
 //! What a comparison of two variables shows in truth. The verifier keeps no such relation.
 
-use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Opcode, Value};
 
 use super::bounds::Question;
 use super::checks::Check;
 use super::operations::{extend, refined};
 use super::{Site, Span};
-use crate::clif::constant;
+use crate::clif::{constant, operands_of};
 use crate::value::Range;
 use crate::value::numbers::{jump_cond, truncated};
 
@@ -43,6 +43,42 @@ impl Question<'_, '_> {
                 None => range,
             }
         })
+    }
+
+    /// The true range of `used + more`, if `more` is at most `room - used` for a constant room that `used` does not exceed.
+    pub fn of_filled_room(&mut self, [used, more]: [Value; 2], now: Site) -> Option<Range> {
+        let (accesses, ty) = (self.accesses, self.accesses.ty(used));
+        let room_of = |rest| {
+            let [room, _] =
+                operands_of(accesses.func, rest, Opcode::Isub).filter(|it| it[1] == used)?;
+            accesses.signed(room).filter(|&it| it > 0)
+        };
+        let room_at = |(value, site): (Value, Site)| {
+            let is_limit =
+                |it: &&Check| it.lhs == value && it.cond.without_equal() == IntCC::UnsignedLessThan;
+            let least = operands_of(accesses.func, value, Opcode::Umin)
+                .into_iter()
+                .flatten();
+            let checked = accesses
+                .checks_of(value, site)
+                .filter(is_limit)
+                .filter_map(|it| it.rhs);
+            [value]
+                .into_iter()
+                .chain(least)
+                .chain(checked)
+                .find_map(room_of)
+        };
+        let room = room_at((more, now)).or_else(|| {
+            let mut choices = accesses
+                .choices(more)
+                .filter(|_| accesses.header_of(more).is_none());
+            let [a, b] = [choices.next()?, choices.next()?].map(room_at);
+            a.filter(|_| choices.next().is_none() && a == b)
+        })?;
+        let span = Span::of(&extend(self.of_number(used, now, now).actual, ty, false));
+        span.lies_within(0, room)
+            .then(|| Range::between(span.min as u64, room as u64))
     }
 
     /// The true range of `a - b`, if a check has shown that it does not go below zero.

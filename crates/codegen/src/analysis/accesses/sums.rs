@@ -92,20 +92,20 @@ impl Question<'_, '_> {
             turns: Vec::new(),
             is_seen: true,
         };
-        self.supposed.push((
+        let found = self.supposing(
             param,
             Known {
                 exact,
                 ..Known::NOTHING
             },
-        ));
-        let found = self
-            .of_choices(param, &mut trace)
-            .and_then(|turn| match turn.moved {
-                None | Some(Span { min: 0, max: 0 }) => Some((turn, [1; 2])),
-                Some(_) => Some((turn, self.most_turns(header, |it| it != param)?)),
-            });
-        self.supposed.pop();
+            |this| {
+                let turn = this.of_choices(param, &mut trace)?;
+                match turn.moved {
+                    None | Some(Span { min: 0, max: 0 }) => Some((turn, [1; 2])),
+                    Some(_) => Some((turn, this.most_turns(header, |it| it != param)?)),
+                }
+            },
+        );
         let (Turn { moved, replaced }, turns) = found?;
         let [actual, seen] = turns.map(|turns| {
             let times = |step: i64| step.saturating_mul(i64::from(turns) - 1);

@@ -19,6 +19,9 @@ enum Span {
 const ANY_RANGE: Span = Span::Bits(0);
 const NO_RANGE: Span = Span::Bits(64);
 
+/// Enough for a nest of two loops.
+const SWEEPS: usize = 3;
+
 impl Span {
     fn map(self, f: impl Fn(u32) -> u32) -> Span {
         match self {
@@ -38,32 +41,48 @@ pub(crate) struct Narrowest {
 impl Narrowest {
     /// `follows_callers` is whether the verifier comes here with what it knew at a call.
     pub(crate) fn new(ssa: &Ssa, cfg: &Cfg, follows_callers: bool) -> Self {
+        let mut this = Self::supposing(ANY_RANGE, follows_callers);
+        this.sweep(ssa, cfg);
+        this
+    }
+
+    /// The same, where what goes round a loop is a constant until a sweep finds that it is not.
+    pub(crate) fn hopeful(ssa: &Ssa, cfg: &Cfg, follows_callers: bool) -> Self {
+        let mut this = Self::supposing(Span::Constant, follows_callers);
+        (0..SWEEPS).for_each(|_| this.sweep(ssa, cfg));
+        this
+    }
+
+    fn supposing(span: Span, follows_callers: bool) -> Self {
+        Self {
+            from_caller: if follows_callers { ANY_RANGE } else { NO_RANGE },
+            spans: SecondaryMap::with_default(span),
+            carries: SecondaryMap::with_default(1),
+        }
+    }
+
+    fn sweep(&mut self, ssa: &Ssa, cfg: &Cfg) {
         let mut tested = EntitySet::new();
         for block in ssa.blocks.values() {
             if (block.exit.compare()).is_some_and(|test| test.cond != JumpCond::Set) {
                 block.exit.each_use(|reg| _ = tested.insert(reg));
             }
         }
-        let mut this = Self {
-            from_caller: if follows_callers { ANY_RANGE } else { NO_RANGE },
-            spans: SecondaryMap::with_default(ANY_RANGE),
-            carries: SecondaryMap::with_default(1),
-        };
         // Registers are numbered after their operands, except around a loop.
         for (reg, data) in &ssa.vregs {
             let (span, carries) = match data.def {
                 Def::Const(_) => (Span::Constant, 1),
                 Def::Inst(index) => {
                     let op = ssa.insts[index as usize].op;
-                    (this.span_of(ssa, op), this.carries_of(op))
+                    (self.span_of(ssa, op), self.carries_of(op))
                 }
-                Def::Param(ENTRY, _) => (this.from_caller, 1),
+                Def::Param(ENTRY, _) => (self.from_caller, 1),
                 Def::Param(block, index) if ssa.is_param(reg) => {
                     let arguments = || cfg.arguments(ssa, block, index);
                     let spans = (arguments().filter(|&argument| !is_step(ssa, argument, reg)))
-                        .map(|argument| this.spans[argument])
+                        .map(|argument| self.spans[argument])
                         .filter(|&span| span != Span::Constant);
-                    let carries = arguments().map(|argument| this.carries[argument]);
+                    let carries = arguments().map(|argument| self.carries[argument]);
                     (
                         spans.min().unwrap_or(Span::Constant),
                         carries.max().unwrap_or(1),
@@ -76,9 +95,8 @@ impl Narrowest {
             } else {
                 NO_RANGE
             };
-            (this.spans[reg], this.carries[reg]) = (span.min(most), carries);
+            (self.spans[reg], self.carries[reg]) = (span.min(most), carries);
         }
-        this
     }
 
     pub(crate) fn follows_callers(&self) -> bool {

@@ -25,7 +25,7 @@ const FEW_TURNS: u32 = 8192;
 /// What the verifier must be told again of a number that it has forgotten.
 enum Reminder {
     Nothing,
-    Range(Span),
+    Range { span: Span, unit: u64 },
 }
 
 struct Finder<'a> {
@@ -46,12 +46,9 @@ impl Reviewer<'_> {
             let bounds_another = tested.iter().any(|&it| needed.contains(it));
             for &value in func.dfg.inst_args(inst) {
                 match finder.reminder((inst, value)) {
-                    Some(Reminder::Range(span)) => plan.clamps.push(Clamp {
-                        inst,
-                        value,
-                        span,
-                        is_signed: span.min < 0,
-                        is_foreign: false,
+                    Some(Reminder::Range { span, unit }) => plan.clamps.push(Clamp {
+                        unit,
+                        ..Clamp::new(inst, value, span, span.min < 0)
                     }),
                     _ if !(tested.contains(&value) && finder.varieties.has_many(value)) => continue,
                     _ if bounds_another => return None,
@@ -108,10 +105,12 @@ impl<'a> Finder<'a> {
             return None;
         }
         let (site, tested) = (accesses.site(inst), tested_operands(func, inst));
-        let within = |least, most| {
-            let span = Span::of(&accesses.bounds(value, site, true).actual);
-            span.lies_within(least, most)
-                .then_some(Reminder::Range(span))
+        let within = |least, most, most_unit: u64| {
+            let range = accesses.bounds(value, site, true).actual;
+            let Span { min, max } = Span::of_multiples(&range);
+            let unit = 1 << (range.bits.max() | (min | max) as u64 | most_unit).trailing_zeros();
+            let (span, is_told) = (Span { min, max }, (unit > 1) == (most_unit > 1));
+            (span.lies_within(least, most) && is_told).then_some(Reminder::Range { span, unit })
         };
         if tested.contains(&value) {
             let (first, _) = accesses.graph.cfg.cycle_around(site.block())?;
@@ -121,20 +120,23 @@ impl<'a> Finder<'a> {
                 (false, _) => Some(Reminder::Nothing),
                 (true, None | Some(IntCC::Equal | IntCC::NotEqual)) => None,
                 // It may be the limit of the loop's counter.
-                (true, _) => within(0, FEW_TURNS.into()).filter(|_| accesses.home(value) < first),
+                (true, _) => {
+                    within(0, FEW_TURNS.into(), 1).filter(|_| accesses.home(value) < first)
+                }
             };
         } else if self.is_index(inst, value) {
+            // The verifier may rely on its low bits for an alignment.
             let is_even = self
                 .varieties
                 .seems_even(self.at_its_source(inst, value).value);
-            return within(-MOST_OFFSET, MOST_OFFSET).filter(|_| !is_even);
+            return within(-MOST_OFFSET, MOST_OFFSET, if is_even { 8 } else { 1 });
         }
         let is_size = |extent| matches!(extent, Extent::Operand { index, .. } if func.dfg.inst_args(inst)[index] == value);
         (accesses
             .reaches_of(inst)
             .iter()
             .any(|it| is_size(it.extent)))
-        .then(|| within(0, MOST_OFFSET))?
+        .then(|| within(0, MOST_OFFSET, 1))?
     }
 
     /// With a second test, the verifier would have to see that the two agree.

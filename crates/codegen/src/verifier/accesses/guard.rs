@@ -5,16 +5,13 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Reviewer;
-use super::plan::{Base, End, Enforcement, Exact, Root, SizeLimit};
+use super::plan::{Base, End, Enforcement, Root, SizeLimit, Together};
 use crate::WarningKind;
 use crate::analysis::accesses::{
     Address, Extent, Holdings, MOST_PACKET_OFFSET, Pointer, Reach, Site, Span, Term,
 };
 use crate::mir::ENTRY;
 use crate::unit::Callee;
-
-/// The verifier follows one path for each value of a number that is made exact.
-const MOST_PATHS: u64 = 4096;
 
 /// How many earlier guards of one address are looked at.
 const MOST_EARLIER: usize = 8;
@@ -301,14 +298,9 @@ impl Reviewer<'_> {
                     },
                 ),
             };
-            let exact = if terms.width() <= span.width() {
-                Exact::Terms
-            } else {
-                Exact::Size
-            };
-            let together =
-                (terms.max.saturating_add(span.max) > together).then_some((together, exact));
-            if is_packet || (together.is_some() && terms.width().min(span.width()) > MOST_PATHS) {
+            let is_related = terms.max.saturating_add(span.max) > together;
+            let together = Together::new(together, terms, span).filter(|_| is_related);
+            if is_packet || (is_related && together.is_none()) {
                 self.warn(
                     WarningKind::Unguarded,
                     reach.inst,

@@ -66,13 +66,7 @@ impl Reviewer<'_> {
             );
             let span = Span::of(&known.actual);
             (is_countable(&known.actual) && !known.exact && Span::of(&known.seen) != span)
-                .then_some(Clamp {
-                    inst,
-                    value,
-                    span,
-                    is_signed: true,
-                    is_foreign: false,
-                })
+                .then_some(Clamp::new(inst, value, span, true))
         })?;
         (accesses.most_turns(header, |_| true).is_none())
             .then_some((clamp, accesses.graph.blocks[header]))
@@ -108,13 +102,12 @@ impl Reviewer<'_> {
         let is_hidden =
             |it: &Known| !it.exact && is_countable(&it.actual) && !is_countable(&it.seen);
         if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && sides[1 - it].exact) {
-            self.review.plan.clamps.push(Clamp {
-                inst: comparison,
-                value: args[limit],
-                span: Span::of(&sides[limit].actual),
+            self.review.plan.clamps.push(Clamp::new(
+                comparison,
+                args[limit],
+                Span::of(&sides[limit].actual),
                 is_signed,
-                is_foreign: false,
-            });
+            ));
         }
     }
 }

@@ -58,6 +58,12 @@ impl Reviewer<'_> {
                 "this writes to memory that programs may only read",
                 "make the data mutable or the map writable, or write to a copy in a stack slot",
             ),
+            (Some(Pointer::PacketEnd(_)), _, Some(1..)) => self.warn(
+                WarningKind::AccessFromPacketEnd,
+                reach.inst,
+                "this reaches the packet from its end, which the verifier allows only in comparisons",
+                "take its length, compare that with a constant such as 1500, and count from its start",
+            ),
             (Some(Pointer::Context), Some(start), _) if reach.writes => {
                 let writable = accesses.context.and_then(|it| it.writable);
                 if writable.is_some_and(|fields| !fields.iter().any(|it| it.contains(&start))) {

@@ -2,6 +2,7 @@
 
 mod accumulators;
 mod apply;
+mod buffers;
 mod chains;
 mod cursors;
 mod endless;

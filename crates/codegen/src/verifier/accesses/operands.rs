@@ -4,6 +4,7 @@
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
+use super::buffers::related_buffer;
 use super::packet::{bare_check, handover, implied_check, moved_end};
 use super::plan::{Clamp, Plan};
 use super::restate::MOST_OFFSET;
@@ -82,15 +83,22 @@ pub(super) fn find(accesses: &Accesses, is_global: &[bool], returns_to_callers: 
     }
     for reach in &accesses.reaches {
         finder.purpose = Purpose::Index;
-        if let Extent::Operand { index, .. } = reach.extent {
+        let address = accesses
+            .origin(reach.pointer)
+            .offset()
+            .is_none()
+            .then(|| accesses.address(reach.pointer));
+        let is_within = address
+            .as_ref()
+            .and_then(|it| is_within_object(accesses, reach, it));
+        if is_within == Some(true) {
+            continue;
+        } else if let Extent::Operand { index, .. } = reach.extent {
             finder.show_parts_if_open(reach.inst, dfg.inst_args(reach.inst)[index]);
         }
-        if accesses.origin(reach.pointer).offset().is_none() {
-            let address = accesses.address(reach.pointer);
-            match is_within_object(accesses, reach, &address) {
-                Some(true) => continue,
-                Some(false) => finder.purpose = Purpose::UnprovedIndex,
-                None => {}
+        if let Some(address) = address {
+            if is_within == Some(false) {
+                finder.purpose = Purpose::UnprovedIndex;
             }
             for term in &address.terms {
                 finder.show_parts_if_open(reach.inst, term.value);
@@ -125,13 +133,7 @@ impl Finder<'_> {
         let is_signed = size(&signed) < size(&unsigned);
         let span = Span::of(&if is_signed { signed } else { unsigned }.actual);
         let is_hidden = width(&unsigned.seen).min(width(&signed.seen)) > span.width();
-        let clamp = Clamp {
-            inst,
-            value,
-            span,
-            is_signed,
-            is_foreign: false,
-        };
+        let clamp = Clamp::new(inst, value, span, is_signed);
         // A shift narrows even a number of which nothing is known.
         let is_shifted = is_shifted(self.accesses.func, value);
         (
@@ -261,18 +263,32 @@ pub(super) fn is_within_object(
     reach: &Reach,
     address: &Address,
 ) -> Option<bool> {
+    is_within_if(accesses, reach, address, true)
+}
+
+/// The same, where the verifier may be made to forget what is a constant on each path, or may not.
+pub(super) fn is_within_if(
+    accesses: &Accesses,
+    reach: &Reach,
+    address: &Address,
+    is_remembered: bool,
+) -> Option<bool> {
     let (origin, site) = (accesses.origin(address.root), accesses.site(reach.inst));
     let Pointer::Bytes { size, .. } = origin.object().filter(|_| !address.terms.is_empty())? else {
         return None;
     };
-    let max = i64::from(size) - i64::from(reach.extent.fixed()?);
+    let Some(extent) = reach.extent.fixed() else {
+        return related_buffer(accesses, reach, address).map(|_| true);
+    };
+    let max = i64::from(size) - i64::from(extent);
     let Some(start) = origin.offset() else {
         let offset = Span::of(&accesses.bounds(reach.pointer, site, true).actual);
         return (!offset.plus(reach.offset.into()).lies_within(0, max)).then_some(false);
     };
     let wanted =
         Span { min: 0, max }.plus(-(i64::from(start) + address.offset + i64::from(reach.offset)));
-    let terms = accesses.bounds_of_terms(address, site);
+    let mut terms = accesses.bounds_of_terms(address, site);
+    terms.exact &= is_remembered;
     Some(
         accesses
             .terms_within(address, &terms, wanted, site)

@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, StackSlot, Value};
 use rustc_hash::FxHashSet;
 
 use super::Reviewer;
-use super::operands::is_within_object;
+use super::operands::is_within_if;
 use crate::analysis::accesses::{Extent, Pointer, Reach, Span, Varieties};
 use crate::clif::definition;
 use crate::unit::Callee;
@@ -84,7 +84,7 @@ impl Reviewer<'_> {
             Some(_) => {
                 accesses.is_seen_not_null(address.root, accesses.site(reach.inst))
                     && (self.is_seen_in_bounds(reach, &address)
-                        || is_within_object(accesses, reach, &address) == Some(true)
+                        || is_within_if(accesses, reach, &address, !may_be_forgotten) == Some(true)
                         || self.has_room_for_its_size(reach))
             }
         }

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Block, FuncRef, Inst, Value};
 use smallvec::SmallVec;
 
-use crate::analysis::accesses::{Digits, LastTurn, Reach, Span, Term};
+use crate::analysis::accesses::{Address, Digits, LastTurn, Reach, Span, Term};
 use crate::facts::PacketFields;
 
 #[derive(Default)]
@@ -61,6 +61,21 @@ pub(super) struct Clamp {
     pub is_signed: bool,
     /// The verifier may know more of it than we do, which a mask would make it forget.
     pub is_foreign: bool,
+    /// A power of two that divides it and both ends of the span, as the verifier is to see too.
+    pub unit: u64,
+}
+
+impl Clamp {
+    pub fn new(inst: Inst, value: Value, span: Span, is_signed: bool) -> Self {
+        Self {
+            inst,
+            value,
+            span,
+            is_signed,
+            is_foreign: false,
+            unit: 1,
+        }
+    }
 }
 
 /// A number that `inst` is to take with nothing known of it.
@@ -125,6 +140,23 @@ pub(super) struct Base {
     pub end: Option<(End, i64)>,
 }
 
+impl Base {
+    /// For one access, with no limit yet.
+    pub fn restated(reach: &Reach, address: &Address) -> Self {
+        Self {
+            at: reach.inst,
+            root: Root::Whole(address.root),
+            terms: address.terms.clone(),
+            uses: vec![(*reach, address.offset + i64::from(reach.offset))],
+            enforcement: Enforcement::Restated,
+            tests_null: false,
+            limit: None,
+            size: None,
+            end: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Root {
     /// The verifier knows its offset well enough.
@@ -164,9 +196,14 @@ pub(super) enum End {
 pub(super) struct SizeLimit {
     pub operand: usize,
     pub span: Span,
-    /// The most that the sum of the terms and the size may be, and which of the two is to be
-    /// a constant on each path. No verifier follows a sum of two variables.
-    pub together: Option<(i64, Exact)>,
+    pub together: Option<Together>,
+}
+
+/// The most that the sum of the terms and the size may be, and which of the two is to be a constant on each path.
+#[derive(Clone, Copy)]
+pub(super) struct Together {
+    pub most: i64,
+    pub exact: Exact,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -4,6 +4,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
+use super::buffers::related_buffer;
 use super::plan::{Base, Clamp, End, Enforcement, Root};
 use crate::analysis::accesses::{Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Span};
 use crate::clif::{constant, definition};
@@ -70,6 +71,10 @@ impl Reviewer<'_> {
             }
             _ => (distance, None),
         };
+        let is_packet = matches!(root.object(), Some(Pointer::Packet(_)) | None);
+        if let Some(base) = related_buffer(accesses, reach, address) {
+            return self.review.plan.bases.push(base);
+        }
         let terms = accesses.bounds_of_terms(address, site);
         let Some(size) = self.restate_size(
             reach,
@@ -81,19 +86,8 @@ impl Reviewer<'_> {
         ) else {
             return;
         };
-        let mut base = Base {
-            at: reach.inst,
-            root: Root::Whole(address.root),
-            terms: address.terms.clone(),
-            uses: vec![(*reach, distance)],
-            enforcement: Enforcement::Restated,
-            tests_null: false,
-            limit: None,
-            size: None,
-            end: None,
-        };
+        let mut base = Base::restated(reach, address);
         let mut is_rebuilt = false;
-        let is_packet = matches!(root.object(), Some(Pointer::Packet(_)) | None);
         if !address.terms.is_empty() {
             let fits = |span: Span| match room {
                 Some(room) => span.plus(start).lies_within(0, room - size),
@@ -113,19 +107,19 @@ impl Reviewer<'_> {
                     && (room.is_none()
                         || (span.min >= 0 && (!is_packet || start >= 0 || terms.exact)))
             };
+            let by_ranges = Span::of(&terms.actual);
+            let within = room.filter(|_| !is_accepted(as_written)).and_then(|room| {
+                let wanted = Span {
+                    min: 0,
+                    max: room - size,
+                };
+                accesses.terms_within(address, &terms, wanted.plus(-start), site)
+            });
+            let mut actual = within.unwrap_or(by_ranges);
             // The verifier may follow a counter through turns that never come.
-            if (!terms.exact || terms.seen != terms.actual) && !is_accepted(as_written) {
-                let mut actual = Span::of(&terms.actual);
-                if let Some(room) = room {
-                    let wanted = Span {
-                        min: 0,
-                        max: room - size,
-                    }
-                    .plus(-start);
-                    actual = accesses
-                        .terms_within(address, &terms, wanted, site)
-                        .unwrap_or(actual);
-                }
+            let is_followed =
+                terms.exact && terms.seen == terms.actual && (within.is_none() || fits(by_ranges));
+            if !is_followed && !is_accepted(as_written) {
                 // No path leads here, though the verifier may find one. Any offset will do.
                 if !fits(actual)
                     && room.is_some()
@@ -174,6 +168,7 @@ impl Reviewer<'_> {
                 && accesses.site(it.at).block() == site.block()
                 && (&it.terms, it.limit) == (&base.terms, base.limit)
                 && it.limit.is_some()
+                && it.size.is_none()
                 && it.end.or(base.end).is_none()
         };
         match recent.find(serves) {
@@ -208,6 +203,9 @@ impl Reviewer<'_> {
         let value = accesses.func.dfg.inst_args(reach.inst)[index];
         let size = accesses.bounds(value, accesses.site(reach.inst), false);
         let (mut actual, seen) = (Span::of(&size.actual), Span::of(&size.seen));
+        if room.is_some_and(|room| !actual.lies_within(least, room)) && !size.exact {
+            actual = accesses.span_of_size(value, &size, accesses.site(reach.inst));
+        }
         if !actual.lies_within(least, room.unwrap_or(MOST_OFFSET)) {
             self.review.wants_optimiser |= room.is_some() && !size.exact;
             return None;
@@ -216,13 +214,10 @@ impl Reviewer<'_> {
             if let Some(room) = room.filter(|_| !accesses.may_be_in_packet(reach.pointer)) {
                 actual = loosened(actual, room);
             }
-            self.review.plan.clamps.push(Clamp {
-                inst: reach.inst,
-                value,
-                span: actual,
-                is_signed: false,
-                is_foreign: false,
-            });
+            self.review
+                .plan
+                .clamps
+                .push(Clamp::new(reach.inst, value, actual, false));
         }
         Some(actual.max)
     }

@@ -16,7 +16,8 @@ const MOST_PACKET_CHECKS: usize = 2;
 
 impl Prover<'_, '_> {
     pub(super) fn facts_about(&mut self, Part { variable, span, .. }: Part) -> Vec<Sum> {
-        let mut facts = Vec::new();
+        let supposed = self.supposed.iter().filter(|it| it.0 == variable);
+        let mut facts = Vec::from_iter(supposed.map(|it| it.1.clone()));
         match variable {
             Variable::Number { value, is_signed } => {
                 self.add_checks(value, is_signed, &mut facts);
@@ -26,8 +27,10 @@ impl Prover<'_, '_> {
                     self.add_packet_checks(&mut facts);
                 }
             }
+            Variable::Place(root) => self.add_ends(root, &mut facts),
             Variable::PacketLength => {
-                for length in self.accesses.lengths_before(self.site) {
+                let accesses = self.accesses;
+                for length in self.sites().flat_map(|it| accesses.lengths_before(it)) {
                     self.add_checks(length, true, &mut facts);
                     facts.extend(self.least_of(length));
                 }
@@ -69,8 +72,10 @@ impl Prover<'_, '_> {
 
     fn add_checks(&mut self, value: Value, is_signed: bool, facts: &mut Vec<Sum>) {
         let (accesses, mut read) = (self.accesses, SmallVec::<[&Check; 8]>::new());
-        let sites = self.edge.into_iter().chain([self.site]);
-        for check in sites.flat_map(|it| accesses.checks_of(value, it).rev()) {
+        for check in self
+            .sites()
+            .flat_map(|it| accesses.checks_of(value, it).rev())
+        {
             // The range has all that a comparison of the value itself with a constant says.
             let is_in_range =
                 check.lhs == value && check.rhs.is_none_or(|it| accesses.signed(it).is_some());

@@ -4,7 +4,9 @@
 //! that a variable cancels, until the ranges of the others suffice. The verifier sees none of this.
 
 mod facts;
+mod induction;
 mod loops;
+mod places;
 mod sum;
 mod values;
 
@@ -33,6 +35,12 @@ pub(super) struct Prover<'a, 'b> {
     /// What each value was taken apart into, so that it cancels against itself, with the depth that was left.
     sums: FxHashMap<(Value, Option<Site>), (u32, Sum)>,
     follows_loops: bool,
+    /// The goals that have been tried by induction, and whether each holds.
+    inductions: Vec<(Sum, bool)>,
+    /// Within an induction, what holds of a parameter in this turn.
+    supposed: Option<(Variable, Sum)>,
+    /// The variables of the facts that proofs have rested on.
+    used: Vec<Part>,
     steps: u32,
     depth: u32,
 }
@@ -46,6 +54,9 @@ impl<'b> Accesses<'b> {
             epoch,
             sums: FxHashMap::default(),
             follows_loops: true,
+            inductions: Vec::new(),
+            supposed: None,
+            used: Vec::new(),
             steps: MOST_STEPS,
             depth: MOST_DEPTH,
         }
@@ -59,12 +70,9 @@ impl<'b> Accesses<'b> {
         wanted: Span,
         site: Site,
     ) -> Option<Span> {
-        let span = Span::of(&known.actual);
+        let span = Span::of_multiples(&known.actual);
         if span.lies_within(wanted.min, wanted.max) {
             return Some(span);
-        } else if known.exact {
-            // The verifier needs no relation between what are constants on each path.
-            return None;
         }
         let mut prover = self.prover(site, None);
         let terms = prover.offset(address)?.moved(-address.offset)?;
@@ -74,10 +82,56 @@ impl<'b> Accesses<'b> {
         };
         // The range of the whole says nothing of a sum that is only congruent to it.
         terms.span()?;
-        (both.min <= both.max
+        let is_proved = both.min <= both.max
             && (both.max == span.max || prover.is_at_most(&terms, both.max))
-            && (both.min == span.min || prover.is_at_least(&terms, both.min)))
-        .then_some(both)
+            && (both.min == span.min || prover.is_at_least(&terms, both.min));
+        // The verifier needs no relation between what are constants on each path.
+        (is_proved && !(known.exact && prover.used.iter().all(|it| prover.is_exact(it))))
+            .then_some(both)
+    }
+
+    /// The true span of a size, which is `known` by its range. As a sum it may lie closer.
+    pub fn span_of_size(&self, size: Value, known: &Known, site: Site) -> Span {
+        let (range, sum) = (
+            Span::of_multiples(&known.actual),
+            self.prover(site, None).number(size, false),
+        );
+        sum.and_then(|it| it.span()).map_or(range, |it| Span {
+            min: it.min.max(range.min).max(0),
+            max: it.max.min(range.max),
+        })
+    }
+
+    /// The true spans of the variables of `address` and of `size`, which have these by their ranges,
+    /// if the buffer lies in `wanted`.
+    pub fn buffer_within(
+        &self,
+        address: &Address,
+        size: Value,
+        [terms, sizes]: [Span; 2],
+        wanted: Span,
+        site: Site,
+    ) -> Option<[Span; 2]> {
+        let mut prover = self.prover(site, None);
+        let start = prover.offset(address)?.moved(-address.offset)?;
+        let end = prover.number(size, false)?.plus(1, &start)?;
+        let (first, least) = (
+            terms.min.max(wanted.min),
+            Some(sizes.min).filter(|&it| it >= 0)?,
+        );
+        let terms_within = Span {
+            min: first,
+            max: terms.max.min(wanted.max - least),
+        };
+        let sizes_within = Span {
+            min: least,
+            max: sizes.max.min(wanted.max.checked_sub(first)?),
+        };
+        (start.span().is_some()
+            && first <= terms_within.max
+            && (first == terms.min || prover.is_at_least(&start, first))
+            && prover.is_at_most(&end, wanted.max))
+        .then_some([terms_within, sizes_within])
     }
 }
 
@@ -94,8 +148,17 @@ impl Prover<'_, '_> {
                 let known = self.accesses.bounds(value, self.site, is_signed);
                 known.exact && known.seen == known.actual
             }
-            Variable::PacketLength => false,
+            _ => false,
         })
+    }
+
+    fn is_exact(&self, part: &Part) -> bool {
+        matches!(part.variable, Variable::Number { value, .. } if self.accesses.bounds(value, self.site, true).exact)
+    }
+
+    /// The places at which the checks hold that may be used.
+    fn sites(&self) -> impl Iterator<Item = Site> + use<> {
+        self.edge.into_iter().chain([self.site])
     }
 
     fn is_at_least(&mut self, sum: &Sum, least: i64) -> bool {
@@ -119,7 +182,10 @@ impl Prover<'_, '_> {
             Some(span) if span.min <= 0 && depth > 0 => {}
             _ => return false,
         }
-        goal.parts.iter().any(|&part| {
+        let has_lengths = !self.accesses.lengths.is_empty();
+        let mut parts =
+            (goal.parts.iter()).filter(|it| has_lengths || it.variable != Variable::PacketLength);
+        parts.any(|&part| {
             let Some(steps) = self.steps.checked_sub(1) else {
                 return false;
             };
@@ -127,11 +193,15 @@ impl Prover<'_, '_> {
             cancelled.push(part.variable);
             self.depth = depth - 1;
             let facts = self.facts_about(part);
-            let mut rests = facts.iter().filter_map(|fact| without(part, goal, fact));
-            let holds = rests.any(|rest| {
-                cancelled.iter().all(|&it| rest.factor_of(it) == 0)
-                    && self.holds_within(&rest, depth - 1, cancelled)
-            }) || self.holds_for_each_choice(part, goal, depth - 1, cancelled);
+            let fact = facts.iter().find(|fact| {
+                without(part, goal, fact).is_some_and(|rest| {
+                    cancelled.iter().all(|&it| rest.factor_of(it) == 0)
+                        && self.holds_within(&rest, depth - 1, cancelled)
+                })
+            });
+            self.used.extend(fact.iter().flat_map(|it| &it.parts));
+            let holds =
+                fact.is_some() || self.holds_for_each_choice(part, goal, depth - 1, cancelled);
             cancelled.pop();
             holds
         })
@@ -145,26 +215,38 @@ impl Prover<'_, '_> {
         cancelled: &mut Vec<Variable>,
     ) -> bool {
         let (accesses, outer) = (self.accesses, self.edge);
-        let Variable::Number { value, is_signed } = part.variable else {
+        let Some(value) = part
+            .variable
+            .value()
+            .filter(|&it| is_merge(accesses.func, it))
+        else {
             return false;
         };
-        if !is_merge(accesses.func, value) || accesses.header_of(value).is_some() {
-            return false;
+        if accesses.header_of(value).is_some() {
+            return self.holds_in_every_turn(part, goal);
         }
-        let rest = goal
-            .clone()
-            .plus(-part.factor, &Sum::of_variable(part.variable, part.span));
         let mut choices = accesses.choices(value);
         let holds = (1..=MOST_CHOICES)
             .contains(&accesses.choices(value).take(MOST_CHOICES + 1).count())
             && choices.all(|(choice, edge): (Value, Site)| {
                 (self.edge, self.depth) = (Some(edge), depth);
-                let chosen = self.number(choice, is_signed).zip(rest.clone());
-                (chosen.and_then(|(chosen, rest)| rest.plus(part.factor, &chosen)))
+                self.with_choice(part, goal, choice)
                     .is_some_and(|it| self.holds_within(&it, depth, cancelled))
             });
         self.edge = outer;
         holds
+    }
+
+    /// What `goal` comes to if the variable of `part` is `choice`.
+    fn with_choice(&mut self, part: Part, goal: &Sum, choice: Value) -> Option<Sum> {
+        let chosen = match part.variable {
+            Variable::Number { is_signed, .. } => self.number(choice, is_signed)?,
+            _ => self.place(choice)?,
+        };
+        let own = Sum::of_variable(part.variable, part.span);
+        goal.clone()
+            .plus(-part.factor, &own)?
+            .plus(part.factor, &chosen)
     }
 }
 

@@ -15,7 +15,18 @@ pub(super) enum Variable {
         value: Value,
         is_signed: bool,
     },
+    /// How far a pointer that is chosen or carried round a loop lies into its object.
+    Place(Value),
     PacketLength,
+}
+
+impl Variable {
+    pub fn value(self) -> Option<Value> {
+        match self {
+            Self::Number { value, .. } | Self::Place(value) => Some(value),
+            Self::PacketLength => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +64,10 @@ impl Sum {
 
     pub fn as_constant(&self) -> Option<i64> {
         self.parts.is_empty().then_some(self.constant)
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.clone().plus(-1, other)).is_some_and(|it| it.as_constant() == Some(0))
     }
 
     pub(super) fn factor_of(&self, variable: Variable) -> i64 {
@@ -95,8 +110,7 @@ impl Sum {
             Some(part) => self.factor_of(part.variable).checked_div(part.factor)?,
             None => self.constant.checked_div(other.constant)?,
         };
-        let rest = self.clone().plus(factor.checked_neg()?, other)?;
-        (rest.as_constant() == Some(0)).then_some(factor)
+        self.is_same(&other.times(factor)?).then_some(factor)
     }
 
     /// Its range by those of its variables, unless that is so wide that an address would wrap.

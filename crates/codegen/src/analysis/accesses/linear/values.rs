@@ -3,10 +3,10 @@
 use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 
 use super::{Prover, Sum, Variable};
-use crate::analysis::accesses::length::MOST_PACKET_LENGTH;
 use crate::analysis::accesses::{Address, Pointer, Span};
 use crate::clif::{constant_factor, definition};
 use crate::unit::Intrinsic;
+use crate::value::Range;
 
 /// How many instructions deep a value is taken apart.
 const MOST_LEVELS: u32 = 12;
@@ -21,38 +21,6 @@ impl Prover<'_, '_> {
             let factor = if term.is_subtracted { -1 } else { 1 };
             sum.plus(factor, &self.congruent(term.value, MOST_LEVELS)?)
         })
-    }
-
-    /// How far the first of two pointers into one object lies beyond the second.
-    fn distance(&mut self, pointers: [Value; 2]) -> Option<Sum> {
-        let [a, b] = pointers.map(|it| self.accesses.address(it));
-        let roots = match a.root == b.root {
-            true => Sum::of_constant(0),
-            false => self
-                .place_of_root(a.root)?
-                .plus(-1, &self.place_of_root(b.root)?)?,
-        };
-        roots
-            .plus(1, &self.offset(&a)?)?
-            .plus(-1, &self.offset(&b)?)
-    }
-
-    /// How far it lies from the start of its object.
-    fn place_of_root(&mut self, root: Value) -> Option<Sum> {
-        if let Some(offset) = self.accesses.origin(root).offset() {
-            return Some(Sum::of_constant(offset.into()));
-        }
-        let (start, moved) = self.walk(root)?;
-        let start = self.accesses.address(start);
-        let first = self
-            .offset(&start)?
-            .moved(self.accesses.origin(start.root).offset()?.into())?;
-        moved.plus(1, &first)
-    }
-
-    pub fn packet_length(&self) -> Sum {
-        let max = MOST_PACKET_LENGTH;
-        Sum::of_variable(Variable::PacketLength, Span { min: 0, max })
     }
 
     /// The very number that `value` is, read with its sign or without.
@@ -127,10 +95,7 @@ impl Prover<'_, '_> {
         let accesses = self.accesses;
         if let Some((end, from)) = accesses.as_packet_length(value) {
             let is_current = accesses.origin(end).object() == self.epoch.map(Pointer::PacketEnd);
-            let skipped = self
-                .offset(&accesses.address(from))
-                .filter(|_| is_current)?;
-            return self.packet_length().plus(-1, &skipped);
+            return is_current.then(|| self.excess(from)?.times(-1))?;
         } else if let Some(pointers) = accesses.as_distance(value) {
             return self.distance(pointers);
         } else if let Some((operand, factor)) = constant_factor(accesses.func, value) {
@@ -181,7 +146,17 @@ impl Prover<'_, '_> {
 
     /// The range of `value` without its sign, and with it. At 64 bits both have the sign.
     pub(super) fn spans(&self, value: Value) -> Option<[Span; 2]> {
-        let at = |site| (self.accesses.both_bounds(value, site)).map(|it| Span::of(&it.actual));
+        let at = |site| {
+            let ranges = self.accesses.both_bounds(value, site).map(|it| it.actual);
+            let is_natural = Span::of(&ranges[0]).min < 0 && self.accesses.is_natural_length(value);
+            ranges.map(|it| {
+                Span::of_multiples(&if is_natural {
+                    it.intersect(Range::unsigned(63))
+                } else {
+                    it
+                })
+            })
+        };
         let mut spans = at(self.site);
         for (span, other) in spans.iter_mut().zip(self.edge.into_iter().flat_map(at)) {
             (span.min, span.max) = (span.min.max(other.min), span.max.min(other.max));

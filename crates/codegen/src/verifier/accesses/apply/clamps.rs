@@ -26,6 +26,7 @@ pub(super) fn clamped(
         span,
         is_signed,
         is_foreign,
+        unit,
     }: &Clamp,
 ) -> Value {
     let mut cursor = before(func, inst);
@@ -33,7 +34,7 @@ pub(super) fn clamped(
     let wide = if is_foreign {
         clamp_by_jumps(&mut cursor, wide, span)
     } else {
-        let above = clamp(&mut cursor, imports, wide, span);
+        let above = clamp(&mut cursor, imports, wide, span, unit);
         plus(&mut cursor, above, span.min)
     };
     narrowed_like(&mut cursor, wide, value)
@@ -82,9 +83,10 @@ pub(super) fn clamp(
     imports: &mut Imports,
     value: Value,
     span: Span,
+    unit: u64,
 ) -> Value {
     let mut above = plus(cursor, value, -span.min);
-    let mask = (span.width() + 1).next_power_of_two() - 1;
+    let mask = ((span.width() + 1).next_power_of_two() - 1) & !(unit - 1);
     if mask == span.width() {
         return cursor.ins().band_imm_u(above, mask as i64);
     }

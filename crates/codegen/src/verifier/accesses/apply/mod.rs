@@ -23,7 +23,7 @@ use self::releases::{release_after_cleanup, release_before_trap};
 use self::values::{narrowed_like, plus, widened};
 use super::fuse::fuse;
 use super::offsets;
-use super::plan::{Base, End, Enforcement, Exact, Plan, Release, Root, SizeLimit};
+use super::plan::{Base, End, Enforcement, Exact, Plan, Release, Root, SizeLimit, Together};
 use crate::analysis::accesses::Span;
 use crate::clif::before;
 use crate::job::Member;
@@ -133,11 +133,23 @@ impl Editor<'_> {
         }
     }
 
+    fn at_most(&mut self, base: &Base, value: Value, most: Value) -> Value {
+        if let Enforcement::Restated = base.enforcement {
+            return before(self.func, base.at).ins().umin(value, most);
+        }
+        self.trap_if(
+            base,
+            GuardKind::Bounds,
+            (IntCC::UnsignedGreaterThan, value, most),
+        );
+        value
+    }
+
     /// How far `value` is above the least of `span`, which it is made to lie in.
     fn limited(&mut self, base: &Base, value: Value, span: Span) -> Value {
         let mut cursor = before(self.func, base.at);
         if let Enforcement::Restated = base.enforcement {
-            return clamp(&mut cursor, &mut self.imports, value, span);
+            return clamp(&mut cursor, &mut self.imports, value, span, 1);
         }
         let above = plus(&mut cursor, value, -span.min);
         let most = cursor.ins().iconst(I64, span.width() as i64);
@@ -232,28 +244,20 @@ impl Editor<'_> {
         let written = self.func.dfg.inst_args(base.at)[limit.operand];
         let wide = widened(&mut before(self.func, base.at), written, false);
         let mut size = self.limited(base, wide, limit.span);
-        if let (Some((together, exact)), Some(terms), Some(sum)) =
+        if let (Some(Together { most, exact }), Some(terms), Some(sum)) =
             (limit.together, base.limit, &mut sum)
         {
             let (known, other, span) = match exact {
-                Exact::Terms => (sum, size, terms),
-                Exact::Size => (&mut size, *sum, limit.span),
+                Exact::Terms => (sum, &mut size, terms),
+                Exact::Size => (&mut size, sum, limit.span),
             };
             let mut cursor = before(self.func, base.at);
-            *known = made_exact(&mut cursor, *known, span.width());
-            let [most, room] = [span.width() as i64, together - terms.min - limit.span.min]
+            let exact = made_exact(&mut cursor, *known, span.width());
+            let [most, room] = [span.width() as i64, most - terms.min - limit.span.min]
                 .map(|it| cursor.ins().iconst(I64, it));
-            let left = cursor.ins().isub(room, *known);
-            self.trap_if(
-                base,
-                GuardKind::Bounds,
-                (IntCC::UnsignedGreaterThan, *known, most),
-            );
-            self.trap_if(
-                base,
-                GuardKind::Bounds,
-                (IntCC::UnsignedGreaterThan, other, left),
-            );
+            *known = self.at_most(base, exact, most);
+            let left = before(self.func, base.at).ins().isub(room, *known);
+            *other = self.at_most(base, *other, left);
         }
         let mut cursor = before(self.func, base.at);
         let size = plus(&mut cursor, size, limit.span.min);
