@@ -127,8 +127,12 @@ pub(crate) fn overwrite_dying_operands(ssa: &mut Ssa, cfg: &Cfg) {
         let stays_visible = stays_visible && !(op == AluOp::Add && ssa.int_value(lhs).is_some());
         // Linux 6.12 takes a sum for one with an arena's pointer only if that comes first.
         let in_arena = |reg: VReg| (ssa.vregs[reg].provenance).points_only_into(Provenance::ARENA);
+        // A running sum should stay in its register.
+        let is_carried = |reg: VReg| matches!(ssa.vregs[reg].def, Def::Param(header, _) if cfg.is_header(header));
         let is_better = match (in_arena(lhs), in_arena(rhs)) {
-            (false, false) => stays_visible && !dies(lhs) && dies(rhs),
+            (false, false) => {
+                stays_visible && dies(rhs) && (!dies(lhs) || (is_carried(rhs) && !is_carried(lhs)))
+            }
             (is_first, _) => !is_first,
         };
         if commutes(op) && is_better {
