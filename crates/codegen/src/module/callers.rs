@@ -10,7 +10,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use rustc_hash::FxHashSet;
 
 use super::Module;
-use crate::analysis::accesses::{Accesses, Origin, Pointer, Reach, Varieties};
+use crate::analysis::accesses::{Accesses, Origin, Pointer, Reach, Source, Varieties};
 use crate::clif::{definition, operands_of};
 use crate::unit::Callee;
 
@@ -76,26 +76,10 @@ impl<'a> Callers<'a> {
                 continue;
             }
             let (accesses, own) = (self.accesses(index), passed[index]);
-            let is_cursor = |it| {
-                matches!(
-                    accesses.origin(it).object(),
-                    Some(Pointer::Packet(_) | Pointer::Bytes { .. })
-                )
-            };
-            let records = FxHashSet::from_iter(
-                stores(&accesses)
-                    .filter(|it| is_cursor(it[0]) || accesses.is_from_parameter(it[0]))
-                    .filter_map(|it| accesses.source(it[1])),
-            );
-            let is_record = |&arg: &Value| match accesses.source(arg) {
-                Some(source) => records.contains(&source),
-                None => own.has_record && accesses.is_from_parameter(arg),
-            };
+            let records = records(&accesses);
             for &call in &accesses.calls {
                 if let Some(Callee::Local(callee)) = accesses.callee(call) {
-                    passed[callee].add(&accesses, call, own);
-                    passed[callee].has_record |=
-                        accesses.func.dfg.inst_args(call).iter().any(is_record);
+                    passed[callee].add(&accesses, call, own, &records);
                 }
             }
         }
@@ -105,9 +89,19 @@ impl<'a> Callers<'a> {
 
 impl Passed {
     /// `own` is what the caller itself is passed.
-    fn add(&mut self, accesses: &Accesses, call: Inst, own: Self) {
+    fn add<'a>(
+        &mut self,
+        accesses: &Accesses<'a>,
+        call: Inst,
+        own: Self,
+        records: &FxHashSet<Source<'a>>,
+    ) {
         let mut in_bytes = 0;
         for &arg in accesses.func.dfg.inst_args(call) {
+            self.has_record |= match accesses.source(arg) {
+                Some(source) => records.contains(&source),
+                None => own.has_record && accesses.is_from_parameter(arg),
+            };
             let (packet, is_in_bytes) = match accesses.origin(arg).object() {
                 Some(Pointer::Packet(_))
                     if accesses.is_seen_in_packet(arg, 0, 1, accesses.site(call)) =>
@@ -168,11 +162,30 @@ fn relates_two_pointers(accesses: &Accesses) -> bool {
 /// Whether it takes a word from its caller's record and puts it back moved, as a reader does with its cursor.
 fn moves_a_cursor(accesses: &Accesses) -> bool {
     let root = |pointer| accesses.address(pointer).root;
+    let is_field_of = |record, term| match definition(accesses.func, root(term)) {
+        Some(InstructionData::Load { arg, .. }) => root(arg) == root(record),
+        _ => false,
+    };
     stores(accesses).any(|[word, to]| {
-        let is_field = |term| matches!(definition(accesses.func, root(term)), Some(InstructionData::Load { arg, .. }) if root(arg) == root(to));
-        let terms = operands_of(accesses.func, word, Opcode::Iadd);
-        accesses.ty(word) == I64 && accesses.is_from_parameter(to) && terms.into_iter().flatten().any(is_field)
+        let mut terms = operands_of(accesses.func, word, Opcode::Iadd)
+            .into_iter()
+            .flatten();
+        accesses.ty(word) == I64
+            && accesses.is_from_parameter(to)
+            && terms.any(|it| is_field_of(to, it))
     })
+}
+
+/// The objects in which it may store a pointer into the packet or into other bytes.
+fn records<'a>(accesses: &Accesses<'a>) -> FxHashSet<Source<'a>> {
+    let is_cursor = |word| match accesses.origin(word).object() {
+        Some(object) => matches!(object, Pointer::Packet(_) | Pointer::Bytes { .. }),
+        None => accesses.is_from_parameter(word),
+    };
+    (stores(accesses)
+        .filter(|it| is_cursor(it[0]))
+        .filter_map(|it| accesses.source(it[1])))
+    .collect()
 }
 
 /// The value and the address of each store.

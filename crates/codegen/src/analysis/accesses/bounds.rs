@@ -17,13 +17,13 @@ use super::operations::{
     admits, before_division, before_scaling, binary, bits_counted, both, extend, extended,
     followed, refined,
 };
-use super::{Accesses, Address, Site};
+use super::{Accesses, Address, Site, Span};
 use crate::clif::{constant, constant_divisor, constant_factor, definition, is_merge};
 use crate::mir::BlockId;
 use crate::target::Quirk;
 use crate::unit::Intrinsic;
 use crate::value::numbers::{jump_cond, truncated, width};
-use crate::value::{Known, Order, Range};
+use crate::value::{Known, Range};
 
 /// How many values one question looks at, and how deep. Beyond that nothing is known.
 const MOST_STEPS: u32 = 400;
@@ -36,53 +36,6 @@ pub(super) const FIRST_SAVINGS: u32 = 8 * MOST_STEPS;
 
 /// An answer that took fewer steps is found again as quickly as it would be looked up.
 const STEPS_WORTH_KEEPING: u32 = 6;
-
-/// The least and the greatest of some numbers.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Span {
-    pub min: i64,
-    pub max: i64,
-}
-
-impl Span {
-    pub fn of(range: &Range) -> Self {
-        let interval = range.interval(Order::S64);
-        Self {
-            min: interval.min as i64,
-            max: interval.max as i64,
-        }
-    }
-
-    /// The same, from the first to the last number whose low bits are as clear as those of `range`.
-    pub fn of_multiples(range: &Range) -> Self {
-        let (span, low) = (
-            Self::of(range),
-            (1 << (range.bits.max() | 1 << 32).trailing_zeros()) - 1,
-        );
-        let (min, max) = (span.min.saturating_add(low) & !low, span.max & !low);
-        if (span.min..=max).contains(&min) {
-            Self { min, max }
-        } else {
-            span
-        }
-    }
-
-    pub fn plus(self, by: i64) -> Self {
-        Self {
-            min: self.min.saturating_add(by),
-            max: self.max.saturating_add(by),
-        }
-    }
-
-    /// Whether it is between `least` and `most`. An empty one, in code that never runs, is not.
-    pub fn lies_within(self, least: i64, most: i64) -> bool {
-        least <= self.min && self.min <= self.max && self.max <= most
-    }
-
-    pub fn width(self) -> u64 {
-        self.max.abs_diff(self.min)
-    }
-}
 
 /// The bounds that took long to find, by the value and the two places that they were asked for.
 pub(super) type Answers = FxHashMap<(Value, Site, Site), Known>;
@@ -98,7 +51,7 @@ pub(super) struct Question<'a, 'b> {
     pub supposed: Vec<(Value, Known)>,
     /// The answers that rest on that.
     answers: Answers,
-    /// That holds only in one turn, and so says nothing of what other parameters keep from earlier ones.
+    /// The supposition holds only in one turn, and so says nothing of what other parameters keep from earlier ones.
     pub is_of_one_turn: bool,
     /// An index has seemed to leave a table of constants.
     pub has_left_a_table: bool,

@@ -358,27 +358,7 @@ impl Collector<'_, '_> {
                 MOST_LINKS,
             );
         }
-        // A sum that is no less than one term has not wrapped, and so is no less than the other.
-        if check.cond == IntCC::UnsignedGreaterThanOrEqual
-            && let Some([a, b]) = operands_of(accesses.func, check.lhs, Opcode::Iadd)
-            && let Some((_, lhs)) = [(a, b), (b, a)]
-                .into_iter()
-                .find(|it| Some(it.0) == check.rhs)
-            && constant(accesses.func, lhs).is_none()
-        {
-            let (cond, rhs) = (IntCC::UnsignedLessThanOrEqual, Some(check.lhs));
-            self.note_number(
-                lhs,
-                Check {
-                    cond,
-                    lhs,
-                    rhs,
-                    is_hidden: true,
-                    ..check
-                },
-                MOST_LINKS,
-            );
-        }
+        self.note_other_term(check);
         let is_of_numbers = check.rhs.is_some() && accesses.origin(check.lhs).object().is_none();
         self.comparisons.extend(is_of_numbers.then_some(check));
         let limit = check.rhs.map(|it| accesses.origin(it));
@@ -397,6 +377,26 @@ impl Collector<'_, '_> {
             self.against_end.extend(is_of_end.then_some(check));
         } else if check.cond == IntCC::NotEqual && is_of_end {
             self.unequal_to_end.push(check);
+        }
+    }
+
+    /// A sum that is no less than one term has not wrapped, and so is no less than the other.
+    fn note_other_term(&mut self, check: Check) {
+        let func = self.accesses.func;
+        let lhs = match (check.cond, operands_of(func, check.lhs, Opcode::Iadd)) {
+            (IntCC::UnsignedGreaterThanOrEqual, Some([a, b])) if check.rhs == Some(a) => b,
+            (IntCC::UnsignedGreaterThanOrEqual, Some([a, b])) if check.rhs == Some(b) => a,
+            _ => return,
+        };
+        let implied = Check {
+            cond: IntCC::UnsignedLessThanOrEqual,
+            lhs,
+            rhs: Some(check.lhs),
+            is_hidden: true,
+            ..check
+        };
+        if constant(func, lhs).is_none() {
+            self.note_number(lhs, implied, MOST_LINKS);
         }
     }
 

@@ -95,7 +95,8 @@ impl Accesses<'_> {
                 }
                 _ if let Some((from, by)) = self.as_moved(term) => parts.extend([from, by.value]),
                 Some((Opcode::Iadd | Opcode::Isub | Opcode::Uextend | Opcode::Sextend, data))
-                    if origin.is_number() =>
+                    if (data.arguments(&self.func.dfg.value_lists).iter())
+                        .all(|&it| self.origin(it).is_number()) =>
                 {
                     parts.extend_from_slice(data.arguments(&self.func.dfg.value_lists));
                 }

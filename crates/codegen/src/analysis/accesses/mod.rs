@@ -20,6 +20,7 @@ mod origin;
 mod packet;
 mod reach;
 mod relations;
+mod span;
 mod sums;
 mod variety;
 
@@ -30,15 +31,16 @@ use cranelift_codegen::ir::{self, GlobalValueData, Inst, InstructionData, Type, 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::address::{Address, Term};
-pub(crate) use self::bounds::Span;
 use self::bounds::{Answers, FIRST_SAVINGS};
 use self::checks::Checks;
 pub(crate) use self::counters::LastTurn;
 pub(crate) use self::digits::Digits;
+pub(crate) use self::distance::Source;
 pub(crate) use self::held::{Held, Holdings};
 pub(crate) use self::origin::{Origin, Pointer, Region};
 pub(crate) use self::packet::MOST_PACKET_OFFSET;
 pub(crate) use self::reach::{Extent, Reach};
+pub(crate) use self::span::Span;
 pub(crate) use self::variety::Varieties;
 use super::Graph;
 use crate::Target;

@@ -1,0 +1,48 @@
+//! An interval of whole numbers, in which offsets and sizes are reckoned.
+
+use crate::value::{Order, Range};
+
+/// The least and the greatest of some numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Span {
+    pub min: i64,
+    pub max: i64,
+}
+
+impl Span {
+    pub fn of(range: &Range) -> Self {
+        let interval = range.interval(Order::S64);
+        Self {
+            min: interval.min as i64,
+            max: interval.max as i64,
+        }
+    }
+
+    /// The same, from the first to the last number whose low bits are as clear as those of `range`.
+    pub fn of_multiples(range: &Range) -> Self {
+        let span = Self::of(range);
+        let low = (1 << range.bits.max().trailing_zeros().min(32)) - 1;
+        let (min, max) = (span.min.saturating_add(low) & !low, span.max & !low);
+        if (span.min..=max).contains(&min) {
+            Self { min, max }
+        } else {
+            span
+        }
+    }
+
+    pub fn plus(self, by: i64) -> Self {
+        Self {
+            min: self.min.saturating_add(by),
+            max: self.max.saturating_add(by),
+        }
+    }
+
+    /// Whether it is between `least` and `most`. An empty one, in code that never runs, is not.
+    pub fn lies_within(self, least: i64, most: i64) -> bool {
+        least <= self.min && self.min <= self.max && self.max <= most
+    }
+
+    pub fn width(self) -> u64 {
+        self.max.abs_diff(self.min)
+    }
+}
