@@ -69,7 +69,7 @@ impl Question<'_, '_> {
         }
         let (size, cost) = (ty.bytes(), span.width() / ENTRIES_PER_STEP);
         let read = |at| table.read(at, size, is_big_endian);
-        let is_aligned = (starts.bits.max() | distance as u64) % u64::from(size) == 0;
+        let is_aligned = (starts.bits.max() | distance as u64).is_multiple_of(size.into());
         if self.is_guessing || (is_aligned && cost > u64::from(self.steps / 4)) {
             let table = (bytes.as_ptr(), bytes.len());
             let mut tables = accesses.tables.borrow_mut();

@@ -60,6 +60,9 @@ impl Reviewer<'_> {
 
     fn restate_access(&mut self, reach: &Reach, address: &Address) {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
+        if let Some(base) = related_buffer(accesses, reach, address) {
+            return self.review.plan.bases.push(base);
+        }
         let root = accesses.origin(address.root);
         let distance = address.offset + i64::from(reach.offset);
         let (start, room) = match (root.object(), root.offset()) {
@@ -72,9 +75,6 @@ impl Reviewer<'_> {
             _ => (distance, None),
         };
         let is_packet = matches!(root.object(), Some(Pointer::Packet(_)) | None);
-        if let Some(base) = related_buffer(accesses, reach, address) {
-            return self.review.plan.bases.push(base);
-        }
         let terms = accesses.bounds_of_terms(address, site);
         let Some(size) = self.restate_size(
             reach,

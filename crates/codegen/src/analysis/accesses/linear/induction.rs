@@ -1,7 +1,5 @@
 //! Proves a goal about a loop's parameter for the first turn, and then for each turn by the one before.
 
-use cranelift_codegen::ir::Value;
-
 use super::{MOST_CHOICES, Part, Prover, Sum};
 
 /// How many goals one prover tries so, and with how many steps for each edge.
@@ -16,21 +14,33 @@ impl Prover<'_, '_> {
         else {
             return false;
         };
-        let is_fixed = |it: Value| {
-            accesses.home(it) != header && accesses.graph.cfg.dominates(accesses.home(it), header)
+        let cfg = &accesses.graph.cfg;
+        let is_fixed = |part: &Part| match part.variable.value() {
+            Some(value) => {
+                let home = accesses.home(value);
+                value == param || (home != header && cfg.dominates(home, header))
+            }
+            // A loop that may move the packet starts an epoch of its own.
+            None => {
+                self.epoch
+                    < Some(
+                        accesses
+                            .site(accesses.terminator(cfg.idom(header)))
+                            .position,
+                    )
+            }
         };
         if let Some(&(_, holds)) = self.inductions.iter().find(|it| it.0.is_same(goal)) {
             return holds;
         } else if !self.follows_loops
             || self.inductions.len() == MOST_GOALS
             || accesses.choices(param).nth(MOST_CHOICES).is_some()
-            || !(goal.parts.iter().filter_map(|it| it.variable.value()))
-                .all(|it| it == param || is_fixed(it))
+            || !goal.parts.iter().all(is_fixed)
         {
             return false;
         }
         let holds = accesses.choices(param).all(|(choice, edge)| {
-            let is_latch = accesses.graph.cfg.dominates(header, edge.block());
+            let is_latch = cfg.dominates(header, edge.block());
             let mut prover = Prover {
                 steps: MOST_STEPS,
                 follows_loops: false,

@@ -3,6 +3,7 @@
 use cranelift_codegen::ir::Value;
 
 use super::{Prover, Sum, Variable};
+use crate::analysis::accesses::checks::Check;
 use crate::analysis::accesses::length::MOST_PACKET_LENGTH;
 use crate::analysis::accesses::{Accesses, Pointer, Span};
 
@@ -61,17 +62,24 @@ impl Prover<'_, '_> {
     }
 
     pub fn place_of_root(&mut self, root: Value) -> Option<Sum> {
+        // Checks against the packet's end are of the pointer itself.
+        let may_walk = self.epoch.is_none() && self.accesses.origin(root).offset().is_none();
+        let Some((start, moved)) = may_walk.then(|| self.walk(root)).flatten() else {
+            return self.own_place(root);
+        };
+        let start = self.accesses.address(start);
+        moved
+            .plus(1, &self.offset(&start)?)?
+            .plus(1, &self.own_place(start.root)?)
+    }
+
+    fn own_place(&self, root: Value) -> Option<Sum> {
         let origin = self.accesses.origin(root);
-        origin.object()?;
         if let Some(offset) = origin.offset() {
             return Some(Sum::of_constant(offset.into()));
-        } else if self.epoch.is_none()
-            && let Some((start, moved)) = self.walk(root)
-        {
-            return moved.plus(1, &self.place(start)?);
         }
         let mut span = Span::of(&self.accesses.bounds(root, self.site, true).actual);
-        if let Some(Pointer::Packet(_)) = origin.object() {
+        if let Pointer::Packet(_) = origin.object()? {
             (span.min, span.max) = (span.min.max(-MOST_PLACE), span.max.min(MOST_PLACE));
         }
         Some(Sum::of_variable(Variable::Place(root), span))
@@ -104,26 +112,28 @@ impl Prover<'_, '_> {
         let Some(epoch) = self.epoch.filter(is_current) else {
             return;
         };
-        let checks = (self
+        let is_of_end = |check: &&Check| {
+            check
+                .rhs
+                .is_some_and(|it| accesses.is_packet_end(it, epoch))
+        };
+        let ordered = self
             .sites()
-            .flat_map(|it| accesses.checks_of_pointer(root, it)))
-        .filter(|check| (check.rhs).is_some_and(|it| accesses.is_packet_end(it, epoch)));
-        for check in checks.take(MOST_CHECKS) {
+            .flat_map(|it| accesses.checks_of_pointer(root, it));
+        for check in ordered.filter(is_of_end).take(MOST_CHECKS) {
             let gap = i64::from(check.cond == check.cond.without_equal());
             facts.extend(self.excess(check.lhs).and_then(|it| it.moved(gap)));
         }
-        let unequal = (self
+        let unequal = self
             .sites()
-            .flat_map(|it| accesses.checks_unequal_to_end(it)))
-        .find(|it| {
-            accesses.address(it.lhs).root == root
-                && it.rhs.is_some_and(|it| accesses.is_packet_end(it, epoch))
-        });
-        let excess = unequal.and_then(|it| self.excess(it.lhs));
-        facts.extend(
-            excess
-                .filter(|it| self.holds(it))
-                .and_then(|it| it.moved(1)),
-        );
+            .flat_map(|it| accesses.checks_unequal_to_end(it));
+        if let Some(check) = unequal
+            .filter(is_of_end)
+            .find(|it| accesses.address(it.lhs).root == root)
+            && let Some(excess) = self.excess(check.lhs)
+            && self.holds(&excess)
+        {
+            facts.extend(excess.moved(1));
+        }
     }
 }
