@@ -6,15 +6,50 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use super::Reviewer;
 use super::buffers::related_buffer;
 use super::plan::{Base, Clamp, End, Enforcement, Root};
-use crate::analysis::accesses::{Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Span};
+use crate::analysis::accesses::{
+    Address, Extent, MOST_PACKET_OFFSET, Origin, Pointer, Reach, Span,
+};
 use crate::clif::{constant, definition};
 use crate::unit::{Callee, Role};
+use crate::value::Known;
 
 /// The verifier refuses a greater offset or size, whatever the object.
 pub(super) const MOST_OFFSET: i64 = 1 << 29;
 
 /// How many earlier accesses may share their pointer with a later one.
 const MOST_RECENT: usize = 4;
+
+/// Where an access lies, apart from the variables of its address.
+#[derive(Clone, Copy)]
+struct Place {
+    /// From the object's start if it has `room`, or else from the address's root.
+    start: i64,
+    room: Option<i64>,
+    is_known: bool,
+    may_be_packet: bool,
+}
+
+impl Place {
+    fn new(root: Origin, distance: i64) -> Self {
+        let (at, room) = match (root.object(), root.offset()) {
+            (Some(Pointer::Bytes { size, .. }), Some(at)) => (at, Some(i64::from(size))),
+            (Some(Pointer::Packet(_)), Some(at)) => (at, Some(MOST_PACKET_OFFSET)),
+            _ => (0, None),
+        };
+        Self {
+            start: i64::from(at) + distance,
+            room,
+            is_known: root.object().is_some(),
+            may_be_packet: matches!(root.object(), Some(Pointer::Packet(_)) | None),
+        }
+    }
+
+    /// The bytes that are left after the greatest of the variables' sums.
+    fn room_after(self, terms: Span) -> Option<i64> {
+        let taken = self.start.saturating_add(terms.max);
+        self.room.map(|room| room - taken.clamp(0, room))
+    }
+}
 
 impl Reviewer<'_> {
     pub(super) fn restate(&mut self) {
@@ -63,84 +98,15 @@ impl Reviewer<'_> {
         if let Some(base) = related_buffer(accesses, reach, address) {
             return self.review.plan.bases.push(base);
         }
-        let root = accesses.origin(address.root);
         let distance = address.offset + i64::from(reach.offset);
-        let (start, room) = match (root.object(), root.offset()) {
-            (Some(Pointer::Bytes { size, .. }), Some(at)) => {
-                (i64::from(at) + distance, Some(i64::from(size)))
-            }
-            (Some(Pointer::Packet(_)), Some(at)) => {
-                (i64::from(at) + distance, Some(MOST_PACKET_OFFSET))
-            }
-            _ => (distance, None),
-        };
-        let is_packet = matches!(root.object(), Some(Pointer::Packet(_)) | None);
+        let place = Place::new(accesses.origin(address.root), distance);
         let terms = accesses.bounds_of_terms(address, site);
-        let Some(size) = self.restate_size(
-            reach,
-            room.map(|it| {
-                it - start
-                    .saturating_add(Span::of(&terms.actual).max)
-                    .clamp(0, it)
-            }),
-        ) else {
+        let Some(size) = self.restate_size(reach, place.room_after(Span::of(&terms.actual))) else {
             return;
         };
         let mut base = Base::restated(reach, address);
-        let mut is_rebuilt = false;
-        if !address.terms.is_empty() {
-            let fits = |span: Span| match room {
-                Some(room) => span.plus(start).lies_within(0, room - size),
-                None => {
-                    span == Span::of(&terms.actual) && span.lies_within(-MOST_OFFSET, MOST_OFFSET)
-                }
-            };
-            let as_written = match room {
-                Some(_) => Span::of(&accesses.bounds(reach.pointer, site, true).seen)
-                    .plus(i64::from(reach.offset) - start),
-                None => self.terms_as_written(address),
-            };
-            // The verifier wants the variable part of an offset to be positive by itself, and in
-            // the packet the constant part too.
-            let is_accepted = |span: Span| {
-                fits(span)
-                    && (room.is_none()
-                        || (span.min >= 0 && (!is_packet || start >= 0 || terms.exact)))
-            };
-            let by_ranges = Span::of(&terms.actual);
-            let within = room.filter(|_| !is_accepted(as_written)).and_then(|room| {
-                let wanted = Span {
-                    min: 0,
-                    max: room - size,
-                };
-                accesses.terms_within(address, &terms, wanted.plus(-start), site)
-            });
-            let mut actual = within.unwrap_or(by_ranges);
-            // The verifier may follow a counter through turns that never come.
-            let is_followed =
-                terms.exact && terms.seen == terms.actual && (within.is_none() || fits(by_ranges));
-            if !is_followed && !is_accepted(as_written) {
-                // No path leads here, though the verifier may find one. Any offset will do.
-                if !fits(actual)
-                    && room.is_some()
-                    && address
-                        .terms
-                        .iter()
-                        .any(|it| accesses.is_contradicted(it.value, site))
-                {
-                    actual = Span {
-                        min: -start,
-                        max: -start,
-                    };
-                }
-                is_rebuilt = fits(actual);
-                if let Some(room) = room.filter(|_| is_rebuilt && !is_packet) {
-                    actual = loosened(actual, room - size - start);
-                }
-                base.limit = (is_rebuilt && !is_accepted(Span::of(&terms.seen))).then_some(actual);
-                self.review.wants_optimiser |= !is_rebuilt && room.is_some();
-            }
-        }
+        let mut is_rebuilt = !address.terms.is_empty()
+            && self.restate_terms(reach, address, &terms, place, size, &mut base);
         let can_skip = !reach.is_argument && reach.extent.fixed().is_some();
         let is_seen = || accesses.is_seen_in_packet(reach.pointer, reach.offset.into(), size, site);
         // A second check helps only a pointer whose offset the verifier now knows better.
@@ -148,24 +114,91 @@ impl Reviewer<'_> {
             (address.terms.is_empty() || Span::of(&terms.seen) == self.terms_as_written(address))
                 && accesses.is_checked_in_packet(reach.pointer, reach.offset.into(), size, site)
         };
-        if is_packet && (is_rebuilt || !(is_checked_as_it_is() || is_seen())) {
+        if place.may_be_packet && (is_rebuilt || !(is_checked_as_it_is() || is_seen())) {
             base.end = (accesses
                 .end_beyond(reach, address, size)
                 .filter(|_| can_skip))
             .map(|end| (End::Loaded(end), distance + size));
-            self.review.wants_optimiser |= base.end.is_none() && root.object().is_some();
+            self.review.wants_optimiser |= base.end.is_none() && place.is_known;
             // A pointer that is computed afresh has lost the range that a check gave it.
-            is_rebuilt =
-                base.end.is_some() || (is_rebuilt && root.object().is_none() && !is_seen());
+            is_rebuilt = base.end.is_some() || (is_rebuilt && !place.is_known && !is_seen());
         }
-        if !is_rebuilt {
-            return;
+        if is_rebuilt {
+            self.add_or_share(base, address.root);
         }
-        // A load and a store of one element need one clamp.
+    }
+
+    /// Whether the address must be computed afresh. If its variables need a clamp too, `base` gets it.
+    fn restate_terms(
+        &mut self,
+        reach: &Reach,
+        address: &Address,
+        terms: &Known,
+        place: Place,
+        size: i64,
+        base: &mut Base,
+    ) -> bool {
+        let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
+        let (Place { start, room, .. }, by_ranges) = (place, Span::of(&terms.actual));
+        let fits = |span: Span| match room {
+            Some(room) => span.plus(start).lies_within(0, room - size),
+            None => span == by_ranges && span.lies_within(-MOST_OFFSET, MOST_OFFSET),
+        };
+        let as_written = match room {
+            Some(_) => Span::of(&accesses.bounds(reach.pointer, site, true).seen)
+                .plus(i64::from(reach.offset) - start),
+            None => self.terms_as_written(address),
+        };
+        // The verifier wants the variable part of an offset to be positive by itself, and in
+        // the packet the constant part too.
+        let is_accepted = |span: Span| {
+            fits(span)
+                && (room.is_none()
+                    || (span.min >= 0 && (!place.may_be_packet || start >= 0 || terms.exact)))
+        };
+        if is_accepted(as_written) {
+            return false;
+        }
+        let within = room.and_then(|room| {
+            let wanted = Span {
+                min: 0,
+                max: room - size,
+            };
+            accesses.terms_within(address, terms, wanted.plus(-start), site)
+        });
+        // The verifier may follow a counter through turns that never come.
+        if terms.exact && terms.seen == terms.actual && (within.is_none() || fits(by_ranges)) {
+            return false;
+        }
+        let mut actual = within.unwrap_or(by_ranges);
+        // No path leads here, though the verifier may find one. Any offset will do.
+        if !fits(actual)
+            && room.is_some()
+            && (address.terms.iter()).any(|it| accesses.is_contradicted(it.value, site))
+        {
+            actual = Span {
+                min: -start,
+                max: -start,
+            };
+        }
+        if !fits(actual) {
+            self.review.wants_optimiser |= room.is_some();
+            return false;
+        }
+        if let Some(room) = room.filter(|_| !place.may_be_packet) {
+            actual = loosened(actual, room - size - start);
+        }
+        base.limit = (!is_accepted(Span::of(&terms.seen))).then_some(actual);
+        true
+    }
+
+    /// A load and a store of one element need one clamp.
+    fn add_or_share(&mut self, mut base: Base, root: Value) {
+        let accesses = self.accesses;
         let mut recent = self.review.plan.bases.iter_mut().rev().take(MOST_RECENT);
         let serves = |it: &&mut Base| {
-            matches!((&it.enforcement, it.root), (Enforcement::Restated, Root::Whole(root)) if root == address.root)
-                && accesses.site(it.at).block() == site.block()
+            matches!((&it.enforcement, it.root), (Enforcement::Restated, Root::Whole(other)) if other == root)
+                && accesses.site(it.at).block() == accesses.site(base.at).block()
                 && (&it.terms, it.limit) == (&base.terms, base.limit)
                 && it.limit.is_some()
                 && it.size.is_none()
