@@ -508,3 +508,24 @@ IDIOM(carry_is_a_comparison)
 		return -1;
 	return ((u8 *)s->totals)[o] + ((u8 *)s->totals)[n];
 }
+
+/* The low bits of a cursor, after a long loop. */
+
+IDIOM(records_are_padded)
+{
+	u32 at = s->kind * 16 + 8, wanted = s->bytes[0] * 8 + 8;
+	int is_boundary = 0;
+	for (long i = 0; i < 200; i++) {
+		if (at == wanted)
+			is_boundary = 1;
+		if (at >= s->bytes[1] * 8u + 8)
+			break;
+		u8 header[2];
+		copy(header, 2, s->bytes + i);
+		if (header[0] == 5)
+			break;
+		at += 2 + header[1];
+	}
+	copy(s->name, 8 - at % 8, s->bytes);
+	return at + is_boundary;
+}

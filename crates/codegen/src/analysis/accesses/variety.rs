@@ -48,6 +48,8 @@ struct Variety {
     low_zeros: u32,
     /// It is made from one of a few values that a long loop may set in any turn.
     is_flag: bool,
+    /// It is made from a number that each turn of a long loop moves by a varying amount.
+    drifts: bool,
 }
 
 const TRUTH: Variety = Variety {
@@ -55,6 +57,7 @@ const TRUTH: Variety = Variety {
     source: Source::Truth,
     low_zeros: 0,
     is_flag: false,
+    drifts: false,
 };
 
 impl Variety {
@@ -64,6 +67,7 @@ impl Variety {
             source: Source::Named,
             low_zeros: number.trailing_zeros(),
             is_flag: false,
+            drifts: false,
         }
     }
 
@@ -74,6 +78,7 @@ impl Variety {
             source: self.source.max(other.source).max(Source::Computed),
             low_zeros: self.low_zeros.min(other.low_zeros),
             is_flag: self.is_flag || other.is_flag,
+            drifts: self.drifts || other.drifts,
         }
     }
 }
@@ -84,17 +89,20 @@ pub(crate) struct Varieties<'a> {
     of: SecondaryMap<Value, Variety>,
     /// What the next turn of its loop gives a parameter, with the factor by which all turns multiply the count.
     growth: FxHashMap<Value, Variety>,
+    drifting: EntitySet<Value>,
     has_many: bool,
 }
 
 impl<'a> Varieties<'a> {
-    /// The `ignored` count as unknown, if they have many values. It gives nothing if there is no such number and no flag.
+    /// The `ignored` count as unknown, if they have many values. It gives nothing if there is no such number,
+    /// no flag, and none that drifts.
     pub fn new(accesses: &'a Accesses<'a>, ignored: &'a EntitySet<Value>) -> Option<Self> {
         let mut this = Self {
             accesses,
             ignored,
             of: SecondaryMap::with_capacity(accesses.func.dfg.num_values()),
             growth: FxHashMap::default(),
+            drifting: EntitySet::new(),
             has_many: false,
         };
         for _ in 0..MOST_ROUNDS {
@@ -103,7 +111,8 @@ impl<'a> Varieties<'a> {
                 break;
             }
         }
-        (this.has_many || this.growth.values().any(|it| it.is_flag)).then_some(this)
+        let has_flag = this.growth.values().any(|it| it.is_flag);
+        (this.has_many || has_flag || !this.drifting.is_empty()).then_some(this)
     }
 
     pub fn has_many(&self, value: Value) -> bool {
@@ -112,6 +121,10 @@ impl<'a> Varieties<'a> {
 
     pub fn is_flag(&self, value: Value) -> bool {
         self.of[value].is_flag && !self.has_many(value) && self.is_word(value)
+    }
+
+    pub fn drifts(&self, value: Value) -> bool {
+        self.of[value].drifts && !self.has_many(value) && self.is_word(value)
     }
 
     fn is_word(&self, value: Value) -> bool {
@@ -143,6 +156,7 @@ impl<'a> Varieties<'a> {
             self.of_choices(param, |from| from < block),
             accesses.carried(param),
         );
+        variety.drifts |= self.drifting.contains(param);
         // An earlier loop may have ended in any turn.
         if let Some(Carried { start, .. }) = carried
             && variety.source == Source::Counter
@@ -194,6 +208,7 @@ impl<'a> Varieties<'a> {
         let choices = choices.iter().map(|&it| self.of[it]);
         Variety {
             is_flag: choices.clone().any(|it| it.is_flag),
+            drifts: choices.clone().any(|it| it.drifts),
             low_zeros: choices.clone().map(|it| it.low_zeros).min().unwrap_or(0),
             source: choices
                 .clone()
@@ -240,7 +255,7 @@ impl<'a> Varieties<'a> {
     /// Tells whether it found any more.
     fn find_growth(&mut self) -> bool {
         let (accesses, before) = (self.accesses, self.growth.len());
-        let graph = &accesses.graph;
+        let (graph, mut has_new_drift) = (&accesses.graph, false);
         for header in graph.blocks.keys().filter(|&it| graph.cfg.is_header(it)) {
             let mut turns = None;
             for &param in accesses.func.dfg.block_params(graph.blocks[header]) {
@@ -268,12 +283,18 @@ impl<'a> Varieties<'a> {
                         count: u32::MAX,
                         ..next
                     },
+                    Some(LONG_LOOP..) => {
+                        let is_uneven = accesses.carried(param).is_none_or(|it| it.step.is_none());
+                        has_new_drift |=
+                            is_uneven && self.is_word(param) && self.drifting.insert(param);
+                        continue;
+                    }
                     _ => continue,
                 };
                 self.growth.insert(param, growth);
             }
         }
-        self.growth.len() > before
+        has_new_drift || self.growth.len() > before
     }
 }
 

@@ -61,6 +61,12 @@ impl Reviewer<'_> {
         if self.member.function.role.has_free_result() {
             plan.forgotten.extend(finder.only_test_of_a_flag(&needed));
         }
+        let remainders = Vec::from_iter(finder.remainders_after_loops(&needed));
+        if (remainders.first())
+            .is_some_and(|it| self.is_safe_on_every_path_from(it.inst, &finder.varieties))
+        {
+            plan.forgotten.extend(remainders);
+        }
         plan.clamps.dedup_by_key(|it| (it.inst, it.value));
         (plan.forgotten).sort_by_key(|it| (accesses.site(it.inst).position, it.value));
         plan.forgotten.dedup_by_key(|it| (it.inst, it.value));
@@ -160,6 +166,38 @@ impl<'a> Finder<'a> {
             inst,
             value,
             earlier: None,
+        })
+    }
+
+    /// A padding or a bucket needs only the low bits of a cursor, but would make the verifier tell all its ranges apart.
+    fn remainders_after_loops(&self, needed: &EntitySet<Value>) -> impl Iterator<Item = Forgotten> {
+        let (accesses, func) = (self.accesses, self.accesses.func);
+        accesses.instructions().filter_map(move |inst| {
+            let InstructionData::Binary {
+                opcode,
+                args: [value, by],
+            } = func.dfg.insts[inst]
+            else {
+                return None;
+            };
+            let (result, site) = (func.dfg.first_result(inst), accesses.site(inst));
+            let most = match opcode {
+                Opcode::Band => accesses.signed(by)?,
+                Opcode::Urem => accesses.signed(by)?.checked_sub(1)?,
+                _ => return None,
+            };
+            let is_candidate = self.varieties.drifts(value)
+                && needed.contains(result)
+                && accesses.graph.cfg.cycle_around(site.block()).is_none();
+            let loses_nothing = || {
+                let known = accesses.bounds(result, site, false);
+                !known.exact && Span::of(&known.actual) == Span { min: 0, max: most }
+            };
+            (is_candidate && loses_nothing()).then_some(Forgotten {
+                inst,
+                value,
+                earlier: None,
+            })
         })
     }
 
