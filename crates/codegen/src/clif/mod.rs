@@ -6,6 +6,7 @@ pub(crate) mod scopes;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value};
 use cranelift_codegen::isa::CallConv;
 
@@ -89,6 +90,10 @@ pub(crate) fn constant_divisor(func: &ir::Function, value: Value) -> Option<(Val
     };
     let divisor = sign_extended(ty, divisor) as i64;
     (divisor > 0).then_some((a, divisor, matches!(opcode, Opcode::Sshr | Opcode::Sdiv)))
+}
+
+pub(crate) fn is_equality(cond: IntCC) -> bool {
+    matches!(cond, IntCC::Equal | IntCC::NotEqual)
 }
 
 /// Whether `value` is a block's parameter or a select.

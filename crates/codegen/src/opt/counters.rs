@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::body::{Atom, Body, Values};
-use crate::clif::instructions;
+use crate::clif::{instructions, is_equality};
 use crate::mir::BlockId;
 
 const MOST_TERMS: usize = 8;
@@ -166,7 +166,7 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
             && distance.taken.is_empty()
             && distance.constant as u64 <= MOST_DISTANCE
             && terms().all(|it| body.greatest(it) <= MOST_DISTANCE);
-        let is_equality = matches!(cond, IntCC::Equal | IntCC::NotEqual);
+        let is_equality = is_equality(cond);
         let condition = match is_equality {
             true => counted_equality(cond, is_met),
             false => counted_order(cond, cannot_wrap, is_implied).filter(|_| is_limited)?,

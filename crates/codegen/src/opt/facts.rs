@@ -12,7 +12,7 @@ use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value};
 
 use super::body::{Atom, Body};
 use super::fold::holds;
-use crate::clif::operands_of;
+use crate::clif::{is_equality, operands_of};
 use crate::mir::BlockId;
 use crate::value::low_mask;
 
@@ -217,10 +217,6 @@ fn is_condition(body: &Body, value: Value, levels: u32) -> bool {
     }
 }
 
-fn is_equality(cond: IntCC) -> bool {
-    matches!(cond, IntCC::Equal | IntCC::NotEqual)
-}
-
 fn is_never_null(body: &Body, atom: Atom) -> bool {
     match atom {
         Atom::Slot(_, offset) => offset >= 0,
@@ -247,7 +243,6 @@ fn against_constant<'a>(
     limit: u64,
 ) -> Option<bool> {
     let bits = ty.bits();
-
     let is_signed = |cond: IntCC| cond != cond.unsigned();
     let mut order = (!is_equality(cond)).then(|| is_signed(cond));
     // Flipping the sign bit turns signed order into unsigned order.

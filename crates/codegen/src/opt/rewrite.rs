@@ -4,6 +4,7 @@ use cranelift_codegen::ir::condcodes::CondCode;
 
 use super::simplify::Simplifier;
 use crate::Feature;
+use crate::clif::is_equality;
 use crate::clif::isle_types::*;
 use crate::value::{low_mask, numbers};
 
@@ -58,7 +59,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn fits_signed(part: Type, ty: Type, value: u64) -> bool = numbers::truncated(ty, numbers::sign_extended(part, value)) == value;
         fn is_positive(ty: Type, value: u64) -> bool = numbers::sign_extended(ty, value) as i64 > 0;
         fn is_idle_count(ty: Type, count: u64) -> bool = count.is_multiple_of(ty.bits().into());
-        fn equality(cond: &IntCC) -> Option<IntCC> = matches!(cond, IntCC::Equal | IntCC::NotEqual).then_some(*cond);
+        fn equality(cond: &IntCC) -> Option<IntCC> = is_equality(*cond).then_some(*cond);
         fn mirrored(cond: &IntCC) -> IntCC = cond.swap_args();
         fn opposite(cond: &IntCC) -> IntCC = cond.complement();
         fn as_unsigned(cond: &IntCC) -> IntCC = cond.unsigned();

@@ -3,7 +3,6 @@
 //! A verifier forgets what such a slot holds, even if the helper only reads it, as it does a key.
 //! So the loads go to a private copy, which `promote` makes a variable.
 
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, StackSlot, Type, Value};
 use rustc_hash::FxHashMap;
@@ -13,7 +12,7 @@ use super::address::{Object, Place};
 use super::body::{Atom, Body};
 use super::effect::{Access, Effect};
 use super::memory::becomes_index;
-use crate::clif::instructions;
+use crate::clif::{instructions, is_equality};
 use crate::value::low_mask;
 
 /// Each write to a slot is compared with all its shadows.
@@ -112,9 +111,7 @@ fn compared_values(body: &Body) -> FxHashMap<Value, bool> {
     let mut compared = FxHashMap::default();
     for inst in instructions(body.func) {
         let is_ordered = match body.func.dfg.insts[inst] {
-            InstructionData::IntCompare { cond, .. } => {
-                !matches!(cond, IntCC::Equal | IntCC::NotEqual)
-            }
+            InstructionData::IntCompare { cond, .. } => !is_equality(cond),
             InstructionData::Brif { .. } => false,
             _ => continue,
         };

@@ -13,9 +13,9 @@ mod sums;
 mod table;
 mod write;
 
-use cranelift_bpf::Error;
 use cranelift_bpf::interpreter::{Cause, Packet};
 use cranelift_bpf::prelude::*;
+use cranelift_bpf::{CompiledModule, Error};
 use fastrand::Rng;
 
 use self::case::{Case, INPUTS, Trace};
@@ -38,6 +38,20 @@ fn input(random: &mut Rng) -> i64 {
 
 fn byte_at(offset: i64) -> u8 {
     (offset * 37 + 11) as u8
+}
+
+/// Adds the XDP program `main`, which `write` makes from its context.
+fn compile_program(
+    mut module: BpfModule,
+    write: impl FnOnce(&mut BpfModule, &mut FunctionBuilder, Value),
+) -> CompiledModule {
+    let id = module.declare_program("main", "xdp", &signature(&[I64], &[I64]));
+    let built = module.build(id.unwrap(), |module, b, params| {
+        write(module, b, params[0]);
+        Ok(())
+    });
+    built.unwrap();
+    module.finish().unwrap()
 }
 
 /// `check` gives how many runs agreed and how many faulted, and 1 if the code was changed.
@@ -92,13 +106,9 @@ fn check(seed: u64) -> [usize; 2] {
     let bytes = Vec::from_iter((0..size).map(byte_at));
     let table =
         (!is_in_packet).then(|| module.add_data("table", DataKind::Mutable, &bytes).unwrap());
-    let id = module.declare_program("main", "xdp", &signature(&[I64], &[I64]));
-    let built = module.build(id.unwrap(), |_, b, params| {
-        write::write(b, params[0], &case, table, shift);
-        Ok(())
+    let compiled = compile_program(module, |_, b, context| {
+        write::write(b, context, &case, table, shift)
     });
-    built.unwrap();
-    let compiled = module.finish().unwrap();
     let mut instance = compiled.interpreter().unwrap();
     instance.machine().settings_mut().step_limit = MOST_STEPS;
 

@@ -178,14 +178,9 @@ fn check(seed: u64) -> [usize; 3] {
     let fields = Vec::from_iter((0..random.usize(1..4)).map(|_| Field::new(random)));
     let turns = [1, TURNS, TURNS][random.usize(..3)];
     let isa = BpfIsa::for_target(Target::default()).with_optimisation(random.bool());
-    let mut module = BpfModule::new(isa.with_pass_output());
-    let id = module.declare_program("main", "xdp", &signature(&[I64], &[I64]));
-    let built = module.build(id.unwrap(), |_, b, params| {
-        write(&fields, turns, b, params[0]);
-        Ok(())
-    });
-    built.unwrap();
-    let compiled = module.finish().unwrap();
+    let module = BpfModule::new(isa.with_pass_output());
+    let compiled =
+        crate::compile_program(module, |_, b, context| write(&fields, turns, b, context));
     let mut instance = compiled.interpreter().unwrap();
 
     let mut passes = compiled.functions().iter().flat_map(|it| &it.passes);

@@ -13,13 +13,7 @@ fn compile(write: impl FnOnce(&mut FunctionBuilder, Value, DataId)) -> CompiledM
     let table = module
         .add_data("table", DataKind::Mutable, &[1; 256])
         .unwrap();
-    let id = module.declare_program("main", "xdp", &signature(&[I64], &[I64]));
-    let built = module.build(id.unwrap(), |_, b, params| {
-        write(b, params[0], table);
-        Ok(())
-    });
-    built.unwrap();
-    module.finish().unwrap()
+    crate::compile_program(module, |_, b, context| write(b, context, table))
 }
 
 fn run(compiled: &CompiledModule, packet: Vec<u8>) -> Option<u32> {

@@ -71,13 +71,9 @@ pub fn check<Case: Loop>(seed: u64) -> [usize; 3] {
     let mut module = BpfModule::new(isa.with_pass_output());
     let bytes = Vec::from_iter((0..size).map(byte_at));
     let table = module.add_data("table", DataKind::Mutable, &bytes).unwrap();
-    let id = module.declare_program("main", "xdp", &signature(&[I64], &[I64]));
-    let built = module.build(id.unwrap(), |module, b, params| {
-        case.write(module, b, params[0], table, shift);
-        Ok(())
+    let compiled = crate::compile_program(module, |module, b, context| {
+        case.write(module, b, context, table, shift)
     });
-    built.unwrap();
-    let compiled = module.finish().unwrap();
     let mut instance = compiled.interpreter().unwrap();
 
     let mut functions = compiled.functions().iter();

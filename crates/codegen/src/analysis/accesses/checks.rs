@@ -5,7 +5,8 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::{Accesses, Pointer, Site};
 use crate::clif::{
-    constant, constant_divisor, constant_factor, definition, edges, is_merge, is_truth, operands_of,
+    constant, constant_divisor, constant_factor, definition, edges, is_equality, is_merge,
+    is_truth, operands_of,
 };
 use crate::collections::Lists;
 use crate::mir::BlockId;
@@ -133,10 +134,9 @@ impl Accesses<'_> {
     /// Whether some paths to `site` may have bounded `value`, though not all of them by one check.
     pub fn is_checked_on_the_way(&self, value: Value, site: Site) -> bool {
         let all = self.checks().of_numbers.of(value);
-        latest(all, site).iter().any(|check| {
-            !matches!(check.cond, IntCC::Equal | IntCC::NotEqual)
-                && !self.dominates(check.from, site)
-        })
+        latest(all, site)
+            .iter()
+            .any(|check| !is_equality(check.cond) && !self.dominates(check.from, site))
     }
 
     /// Whether the verifier may know something of `value` on one path to `site`, and not on another.
@@ -147,7 +147,7 @@ impl Accesses<'_> {
     }
 
     fn is_test_for_zero(&self, check: &Check) -> bool {
-        matches!(check.cond, IntCC::Equal | IntCC::NotEqual)
+        is_equality(check.cond)
             && check
                 .rhs
                 .is_none_or(|it| constant(self.func, it) == Some(0))
@@ -288,10 +288,7 @@ impl Collector<'_, '_> {
                 ..
             }) => {
                 let cond = if is_true { cond } else { cond.complement() };
-                if matches!(cond, IntCC::Equal | IntCC::NotEqual)
-                    && constant(func, rhs) == Some(0)
-                    && is_truth(lhs)
-                {
+                if is_equality(cond) && constant(func, rhs) == Some(0) && is_truth(lhs) {
                     return self.assume(part(lhs), cond == IntCC::NotEqual);
                 }
                 self.note(Check {

@@ -284,9 +284,9 @@ impl<'a> Varieties<'a> {
                         ..next
                     },
                     Some(LONG_LOOP..) => {
-                        let is_uneven = accesses.carried(param).is_none_or(|it| it.step.is_none());
-                        has_new_drift |=
-                            is_uneven && self.is_word(param) && self.drifting.insert(param);
+                        has_new_drift |= !accesses.is_counter(param)
+                            && self.is_word(param)
+                            && self.drifting.insert(param);
                         continue;
                     }
                     _ => continue,

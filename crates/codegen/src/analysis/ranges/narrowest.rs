@@ -41,33 +41,31 @@ pub(crate) struct Narrowest {
 impl Narrowest {
     /// `follows_callers` is whether the verifier comes here with what it knew at a call.
     pub(crate) fn new(ssa: &Ssa, cfg: &Cfg, follows_callers: bool) -> Self {
-        let mut this = Self::supposing(ANY_RANGE, follows_callers);
-        this.sweep(ssa, cfg);
-        this
+        Self::swept(ssa, cfg, follows_callers, ANY_RANGE, 1)
     }
 
     /// The same, where what goes round a loop is a constant until a sweep finds that it is not.
     pub(crate) fn hopeful(ssa: &Ssa, cfg: &Cfg, follows_callers: bool) -> Self {
-        let mut this = Self::supposing(Span::Constant, follows_callers);
-        (0..SWEEPS).for_each(|_| this.sweep(ssa, cfg));
-        this
+        Self::swept(ssa, cfg, follows_callers, Span::Constant, SWEEPS)
     }
 
-    fn supposing(span: Span, follows_callers: bool) -> Self {
-        Self {
-            from_caller: if follows_callers { ANY_RANGE } else { NO_RANGE },
-            spans: SecondaryMap::with_default(span),
-            carries: SecondaryMap::with_default(1),
-        }
-    }
-
-    fn sweep(&mut self, ssa: &Ssa, cfg: &Cfg) {
+    fn swept(ssa: &Ssa, cfg: &Cfg, follows_callers: bool, supposed: Span, sweeps: usize) -> Self {
         let mut tested = EntitySet::new();
         for block in ssa.blocks.values() {
             if (block.exit.compare()).is_some_and(|test| test.cond != JumpCond::Set) {
                 block.exit.each_use(|reg| _ = tested.insert(reg));
             }
         }
+        let mut this = Self {
+            from_caller: if follows_callers { ANY_RANGE } else { NO_RANGE },
+            spans: SecondaryMap::with_default(supposed),
+            carries: SecondaryMap::with_default(1),
+        };
+        (0..sweeps).for_each(|_| this.sweep(ssa, cfg, &tested));
+        this
+    }
+
+    fn sweep(&mut self, ssa: &Ssa, cfg: &Cfg, tested: &EntitySet<VReg>) {
         // Registers are numbered after their operands, except around a loop.
         for (reg, data) in &ssa.vregs {
             let (span, carries) = match data.def {
