@@ -1,12 +1,14 @@
-//! The passes that shorten the code after register allocation: moves, tails and stores.
+//! The passes that shorten the code after register allocation: moves, fills, tails and stores.
 
 mod coalesce;
+mod fills;
 mod flow;
 mod hoist;
 mod stores;
 mod values;
 
 pub(crate) use self::coalesce::coalesce;
+pub(crate) use self::fills::avoid_fills;
 pub(crate) use self::flow::{merge_tails, share_exit};
 pub(crate) use self::hoist::hoist_arms;
 pub(crate) use self::stores::merge_stores;
