@@ -4,11 +4,11 @@
 //! mentioned in. If its address escapes it lives to the end. A discard ends either early.
 
 use cranelift_codegen::bitset::ScalarBitSet;
-use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
 
 use super::Escapes;
 use crate::collections::fixed_point;
-use crate::mir::{BlockId, Cfg, Constant, Op, SlotId, SlotKind, Ssa, VReg};
+use crate::mir::{BlockId, Cfg, Constant, Op, SlotEvent, SlotId, SlotKind, Ssa, VReg};
 
 /// Discards are followed for this many slots, which keeps the pass linear.
 const MOST_FOLLOWED: usize = 512;
@@ -75,17 +75,29 @@ pub(crate) fn find(ssa: &mut Ssa, cfg: &Cfg, escapes: &Escapes) {
     let mut slots = std::mem::take(&mut ssa.tables.slots);
     let events = Events { ssa, escapes };
     let mut is_discarded = vec![false; slots.len()];
+    let mut noted = Vec::new();
     for block in ssa.blocks.keys() {
-        events.each(block, |position, event| match event {
-            Event::Mention(group) => slots[group].touch(position),
-            Event::Discard(slot) => is_discarded[slot.index()] = true,
+        events.each(block, |position, event| {
+            let (Event::Mention(slot) | Event::Discard(slot)) = event;
+            let is_discard = matches!(event, Event::Discard(_));
+            match is_discard {
+                true => is_discarded[slot.index()] = true,
+                false => slots[slot].touch(position),
+            }
+            noted.push(SlotEvent {
+                block,
+                position,
+                slot,
+                is_discard,
+            });
         });
     }
     // A discard of one slot says nothing of the others in its group.
+    let mut is_grouped = EntitySet::new();
     for slot in slots.keys().filter(|&slot| escapes.group(slot) != slot) {
-        is_discarded[slot.index()] = false;
-        is_discarded[escapes.group(slot).index()] = false;
+        is_grouped.extend([slot, escapes.group(slot)]);
     }
+    noted.retain(|it| !is_grouped.contains(it.slot));
 
     let cycles = cfg.cycle_spans(ssa);
     let mut followed = Vec::new();
@@ -95,8 +107,12 @@ pub(crate) fn find(ssa: &mut Ssa, cfg: &Cfg, escapes: &Escapes) {
     {
         let Some(mentions) = slot.live else { continue };
         let (first, last) = cover_cycles(mentions, &cycles);
-        slot.live = Some((first, if escapes.escapes(id) { u32::MAX } else { last }));
-        if is_discarded[id.index()] && slot.live != Some(mentions) && followed.len() < MOST_FOLLOWED
+        slot.escapes = escapes.escapes(id);
+        slot.live = Some((first, if slot.escapes { u32::MAX } else { last }));
+        if is_discarded[id.index()]
+            && !is_grouped.contains(id)
+            && slot.live != Some(mentions)
+            && followed.len() < MOST_FOLLOWED
         {
             followed.push(id);
         }
@@ -114,7 +130,7 @@ pub(crate) fn find(ssa: &mut Ssa, cfg: &Cfg, escapes: &Escapes) {
     for slot in slots.keys() {
         slots[slot].live = slots[escapes.group(slot)].live;
     }
-    ssa.tables.slots = slots;
+    (ssa.tables.slots, ssa.tables.slot_events) = (slots, noted);
 }
 
 /// For each slot, the interval that holds every position on a path from a mention to a discard.

@@ -8,6 +8,7 @@ mod graph;
 pub(crate) mod lifetimes;
 pub(crate) mod liveness;
 pub(crate) mod needs;
+pub(crate) mod overlaps;
 pub(crate) mod pressure;
 pub(crate) mod provenance;
 pub(crate) mod ranges;

@@ -12,10 +12,11 @@
 use std::cmp::Reverse;
 
 use crate::abi::STACK_LIMIT;
+use crate::analysis::overlaps::{self, Overlaps};
 use crate::mir::{Addr, Allocated, Constant, Op, Slot, SlotId, SlotKind};
 
 /// With more slots than this they are placed in order of time, which keeps the pass linear.
-const MOST_SORTED_BY_SIZE: usize = 128;
+const MOST_SORTED_BY_SIZE: usize = overlaps::MOST_SLOTS;
 
 /// A frame this large is refused anyway, so no more time is spent on packing it.
 const HOPELESS_SIZE: u64 = 2048;
@@ -25,6 +26,8 @@ struct Placed {
     top: u64,
     depth: u64,
     live: (u32, u32),
+    /// Among the slots that are used.
+    place: usize,
 }
 
 pub(crate) fn lay_out_frame(code: &mut Allocated) {
@@ -34,20 +37,22 @@ pub(crate) fn lay_out_frame(code: &mut Allocated) {
     let mut used: Vec<SlotId> = code.insts().filter_map(|inst| inst.op.slot()).collect();
     used.sort_unstable();
     used.dedup();
-    let (slots, frame) = (&mut code.tables.slots, &mut code.frame);
     let live = |slot: &Slot| slot.live.unwrap_or((0, u32::MAX));
     let by_time = used.len() > MOST_SORTED_BY_SIZE;
     used.sort_by_key(|&slot| {
-        let slot = &slots[slot];
+        let slot = &code.tables.slots[slot];
         (
             Reverse((!by_time).then_some((slot.align, slot.size))),
             live(slot),
         )
     });
 
+    let overlaps =
+        (!by_time && used.len() > 1 && code.blocks.len() > 1).then(|| Overlaps::new(code, &used));
+    let (slots, frame) = (&mut code.tables.slots, &mut code.frame);
     // In order of `top`.
     let mut placed: Vec<Placed> = Vec::new();
-    for &id in &used {
+    for (place, &id) in used.iter().enumerate() {
         let slot = &mut slots[id];
         let (size, align, live) = (
             u64::from(slot.size.max(1)),
@@ -58,16 +63,27 @@ pub(crate) fn lay_out_frame(code: &mut Allocated) {
         if frame.size < HOPELESS_SIZE {
             placed.retain(|other| !by_time || other.live.1 >= live.0);
             depth = size.next_multiple_of(align);
-            for other in
-                (placed.iter()).filter(|other| other.live.0 <= live.1 && live.0 <= other.live.1)
-            {
+            let is_live_too = |other: &&Placed| {
+                other.live.0 <= live.1
+                    && live.0 <= other.live.1
+                    && !(overlaps.as_ref()).is_some_and(|it| it.are_apart(place, other.place))
+            };
+            for other in placed.iter().filter(is_live_too) {
                 if other.top < depth && depth - size < other.depth {
                     depth = (other.depth + size).next_multiple_of(align);
                 }
             }
             let top = depth - size;
             let at = placed.partition_point(|other| other.top < top);
-            placed.insert(at, Placed { top, depth, live });
+            placed.insert(
+                at,
+                Placed {
+                    top,
+                    depth,
+                    live,
+                    place,
+                },
+            );
         }
         slot.offset = -(depth.min(HOPELESS_SIZE) as i16);
         frame.size = frame.size.max(depth);

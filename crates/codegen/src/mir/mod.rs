@@ -55,6 +55,8 @@ pub(crate) struct Slot {
     pub align: u32,
     /// The verifier is to know nothing of what is stored there.
     pub forgets: bool,
+    /// It may be reached with no mention, until it is discarded.
+    pub escapes: bool,
     /// The first and last position at which the contents matter.
     pub live: Option<(u32, u32)>,
     /// Where it starts, from r10, once the frame is laid out.
@@ -68,6 +70,7 @@ impl Slot {
             size,
             align,
             forgets: false,
+            escapes: false,
             live: None,
             offset: 0,
         }
@@ -84,6 +87,15 @@ impl Slot {
     }
 }
 
+/// A mention or a discard of a slot, at a position of the schedule.
+#[derive(Clone, Copy)]
+pub(crate) struct SlotEvent {
+    pub block: BlockId,
+    pub position: u32,
+    pub slot: SlotId,
+    pub is_discard: bool,
+}
+
 /// The calls that are taken to leave some of r1 to r5 alone.
 #[derive(Clone, Default)]
 pub(crate) struct FastCalls {
@@ -96,6 +108,8 @@ pub(crate) struct FastCalls {
 #[derive(Default)]
 pub(crate) struct Tables {
     pub slots: PrimaryMap<SlotId, Slot>,
+    /// A slot whose address may be merged with another's has none.
+    pub slot_events: Vec<SlotEvent>,
     pub references: PrimaryMap<RefId, RelocationTarget>,
     pub fast: FastCalls,
 }

@@ -8,8 +8,8 @@ use regalloc2 as ra;
 use crate::analysis::lifetimes::cover_cycles;
 use crate::analysis::provenance::Identities;
 use crate::mir::{
-    Allocated, Block, Cfg, Constant, Constraint, ENTRY, Identity, Inst, Op, Slot, SlotId, SlotKind,
-    Ssa, Unary, VReg,
+    Allocated, Block, BlockId, Cfg, Constant, Constraint, ENTRY, Identity, Inst, Op, Slot,
+    SlotEvent, SlotId, SlotKind, Ssa, Unary, VReg,
 };
 
 pub(super) fn rewrite(mut ssa: Ssa, cfg: &Cfg, output: &ra::Output) -> Allocated {
@@ -50,7 +50,7 @@ impl Rewriter<'_> {
             let insts = ssa.insts_of(id);
             self.insts.reserve(insts.len() * 3 / 2);
             for (position, inst) in (ssa.first_position(id)..).zip(insts) {
-                self.apply_edits(position, inst.location);
+                self.apply_edits(id, position, inst.location);
                 let mut allocations = self.allocations(position);
                 let op = inst.op.map(|reg, constraint| {
                     self.register(reg, constraint, &mut allocations, inst.location)
@@ -64,7 +64,7 @@ impl Rewriter<'_> {
                 }
             }
             let position = ssa.exit_position(id);
-            self.apply_edits(position, block.location);
+            self.apply_edits(id, position, block.location);
             let mut allocations = self.allocations(position);
             let exit = block.exit.map(|reg, constraint| {
                 self.register(reg, constraint, &mut allocations, block.location)
@@ -129,7 +129,7 @@ impl Rewriter<'_> {
     }
 
     /// Adds the moves that come before the instruction at `position`.
-    fn apply_edits(&mut self, position: u32, location: SourceLoc) {
+    fn apply_edits(&mut self, block: BlockId, position: u32, location: SourceLoc) {
         let point = ra::ProgPoint::before(ra::Inst::new(position as usize + 1));
         while let Some((_, ra::Edit::Move { from, to })) =
             self.edits.first().filter(|(at, _)| *at <= point)
@@ -137,7 +137,14 @@ impl Rewriter<'_> {
             self.edits = &self.edits[1..];
             let mut slot = |place: &ra::Allocation| {
                 let slot = SlotId::new(self.allocated.first_spill.index() + place.index());
-                self.allocated.tables.slots[slot].touch(position);
+                let tables = &mut self.allocated.tables;
+                tables.slots[slot].touch(position);
+                tables.slot_events.push(SlotEvent {
+                    block,
+                    position,
+                    slot,
+                    is_discard: false,
+                });
                 slot
             };
             let op = match (real(*from), real(*to)) {
