@@ -119,11 +119,7 @@ fn profitable_uses(ssa: &Ssa) -> Vec<Use> {
     let mut uses = Vec::new();
     for (block, data) in &ssa.blocks {
         let mut note = |position: u32, constant: VReg, constraint: Constraint| {
-            // A CO-RE value stays behind whatever test guards it.
-            if let Some(value) = ssa
-                .constant(constant)
-                .filter(|value| !matches!(value, Constant::Core { .. }))
-            {
+            if let Some(value) = ssa.constant(constant) {
                 let saving = slots_to_make(value) - u32::from(constraint != Constraint::Use);
                 uses.extend((saving > 0).then_some(Use {
                     constant,
@@ -180,10 +176,11 @@ fn plan_sharing(ssa: &mut Ssa, cfg: &Cfg) -> Plan {
                 (first.block, first.position, first.position, 1);
             for next in &uses[1..] {
                 let dominator = cfg.common_dominator(block, next.block);
-                let from = if dominator == block {
-                    start
-                } else {
-                    ssa.exit_position(dominator)
+                let from = match ssa.constant(first.constant) {
+                    _ if dominator == block => start,
+                    // It stays behind whatever test guards it.
+                    Some(Constant::Core { .. }) => break,
+                    _ => ssa.exit_position(dominator),
                 };
                 let to = end.max(live_until(from, next.position, &cycles));
                 let mut added = (from..start)

@@ -2,13 +2,15 @@
 //!
 //! A 64-bit move keeps the verifier's link between the copy and what is checked.
 
-use cranelift_bpf_asm::Reg;
+use cranelift_bpf_asm::{JumpCond, Reg};
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
 use crate::analysis::Liveness;
 use crate::collections::Lists;
-use crate::mir::{Allocated, Block, BlockId, CALLER_SAVED, Constant, Exit, Op, Places, Unary, bit};
+use crate::mir::{
+    Allocated, Block, BlockId, CALLER_SAVED, Constant, Exit, Op, Places, Test, Unary, bit,
+};
 
 /// An arm with more moves than this is left in its place, since every path would run them.
 const MOST_MOVES: usize = 2;
@@ -61,7 +63,18 @@ pub(crate) fn hoist_arms(code: &mut Allocated, liveness: &mut Liveness) {
         }
     }
 
-    arms.sort_by_key(|&arm| (code.blocks[arm].insts.len(), preds.of(arm).len()));
+    // A test of bits has no opposite, so it cannot jump over the arm that it leads to.
+    let needs_a_jump = |arm| {
+        matches!(preds.of(arm), &[branch] if matches!(code.blocks[branch].exit,
+            Exit::Branch(Test::Compare(test), [taken, _]) if test.cond == JumpCond::Set && taken == arm))
+    };
+    arms.sort_by_key(|&arm| {
+        (
+            code.blocks[arm].insts.len(),
+            preds.of(arm).len(),
+            !needs_a_jump(arm),
+        )
+    });
     for arm in arms {
         let Exit::Jump(join) = code.blocks[arm].exit else {
             continue;
@@ -105,7 +118,8 @@ fn test_another_register(
         match insts.next().map(|(index, inst)| (index, inst.op))? {
             (
                 index,
-                Op::Load { dst, .. }
+                Op::Const { dst, .. }
+                | Op::Load { dst, .. }
                 | Op::Fill { dst, .. }
                 | Op::Unary {
                     op: Unary::Copy,
