@@ -290,6 +290,7 @@ impl rules::Context for Lower<'_> {
         fn field_at(ty: Type, base: Reg, field: CoreValue) -> Option<Addr> = self.field_address(ty, base, field);
         fn base_plus(base: Reg, offset: i64) -> Option<Addr> = self.near_address(base, offset);
         fn base_only(base: Reg) -> Addr = Addr::Reg(base, 0);
+        fn follows_barrier() -> bool = self.is_after_barrier();
         fn scratch_word() -> Addr = Addr::Slot(self.mir.temporary_slot(8), 0);
         fn access(flags: MemFlags) -> Access = self.access_of(flags);
         fn foreign(access: Access) -> Option<Access> = access.foreign.then_some(access);

@@ -1,9 +1,9 @@
-//! Where the verifier takes a load-acquire or a store-release.
+//! Where an access needs no barrier: after another, or as a load-acquire or a store-release.
 //!
-//! It refuses them on the context, a packet, a socket and a kernel object that may fault, and
+//! The verifier refuses those two on the context, a packet, a socket and a kernel object that may fault, and
 //! wherever it does not see that the address is aligned. A plain access has none of these limits.
 
-use cranelift_bpf_asm::{AluOp, Width};
+use cranelift_bpf_asm::{AluOp, AtomicOp, Width};
 use cranelift_codegen::ir::Type;
 
 use super::Lower;
@@ -12,10 +12,26 @@ use crate::mir::{CallKind, Constant, Op, Src, VReg};
 use crate::unit::Symbol;
 use crate::value::{Guess, Provenance};
 
-/// How many sums back an address is traced.
+/// How many instructions back an address is traced, or a barrier is looked for.
 const MOST_STEPS: usize = 8;
 
 impl Lower<'_> {
+    pub(super) fn is_after_barrier(&self) -> bool {
+        let recent = self.mir.ssa.insts.iter().rev().take(MOST_STEPS);
+        let mut here = recent.take_while(|it| it.block == self.mir.at.block);
+        let last = here.find(|it| it.op.addr().is_some() || it.op.writes_memory());
+        // A compare-and-swap that fails orders nothing.
+        last.is_some_and(|it| {
+            matches!(
+                it.op,
+                Op::Atomic {
+                    op: AtomicOp::Exchange | AtomicOp::Fetch(_),
+                    ..
+                }
+            )
+        })
+    }
+
     /// Whether `address` leads into data or a map value, by an offset that is seen to be aligned.
     pub(super) fn is_aligned_memory(&self, ty: Type, mut address: VReg) -> bool {
         let low_bits = u64::from(ty.bytes()) - 1;
