@@ -80,13 +80,14 @@ fn is_idle(body: &Body, branch: Inst) -> bool {
     let [first, ref others @ ..] = *body.edges(branch) else {
         return false;
     };
+    !others.is_empty() && (others.iter()).all(|&other| have_one_outcome(body, first, other))
+}
+
+/// Whether it makes no difference which of two edges is taken.
+pub(super) fn have_one_outcome(body: &Body, a: BlockCall, b: BlockCall) -> bool {
+    let [a, b] = [a, b].map(|edge| destination(body, edge));
     let atoms = |edge| body.arguments(edge).map(|value| body.atom(value));
-    let first = (!others.is_empty()).then(|| destination(body, first));
-    first.is_some_and(|first| {
-        let mut others = others.iter().map(|&other| destination(body, other));
-        others
-            .all(|other| body.target(other) == body.target(first) && atoms(other).eq(atoms(first)))
-    })
+    body.target(a) == body.target(b) && atoms(a).eq(atoms(b))
 }
 
 /// The edge that `edge` comes to, past blocks that only pass constants or earlier values on.

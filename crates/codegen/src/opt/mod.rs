@@ -5,6 +5,7 @@ mod body;
 mod bulk;
 mod bytes;
 mod carries;
+mod cases;
 mod cells;
 mod copy;
 mod cost;
@@ -20,6 +21,7 @@ mod promote;
 mod propagate;
 mod reuse;
 mod rewrite;
+mod search;
 mod shadows;
 mod shrink;
 mod simplify;
@@ -56,10 +58,11 @@ const MOST_PROMOTIONS: usize = 6;
 type Pass = fn(&mut Body) -> bool;
 
 /// These run once, after the rounds.
-const LAST_PASSES: [(&str, Pass); 5] = [
+const LAST_PASSES: [(&str, Pass); 6] = [
     ("tables", tables::read_in_place),
     ("counters", counters::count_walks),
     ("strides", stride::count_in_bytes),
+    ("cases", cases::shorten_cases),
     ("hoist", hoist::hoist),
     ("dead stores", stores::drop_dead_stores),
 ];
