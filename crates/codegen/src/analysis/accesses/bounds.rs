@@ -57,8 +57,9 @@ pub(super) struct Question<'a, 'b> {
     pub has_left_a_table: bool,
     /// Such an index is taken to stay within it, for a range that is then put to the proof.
     pub is_guessing: bool,
-    /// The places at which two checks of one value cannot both hold, if they are asked for.
-    contradictions: Option<Vec<Site>>,
+    /// The place of which it is asked whether the checks on the way there can all hold.
+    doubted: Option<Site>,
+    is_contradicted: bool,
 }
 
 impl<'b> Accesses<'b> {
@@ -77,7 +78,8 @@ impl<'b> Accesses<'b> {
             is_of_one_turn: false,
             has_left_a_table: false,
             is_guessing: false,
-            contradictions: None,
+            doubted: None,
+            is_contradicted: false,
         }
     }
 
@@ -114,13 +116,9 @@ impl<'b> Accesses<'b> {
     /// Whether the checks of `value` show that `site` is never reached.
     pub fn is_contradicted(&self, value: Value, site: Site) -> bool {
         let mut question = self.question();
-        question.contradictions = Some(Vec::new());
+        question.doubted = Some(site);
         question.of(value, site, site);
-        question
-            .contradictions
-            .iter()
-            .flatten()
-            .any(|&it| it == site)
+        question.is_contradicted
     }
 
     /// Whether anything may be known of `value` beyond its type. This is quicker than its bounds.
@@ -209,7 +207,7 @@ impl Question<'_, '_> {
             return Known::NOTHING;
         }
         // A value may be reached along very many ways, through operands and through checks.
-        let key = self.contradictions.is_none().then_some((value, now, then));
+        let key = (self.doubted != Some(now)).then_some((value, now, then));
         if let Some(known) = key.and_then(|key| self.with_answers(|it| it.get(&key).copied())) {
             return known;
         } else if self.steps == 0 || self.depth == MOST_DEPTH {
@@ -245,12 +243,8 @@ impl Question<'_, '_> {
             for check in checks().chain(is_twice.then(checks).into_iter().flatten()) {
                 let is_known_then =
                     !check.is_hidden && (check.from.position < then.position || check.from == then);
-                let mut holds = true;
-                known = self.checked(known, value, check, is_known_then, &mut derived, &mut holds);
+                known = self.checked(known, value, check, is_known_then, &mut derived, now);
                 known.actual = self.below_later_limits(known.actual, value, check, now);
-                if !holds && self.supposed.is_empty() {
-                    self.contradictions.iter_mut().for_each(|it| it.push(now));
-                }
             }
             // The loss is on both sides of the test, and so outlasts their join.
             if ty.bits() == 32
@@ -289,8 +283,9 @@ impl Question<'_, '_> {
         check: &Check,
         is_known_then: bool,
         derived: &mut Option<(Value, Range)>,
-        holds: &mut bool,
+        now: Site,
     ) -> Known {
+        let is_doubted = self.doubted == Some(now) && self.supposed.is_empty();
         let (ty, cond) = (self.accesses.ty(value), jump_cond(check.cond));
         // The other side is not asked about this check in turn.
         let before = check.from.before();
@@ -305,8 +300,8 @@ impl Question<'_, '_> {
             let compared = refined(compared, self.accesses.ty(check.lhs), cond, rhs.actual);
             *derived = Some((check.lhs, compared));
             if let Some(range) = self.reversed(check.lhs, compared, value, before, MOST_LINKS) {
-                *holds =
-                    self.contradictions.is_none() || admits(known.actual, ty, JumpCond::Eq, range);
+                self.is_contradicted |=
+                    is_doubted && !admits(known.actual, ty, JumpCond::Eq, range);
                 known.actual = both(range, known.actual, ty);
                 // If one is a constant on each path then so is the other, and the jump is decided.
                 if known.exact && (rhs.exact || rhs.seen == rhs.actual) && is_known_then {
@@ -315,7 +310,7 @@ impl Question<'_, '_> {
             }
             return known;
         }
-        *holds = self.contradictions.is_none() || admits(known.actual, ty, cond, rhs.actual);
+        self.is_contradicted |= is_doubted && !admits(known.actual, ty, cond, rhs.actual);
         let is_all_seen = known.seen == known.actual && rhs.seen == rhs.actual;
         known.actual = refined(known.actual, ty, cond, rhs.actual);
         let is_followed = match cond {

@@ -45,7 +45,7 @@ pub(crate) struct Review {
     pub resumes_at: Option<Round>,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Round {
     Parameters,
     Unreachable,
@@ -55,18 +55,6 @@ pub(crate) enum Round {
     Operands,
     Accesses,
 }
-
-const ROUNDS: [Round; 6] = {
-    use Round::*;
-    [
-        Unreachable,
-        Cursors,
-        Counters,
-        Accumulators,
-        Operands,
-        Accesses,
-    ]
-};
 
 struct Reviewer<'a> {
     accesses: &'a Accesses<'a>,
@@ -109,25 +97,28 @@ pub(crate) fn review(
             ..Review::default()
         };
     }
-    for (round, next) in ROUNDS
-        .into_iter()
-        .zip(&ROUNDS[1..])
-        .filter(|it| it.0 >= first)
-    {
-        let plan = match round {
-            Round::Unreachable => unreachable::find(accesses),
-            Round::Cursors => reviewer.find_cursors(),
-            Round::Counters => loops::find_uncounted(accesses),
-            Round::Accumulators if setting.may_forget => {
-                reviewer.find_accumulators().unwrap_or_default()
+    let mut round = first;
+    loop {
+        let plan;
+        (plan, round) = match round {
+            Round::Parameters => (Plan::default(), Round::Unreachable),
+            Round::Unreachable => (unreachable::find(accesses), Round::Cursors),
+            Round::Cursors => (reviewer.find_cursors(), Round::Counters),
+            Round::Counters => (loops::find_uncounted(accesses), Round::Accumulators),
+            Round::Accumulators => {
+                let plan = setting.may_forget.then(|| reviewer.find_accumulators());
+                (plan.flatten().unwrap_or_default(), Round::Operands)
             }
-            Round::Operands => operands::find(accesses, setting.is_global, returns_to_callers),
-            _ => continue,
+            Round::Operands => {
+                let plan = operands::find(accesses, setting.is_global, returns_to_callers);
+                (plan, Round::Accesses)
+            }
+            Round::Accesses => break,
         };
         if !plan.is_empty() {
             return Review {
                 plan,
-                resumes_at: Some(*next),
+                resumes_at: Some(round),
                 ..Review::default()
             };
         }
