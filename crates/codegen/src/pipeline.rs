@@ -70,6 +70,7 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
         "result" => verifier::clear_result(job, &mut code);
         "stores" if optimises => tidy::merge_stores(job, &mut code);
         "tails" if optimises && shares => tidy::merge_tails(&mut code, &mut live);
+        "common" if optimises && shares => tidy::share_moves(&mut code, &mut live);
         "arms" if optimises && shares => tidy::hoist_arms(&mut code, &mut live);
         "flow" => emit::order_blocks(job, &mut code);
         "untested" if code.has_lost_tests => Liveness::of(&code).drop_dead(&mut code);

@@ -8,6 +8,9 @@ use smallvec::SmallVec;
 use crate::analysis::Liveness;
 use crate::mir::{Allocated, Block, BlockId, Constant, ENTRY, Exit, Identity, Inst, Op};
 
+/// Each round merges one more block of two copies of the same code. A fixed number keeps the pass linear.
+const MOST_ROUNDS: usize = 8;
+
 /// Makes every return a jump to one last block.
 pub(crate) fn share_exit(code: &mut Allocated, liveness: &mut Liveness) {
     let exit = code.blocks.next_key();
@@ -37,6 +40,16 @@ pub(crate) fn merge_tails(code: &mut Allocated, liveness: &mut Liveness) {
     if code.blocks.len() < 4 {
         return;
     }
+    for _ in 0..MOST_ROUNDS {
+        if !merge_last_tails(code, liveness) {
+            break;
+        }
+    }
+}
+
+/// One round. Tells whether a block has become empty, so that those before it may now end alike.
+fn merge_last_tails(code: &mut Allocated, liveness: &mut Liveness) -> bool {
+    let mut has_emptied = false;
     let entrances = code.thread_jumps();
     let goes_forward = |block: &Block| {
         block
@@ -65,27 +78,28 @@ pub(crate) fn merge_tails(code: &mut Allocated, liveness: &mut Liveness) {
         let mut groups: Vec<SmallVec<[BlockId; 2]>> = Vec::new();
         for id in candidates {
             let block = &code.blocks[id];
-            if let Some(last) = block
-                .insts
-                .last()
-                .filter(|last| last.identity != Identity::Unique)
-            {
-                let group = *by_ending
-                    .entry((block.exit, comparable(last)))
-                    .or_insert(groups.len());
+            let last = block.insts.last().map(comparable);
+            let is_mergeable = match last {
+                Some((_, identity)) => identity != Identity::Unique,
+                None => block.exit.compare().is_some_and(|test| !test.is_in_table),
+            };
+            if is_mergeable {
+                let group = *by_ending.entry((block.exit, last)).or_insert(groups.len());
                 groups.resize_with(groups.len().max(group + 1), SmallVec::new);
                 groups[group].push(id);
             }
         }
         for group in groups.into_iter().filter(|group| group.len() > 1) {
             merge_group(code, liveness, &group);
+            has_emptied |= group.iter().any(|&it| code.blocks[it].insts.is_empty());
             work.push(group.into_vec());
         }
     }
+    has_emptied
 }
 
 /// All that decides what an instruction does and how the verifier takes it.
-fn comparable(inst: &Inst) -> (Op<Reg>, Identity) {
+pub(super) fn comparable(inst: &Inst) -> (Op<Reg>, Identity) {
     match inst.op {
         Op::Const {
             dst,

@@ -1,6 +1,7 @@
 //! The passes that shorten the code after register allocation: moves, fills, tails and stores.
 
 mod coalesce;
+mod common;
 mod fills;
 mod flow;
 mod hoist;
@@ -8,6 +9,7 @@ mod stores;
 mod values;
 
 pub(crate) use self::coalesce::coalesce;
+pub(crate) use self::common::share_moves;
 pub(crate) use self::fills::avoid_fills;
 pub(crate) use self::flow::{merge_tails, share_exit};
 pub(crate) use self::hoist::hoist_arms;
