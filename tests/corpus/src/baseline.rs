@@ -1,21 +1,26 @@
-//! The fixed part of the corpus, and the sizes that it must not exceed.
+//! The fixed part of the corpus, and the figures that it must not exceed.
 
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use guest::Kernel;
 
 use crate::case::{Case, Form, Options};
+use crate::check::{self, Row, Verdict};
 use crate::size::{self, LEVELS};
 use crate::workspace;
 
-/// Slots and stack at v3, and then at v4.
+/// Slots and stack at v3, the same at v4, and the instructions that `MEASURED` processes.
 type Figures = Vec<u64>;
+
+/// The kernel whose verifier's work is limited.
+const MEASURED: Kernel = Kernel::V6_12;
 
 const HEADING: &str = "\
 # The part of the corpus that CI checks, and the most that each module may take.
 # `tests/run corpus --fixed --bless` rewrites the figures, with `--plain` for that form.
-#                                    v3 slots  v3 stack  v4 slots  v4 stack
+#                                    v3 slots  v3 stack  v4 slots  v4 stack processed
 ";
 
 fn file(form: Form) -> &'static str {
@@ -49,25 +54,30 @@ pub fn names(form: Form) -> Result<Vec<String>> {
     Ok(read(form)?.into_iter().map(|(name, _)| name).collect())
 }
 
-fn figures(case: &Case) -> Result<Figures> {
+/// It leaves out the verifier's work if the module did not load and agree on that kernel.
+fn figures(case: &Case, row: &Row) -> Result<Figures> {
     let (bitcode, mut figures) = (case.input()?, Vec::new());
     for cpu in LEVELS {
         let sizes = size::measure(case, &bitcode, Options::new(cpu))?;
         let sizes = sizes.with_context(|| format!("{} is not imported", case.name))??;
         figures.extend([sizes.slots.0, sizes.stack.0]);
     }
+    figures.extend(row.verdicts.iter().find_map(|verdict| match verdict {
+        (MEASURED, Verdict::Agrees { ours, .. }) => Some(ours.processed),
+        _ => None,
+    }));
     Ok(figures)
 }
 
 /// A message for each module that has grown.
-pub fn check(cases: &[Case], form: Form) -> Result<Vec<String>> {
+pub fn check(cases: &[Case], rows: &[Row], form: Form) -> Result<Vec<String>> {
     let mut messages = Vec::new();
     for (name, limits) in read(form)? {
-        let Some(case) = cases.iter().find(|case| case.name == name) else {
+        let Some((case, row)) = cases.iter().zip(rows).find(|(case, _)| case.name == name) else {
             continue;
         };
-        let found = figures(case)?;
-        if found.len() != limits.len()
+        let found = figures(case, row)?;
+        if found.len() > limits.len()
             || found
                 .iter()
                 .zip(&limits)
@@ -82,11 +92,17 @@ pub fn check(cases: &[Case], form: Form) -> Result<Vec<String>> {
     Ok(messages)
 }
 
-/// Records today's sizes.
-pub fn bless(cases: &[Case], form: Form) -> Result<()> {
+/// Records today's figures as the limits.
+pub fn bless(cases: &[Case], options: Options, form: Form) -> Result<()> {
     let mut text = HEADING.to_string();
-    for case in cases {
-        let columns: String = figures(case)?
+    for (case, row) in cases.iter().zip(check::run(cases, options, &[MEASURED])?) {
+        ensure!(row.loads(), "{} does not load and agree", case.name);
+        let mut limits = figures(case, &row)?;
+        // The guest has Debian's latest release of that kernel, whose verifier may differ a little.
+        if let Some(processed) = limits.last_mut() {
+            *processed += *processed / 10;
+        }
+        let columns: String = limits
             .iter()
             .map(|figure| format!("{figure:>10}"))
             .collect();

@@ -24,10 +24,10 @@ struct Arguments {
     /// Only these modules
     #[arg(long, global = true, value_delimiter = ',', value_name = "NAMES")]
     only: Vec<String>,
-    /// Only the fixed part that CI checks, whose sizes must not have grown
+    /// Only the fixed part that CI checks, whose figures must not have grown
     #[arg(long, global = true, conflicts_with = "only")]
     fixed: bool,
-    /// Record the sizes of the fixed part, and do nothing else
+    /// Record the figures of the fixed part, and do nothing else
     #[arg(long, requires = "fixed")]
     bless: bool,
     /// Put the results into docs/internals/corpus.md
@@ -124,7 +124,7 @@ fn main() -> Result<ExitCode> {
             &arguments.cpu.map_or(size::LEVELS.to_vec(), |cpu| vec![cpu]),
         )?,
         Some(Command::Time { runs }) => time(&cases, options, runs)?,
-        None if arguments.bless => baseline::bless(&cases, form)?,
+        None if arguments.bless => baseline::bless(&cases, verified, form)?,
         None => return check(&cases, verified, &arguments),
     }
     Ok(ExitCode::SUCCESS)
@@ -178,7 +178,7 @@ fn check(cases: &[Case], options: Options, arguments: &Arguments) -> Result<Exit
         ));
     }
     if arguments.fixed {
-        misses.extend(baseline::check(cases, arguments.form())?);
+        misses.extend(baseline::check(cases, &rows, arguments.form())?);
     }
     for miss in &misses {
         println!("missed: {miss}");
