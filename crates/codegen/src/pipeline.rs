@@ -64,7 +64,7 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
     passes! { code:
         "moves" => tidy::drop_redundant_moves(job, &mut code, &mut live);
         "coalesce" if optimises => tidy::coalesce(&mut code, &mut live);
-        "fills" if optimises && tidy::avoid_fills(&mut code, &mut live) => tidy::coalesce(&mut code, &mut live);
+        "fills" if optimises => tidy::avoid_fills(&mut code, &mut live);
         "frame" => emit::lay_out_frame(&mut code);
         "exit" if shares => tidy::share_exit(&mut code, &mut live);
         "result" => verifier::clear_result(job, &mut code);

@@ -2,6 +2,7 @@
 //!
 //! The intervals of `lifetimes.rs` also hold the blocks of other paths that happen to lie between.
 
+use cranelift_codegen::bitset::ScalarBitSet;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 
 use crate::collections::{Lists, fixed_point};
@@ -69,8 +70,8 @@ impl Overlaps {
             let mut written = written[block.index()];
             for (step, wanted) in steps.of(block).iter().zip(wanted_later.drain(..).rev()) {
                 let live = step.mentioned | written & (wanted | escaped);
-                for place in members(step.mentioned) {
-                    live_at_mentions[place] |= live;
+                for place in ScalarBitSet(step.mentioned) {
+                    live_at_mentions[usize::from(place)] |= live;
                 }
                 written = step.pass(written);
             }
@@ -123,11 +124,4 @@ fn spread(sets: &mut [Set], blocks: &[BlockId], more: Set) -> bool {
     let has_grown = blocks.iter().any(|it| more & !sets[it.index()] != 0);
     blocks.iter().for_each(|it| sets[it.index()] |= more);
     has_grown
-}
-
-fn members(set: Set) -> impl Iterator<Item = usize> {
-    let rests = std::iter::successors(Some(set), |&it| Some(it & it.wrapping_sub(1)));
-    rests
-        .take_while(|&it| it != 0)
-        .map(|it| it.trailing_zeros() as usize)
 }

@@ -1,7 +1,7 @@
 //! Keeps spilled values in registers that have turned out to be free.
 //!
-//! regalloc2 fills a spilled value afresh for each use. The copies that take the place of those
-//! fills are left for `coalesce` to drop.
+//! regalloc2 fills a spilled value afresh for each use. Copies take the place of those fills, and
+//! `coalesce` then drops most of them.
 
 use cranelift_bpf_asm::Reg;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
@@ -22,17 +22,15 @@ type Position = (BlockId, usize);
 /// The places that are live after each position, or are written there.
 type Occupied = SecondaryMap<BlockId, Vec<Places>>;
 
-/// Tells whether any fill has become a copy.
-pub(crate) fn avoid_fills(code: &mut Allocated, liveness: &mut Liveness) -> bool {
+pub(crate) fn avoid_fills(code: &mut Allocated, liveness: &mut Liveness) {
     if code.tables.slots.next_key() == code.first_spill {
-        return false;
+        return;
     }
     let mut occupied = occupied_places(code, liveness);
-    let is_changed = replace_slots(code, &mut occupied) | forward_fills(code, &mut occupied);
-    if is_changed {
+    if replace_slots(code, &mut occupied) | forward_fills(code, &mut occupied) {
         super::drop_dead(code, liveness);
+        super::coalesce(code, liveness);
     }
-    is_changed
 }
 
 fn occupied_places(code: &Allocated, liveness: &Liveness) -> Occupied {
@@ -60,7 +58,7 @@ fn copy(dst: Reg, src: Reg) -> Op<Reg> {
     Op::Unary { op, dst, src }
 }
 
-/// Puts a register in the place of each slot for whose whole life it is free.
+/// Puts a register in the place of each slot for whose whole life it is free. Tells whether any was.
 fn replace_slots(code: &mut Allocated, occupied: &mut Occupied) -> bool {
     let (mut beside, mut slots) = ([0; REGISTERS], 0);
     for &places in occupied.values().flatten() {
@@ -92,7 +90,7 @@ fn replace_slots(code: &mut Allocated, occupied: &mut Occupied) -> bool {
     !chosen.is_empty()
 }
 
-/// Carries a value from one fill or spill to the next fill, where one path leads there.
+/// Carries a value from one fill or spill to the next fill, where one path leads there. Tells whether it did.
 fn forward_fills(code: &mut Allocated, occupied: &mut Occupied) -> bool {
     let preds = code.preds(|_| true);
     // Each fill that is to go, with the register that it is to copy.

@@ -68,13 +68,8 @@ pub(crate) fn hoist_arms(code: &mut Allocated, liveness: &mut Liveness) {
         matches!(preds.of(arm), &[branch] if matches!(code.blocks[branch].exit,
             Exit::Branch(Test::Compare(test), [taken, _]) if test.cond == JumpCond::Set && taken == arm))
     };
-    arms.sort_by_key(|&arm| {
-        (
-            code.blocks[arm].insts.len(),
-            preds.of(arm).len(),
-            !needs_a_jump(arm),
-        )
-    });
+    let moves = |arm: BlockId| code.blocks[arm].insts.len();
+    arms.sort_by_key(|&arm| (moves(arm), preds.of(arm).len(), !needs_a_jump(arm)));
     for arm in arms {
         let Exit::Jump(join) = code.blocks[arm].exit else {
             continue;
