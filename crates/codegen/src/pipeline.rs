@@ -61,6 +61,7 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
     after(job, "regalloc", &code, &mut output)?;
     let (mut live, optimises) = (Liveness::default(), job.optimises());
     let shares = !job.isa.keeps_lines_apart;
+    let shares_code = optimises && shares && code.may_have_arms();
     passes! { code:
         "moves" => tidy::drop_redundant_moves(job, &mut code, &mut live);
         "coalesce" if optimises => tidy::coalesce(&mut code, &mut live);
@@ -69,9 +70,9 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
         "exit" if shares => tidy::share_exit(&mut code, &mut live);
         "result" => verifier::clear_result(job, &mut code);
         "stores" if optimises => tidy::merge_stores(job, &mut code);
-        "tails" if optimises && shares => tidy::merge_tails(&mut code, &mut live);
-        "common" if optimises && shares => tidy::share_moves(&mut code, &mut live);
-        "arms" if optimises && shares => tidy::hoist_arms(&mut code, &mut live);
+        "tails" if shares_code => tidy::merge_tails(&mut code, &mut live);
+        "common" if shares_code => tidy::share_moves(&mut code, &mut live);
+        "arms" if shares_code => tidy::hoist_arms(&mut code, &mut live);
         "flow" => emit::order_blocks(job, &mut code);
         "untested" if code.has_lost_tests => Liveness::of(&code).drop_dead(&mut code);
         "arena" if optimises => verifier::drop_arena_reference(job, &mut code);

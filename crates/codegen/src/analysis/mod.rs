@@ -8,11 +8,11 @@ mod graph;
 pub(crate) mod lifetimes;
 pub(crate) mod liveness;
 pub(crate) mod needs;
-pub(crate) mod overlaps;
 pub(crate) mod pressure;
 pub(crate) mod provenance;
 pub(crate) mod ranges;
 pub(crate) mod sharing;
+pub(crate) mod slot_paths;
 
 pub(crate) use self::graph::Graph;
 pub(crate) use self::liveness::Liveness;

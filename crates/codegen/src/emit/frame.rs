@@ -12,11 +12,11 @@
 use std::cmp::Reverse;
 
 use crate::abi::STACK_LIMIT;
-use crate::analysis::overlaps::{self, Overlaps};
+use crate::analysis::slot_paths::{self, Overlaps};
 use crate::mir::{Addr, Allocated, Constant, Op, Slot, SlotId, SlotKind};
 
 /// With more slots than this they are placed in order of time, which keeps the pass linear.
-const MOST_SORTED_BY_SIZE: usize = overlaps::MOST_SLOTS;
+const MOST_SORTED_BY_SIZE: usize = slot_paths::MOST_SLOTS;
 
 /// A frame this large is refused anyway, so no more time is spent on packing it.
 const HOPELESS_SIZE: u64 = 2048;

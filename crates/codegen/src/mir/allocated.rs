@@ -24,6 +24,12 @@ pub(crate) fn bit(reg: Reg) -> Places {
     Places::from(1u16 << reg.number()) & EVERY_REGISTER
 }
 
+/// The lowest register in a set.
+pub(crate) fn first_register(places: Places) -> Option<Reg> {
+    let number = (places & EVERY_REGISTER).trailing_zeros();
+    Reg::ALL.get(number as usize).copied()
+}
+
 /// A set of words of a frame. Word `n` is the eight bytes that end `8 * n` below r10.
 pub(crate) type Words = u64;
 
@@ -122,6 +128,11 @@ impl Allocated {
 
     pub(crate) fn insts(&self) -> impl Iterator<Item = &Inst> {
         self.blocks.values().flat_map(|block| &block.insts)
+    }
+
+    /// It takes a branch and its two arms.
+    pub(crate) fn may_have_arms(&self) -> bool {
+        self.blocks.len() >= 3
     }
 
     /// The instructions of the blocks that are emitted.

@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::body::{Body, is_placeless};
 use super::fold::holds;
-use super::graph::have_one_outcome;
+use super::graph::Destination;
 use super::search::{Run, Search};
 use crate::Feature;
 use crate::clif::is_equality;
@@ -136,9 +136,11 @@ impl Test {
 
     fn jumps(&self, body: &Body) -> usize {
         let edges = body.edges(body.terminator(self.block));
-        let changes = (edges.iter().zip(edges.iter().cycle().skip(1)).skip(1))
-            .filter(|&(&a, &b)| !have_one_outcome(body, a, b));
-        usize::from(self.offset != 0) + changes.count()
+        // The default comes first, and stands for the values after the last entry.
+        let in_order = (edges[1..].iter().chain(&edges[..1])).map(|&it| Destination::of(body, it));
+        let mut runs = SmallVec::<[Destination; 2]>::from_iter(in_order);
+        runs.dedup();
+        usize::from(self.offset != 0) + runs.len() - 1
     }
 }
 
@@ -196,14 +198,14 @@ impl Tree {
     fn runs(&self, body: &Body, is_signed: bool, has_other_uses: bool) -> Vec<Run> {
         let ty = body.ty(self.subject);
         let sign = u64::from(is_signed) << (ty.bits() - 1);
-        let (mut runs, mut leaves) = (Vec::<Run>::new(), SmallVec::<[BlockCall; 8]>::new());
+        let (mut runs, mut leaves) = (Vec::<Run>::new(), Vec::<(Destination, BlockCall)>::new());
         let (mut next, mut was_exact) = (Some(0), false);
         while let Some(first) = next {
             let (edge, more, is_equal) = self.leaf_for(body, first ^ sign);
             let last = first + more.min(low_mask(ty.bits()) - first);
-            let is_alike = |&other: &BlockCall| have_one_outcome(body, other, edge);
-            let leaf = leaves.iter().position(is_alike).unwrap_or(leaves.len());
-            leaves.extend((leaf == leaves.len()).then_some(edge));
+            let destination = Destination::of(body, edge);
+            let leaf = (leaves.iter().position(|it| it.0 == destination)).unwrap_or(leaves.len());
+            leaves.extend((leaf == leaves.len()).then_some((destination, edge)));
             // The verifier may rely on knowing the very value.
             let is_exact = is_equal && has_other_uses;
             match runs.last_mut() {
@@ -212,7 +214,7 @@ impl Tree {
                     first,
                     last,
                     leaf,
-                    edge: leaves[leaf],
+                    edge: leaves[leaf].1,
                 }),
             }
             was_exact = is_exact;

@@ -1,9 +1,10 @@
 //! Tidies the edges of a function, and puts its blocks in order.
 
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode};
+use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode, Value};
+use smallvec::SmallVec;
 
-use super::body::{Body, Values, is_placeless};
+use super::body::{Atom, Body, Values, is_placeless};
 use crate::analysis::Graph;
 
 /// Empty blocks may form a loop.
@@ -80,31 +81,50 @@ fn is_idle(body: &Body, branch: Inst) -> bool {
     let [first, ref others @ ..] = *body.edges(branch) else {
         return false;
     };
-    !others.is_empty() && (others.iter()).all(|&other| have_one_outcome(body, first, other))
+    !others.is_empty() && {
+        let first = Destination::of(body, first);
+        (others.iter()).all(|&other| Destination::of(body, other) == first)
+    }
 }
 
-/// Whether it makes no difference which of two edges is taken.
-pub(super) fn have_one_outcome(body: &Body, a: BlockCall, b: BlockCall) -> bool {
-    let [a, b] = [a, b].map(|edge| destination(body, edge));
-    let atoms = |edge| body.arguments(edge).map(|value| body.atom(value));
-    body.target(a) == body.target(b) && atoms(a).eq(atoms(b))
+/// Where an edge leads in the end. It makes no difference which is taken of two with equal destinations.
+#[derive(PartialEq)]
+pub(super) struct Destination {
+    /// There is none if the function returns.
+    block: Option<Block>,
+    passed: SmallVec<[Atom; 4]>,
 }
 
-/// The edge that `edge` comes to, past blocks that only pass constants or earlier values on.
-fn destination(body: &Body, mut edge: BlockCall) -> BlockCall {
-    for _ in 0..MOST_EMPTY_BLOCKS {
-        let mut insts = body
-            .func
-            .layout
-            .block_insts(body.target(edge))
-            .take(MOST_CONSTANTS + 1);
-        let first = insts.find(|&inst| !is_placeless(&body.func.dfg.insts[inst]));
-        match first.map(|inst| body.edges(inst)) {
-            Some(&[next]) if body.arguments(edge).next().is_none() => edge = next,
-            _ => break,
+impl Destination {
+    pub fn of(body: &Body, mut edge: BlockCall) -> Self {
+        let atoms =
+            |values: &mut dyn Iterator<Item = Value>| values.map(|it| body.atom(it)).collect();
+        // Past the blocks that only pass constants or earlier values on.
+        for _ in 0..MOST_EMPTY_BLOCKS {
+            let insts = body.func.layout.block_insts(body.target(edge));
+            let mut insts = insts.take(MOST_CONSTANTS + 1);
+            let Some(first) = (insts.find(|&inst| !is_placeless(&body.func.dfg.insts[inst])))
+                .filter(|_| body.arguments(edge).next().is_none())
+            else {
+                break;
+            };
+            match (body.func.dfg.insts[first].opcode(), body.edges(first)) {
+                (Opcode::Jump, &[next]) => edge = next,
+                (Opcode::Return, _) if !body.isa.keeps_lines_apart => {
+                    let passed = atoms(&mut body.func.dfg.inst_args(first).iter().copied());
+                    return Self {
+                        block: None,
+                        passed,
+                    };
+                }
+                _ => break,
+            }
+        }
+        Self {
+            block: Some(body.target(edge)),
+            passed: atoms(&mut body.arguments(edge)),
         }
     }
-    edge
 }
 
 fn absorb_successor(body: &mut Body, block: Block, entrances: &SecondaryMap<Block, u32>) -> bool {

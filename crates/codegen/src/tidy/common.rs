@@ -22,10 +22,6 @@ enum End {
 }
 
 pub(crate) fn share_moves(code: &mut Allocated, liveness: &mut Liveness) {
-    // It takes a branch and its two arms, besides the exit.
-    if code.blocks.len() < 4 {
-        return;
-    }
     let entrances = code.thread_jumps();
     let is_reached = |id: &BlockId| entrances[id.index()] > 0;
     let preds = code.preds(|id| is_reached(&id));

@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 use crate::analysis::liveness::{Liveness, step_back};
 use crate::collections::Lists;
 use crate::mir::{
-    Allocated, BlockId, Constraint, EVERY_REGISTER, Inst, Op, Places, REGISTERS, SlotId, Unary, bit,
+    Allocated, BlockId, Constraint, EVERY_REGISTER, Inst, Op, Places, REGISTERS, SlotId, Unary,
+    bit, first_register,
 };
 
 /// How many instructions back an earlier fill or spill is looked for.
@@ -46,11 +47,6 @@ fn occupied_places(code: &Allocated, liveness: &Liveness) -> Occupied {
         occupied[id] = places;
     }
     occupied
-}
-
-fn free_register(taken: Places) -> Option<Reg> {
-    let free = EVERY_REGISTER & !taken;
-    Reg::ALL.get(free.trailing_zeros() as usize).copied()
 }
 
 fn copy(dst: Reg, src: Reg) -> Op<Reg> {
@@ -117,7 +113,7 @@ fn forward_fills(code: &mut Allocated, occupied: &mut Occupied) -> bool {
                     let beside =
                         [start, (id, index)].map(|at| beside_plain_reads(code, occupied, at));
                     let beside = beside.into_iter().flatten().reduce(|a, b| a | b);
-                    let Some(reg) = beside.and_then(|it| free_register(taken | it)) else {
+                    let Some(reg) = beside.and_then(|it| first_register(!(taken | it))) else {
                         continue;
                     };
                     added.push((start, copy(reg, holder)));

@@ -36,10 +36,6 @@ pub(crate) fn share_exit(code: &mut Allocated, liveness: &mut Liveness) {
 
 /// Where blocks end with the same instructions and the same exit, keeps one copy of those.
 pub(crate) fn merge_tails(code: &mut Allocated, liveness: &mut Liveness) {
-    // It takes a branch and its two arms, besides the exit.
-    if code.blocks.len() < 4 {
-        return;
-    }
     for _ in 0..MOST_ROUNDS {
         if !merge_last_tails(code, liveness) {
             break;

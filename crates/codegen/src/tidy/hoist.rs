@@ -2,7 +2,7 @@
 //!
 //! A 64-bit move keeps the verifier's link between the copy and what is checked.
 
-use cranelift_bpf_asm::{JumpCond, Reg};
+use cranelift_bpf_asm::JumpCond;
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
@@ -10,6 +10,7 @@ use crate::analysis::Liveness;
 use crate::collections::Lists;
 use crate::mir::{
     Allocated, Block, BlockId, CALLER_SAVED, Constant, Exit, Op, Places, Test, Unary, bit,
+    first_register,
 };
 
 /// An arm with more moves than this is left in its place, since every path would run them.
@@ -105,8 +106,7 @@ fn test_another_register(
     let (written, read) = moved_registers(&code.blocks[arm])?;
     let block = &mut code.blocks[branch];
     let live = (block.exit.successors().iter()).fold(0, |live, &it| live | liveness.at_start[it]);
-    let first_of = |places: Places| Reg::ALL.get(places.trailing_zeros() as usize).copied();
-    let old = first_of(block.exit.registers() & written & !live)?;
+    let old = first_register(block.exit.registers() & written & !live)?;
     let mut taken = live | written | read | block.exit.registers();
     let mut insts = block.insts.iter().enumerate().rev();
     let start = loop {
@@ -126,7 +126,7 @@ fn test_another_register(
             (_, op) => taken |= op.registers() | op.dst().map_or(0, bit),
         }
     };
-    let new = first_of(CALLER_SAVED & !taken)?;
+    let new = first_register(CALLER_SAVED & !taken)?;
     let renamed = |reg, is_wanted| if is_wanted && reg == old { new } else { reg };
     for (index, inst) in block.insts[start..].iter_mut().enumerate() {
         inst.op = inst
