@@ -84,10 +84,6 @@ fn compile(
 
 impl<'a> Module<'a> {
     fn surroundings(self, kept_args: &'a [u8]) -> Surroundings<'a> {
-        Surroundings {
-            isa: self.isa,
-            environment: self.environment,
-            kept_args,
-        }
+        Surroundings::new(self.isa, self.environment, self.members, kept_args)
     }
 }

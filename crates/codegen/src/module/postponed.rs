@@ -68,11 +68,7 @@ impl Postponed {
     pub fn compile(&self, environment: &dyn Environment) -> Vec<(usize, Result<CompiledFunction>)> {
         let mut inliner = Inliner::new(&self.members, &self.plan.is_inlined);
         let kept_args: Vec<u8> = self.members.iter().map(|member| member.kept_args).collect();
-        let around = Surroundings {
-            isa: &self.isa,
-            environment,
-            kept_args: &kept_args,
-        };
+        let around = Surroundings::new(&self.isa, environment, &self.members, &kept_args);
         let may_trap: Vec<bool> = (self
             .plan
             .interfaces

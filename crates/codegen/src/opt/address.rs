@@ -17,6 +17,9 @@ const MOST_STEPS: usize = 8;
 /// An offset up to this cannot wrap round to before its base.
 const MOST_INDEX: u64 = 1 << 60;
 
+/// The verifier gives a packet pointer no range beyond this.
+const MOST_PACKET_OFFSET: u64 = 0xffff;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Object {
     Slot(ir::StackSlot),
@@ -224,6 +227,18 @@ impl Body<'_> {
             Effect::Load(access) => access.ty == I32 && !access.is_swapped,
             _ => false,
         })
+    }
+
+    /// Whether `base + offset` is a word plus no more than a packet may hold. Such a sum cannot wrap.
+    pub fn may_be_in_packet(&self, mut base: Value, mut offset: u64) -> bool {
+        for _ in 0..MOST_STEPS / 2 {
+            if let Some([from, by]) = self.as_sum(base) {
+                (base, offset) = (from, offset.saturating_add(self.greatest(by)));
+            }
+        }
+        self.is_loaded_word(base)
+            && self.greatest(base) <= u32::MAX.into()
+            && offset <= MOST_PACKET_OFFSET
     }
 
     /// No other pointer is loaded as 32 bits.

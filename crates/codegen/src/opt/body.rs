@@ -26,6 +26,8 @@ pub(super) struct Body<'a> {
     pub callees: &'a Callees,
     /// It may have a cleanup scope, to which any trap or guard leads.
     pub has_scopes: bool,
+    /// Nothing can tell which of its traps has fired.
+    pub are_traps_alike: bool,
     /// For each of the module's functions, the arguments that it may keep.
     pub kept_args: &'a [u8],
     pub symbols: Symbols<'a>,

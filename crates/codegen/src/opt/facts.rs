@@ -22,9 +22,6 @@ const MOST_NOTES: usize = 6;
 /// How many levels of `band` and `bor` are looked through.
 const MOST_LEVELS: u32 = 3;
 
-/// The verifier gives a packet pointer no range beyond this.
-const MOST_PACKET_OFFSET: u64 = 0xffff;
-
 #[derive(Clone, Copy)]
 struct Note {
     cond: IntCC,
@@ -286,18 +283,10 @@ fn of_nearer_pointer(body: &Body, note: &Note, pointer: Value) -> Option<IntCC> 
     if !is_upper_bound || !(0..=checked).contains(&asked) || body.uses[pointer] > 1 {
         return None;
     }
-    // A word plus little else cannot wrap.
-    let (mut base, mut reach) = (note.key, checked as u64);
-    for _ in 0..MOST_LEVELS {
-        if let Some([from, by]) = body.as_sum(base) {
-            (base, reach) = (from, reach.saturating_add(body.greatest(by)));
-        }
-    }
-    let is_word = body.is_loaded_word(base) && body.greatest(base) <= u32::MAX.into();
     let cond = if asked < checked {
         IntCC::UnsignedLessThan
     } else {
         note.cond
     };
-    (is_word && reach <= MOST_PACKET_OFFSET).then_some(cond)
+    (body.may_be_in_packet(note.key, checked as u64)).then_some(cond)
 }

@@ -1,7 +1,7 @@
 //! Tidies the edges of a function, and puts its blocks in order.
 
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode};
 use smallvec::SmallVec;
 
 use super::body::{Atom, Body, Values, is_placeless};
@@ -89,41 +89,34 @@ fn is_idle(body: &Body, branch: Inst) -> bool {
 
 /// Where an edge leads in the end. It makes no difference which is taken of two with equal destinations.
 #[derive(PartialEq)]
-pub(super) struct Destination {
-    /// There is none if the function returns.
-    block: Option<Block>,
-    passed: SmallVec<[Atom; 4]>,
+pub(super) enum Destination {
+    Block(Block, Atoms),
+    Return(Atoms),
+    Trap,
 }
+
+type Atoms = SmallVec<[Atom; 4]>;
 
 impl Destination {
     pub fn of(body: &Body, mut edge: BlockCall) -> Self {
-        let atoms =
-            |values: &mut dyn Iterator<Item = Value>| values.map(|it| body.atom(it)).collect();
+        let (dfg, atom) = (&body.func.dfg, |value| body.atom(value));
         // Past the blocks that only pass constants or earlier values on.
         for _ in 0..MOST_EMPTY_BLOCKS {
             let insts = body.func.layout.block_insts(body.target(edge));
-            let mut insts = insts.take(MOST_CONSTANTS + 1);
-            let Some(first) = (insts.find(|&inst| !is_placeless(&body.func.dfg.insts[inst])))
-                .filter(|_| body.arguments(edge).next().is_none())
-            else {
+            let first = (insts.take(MOST_CONSTANTS + 1)).find(|&it| !is_placeless(&dfg.insts[it]));
+            let Some(first) = first.filter(|_| body.arguments(edge).next().is_none()) else {
                 break;
             };
-            match (body.func.dfg.insts[first].opcode(), body.edges(first)) {
-                (Opcode::Jump, &[next]) => edge = next,
-                (Opcode::Return, _) if !body.isa.keeps_lines_apart => {
-                    let passed = atoms(&mut body.func.dfg.inst_args(first).iter().copied());
-                    return Self {
-                        block: None,
-                        passed,
-                    };
+            match dfg.insts[first].opcode() {
+                Opcode::Jump => edge = body.edges(first)[0],
+                Opcode::Return if !body.isa.keeps_lines_apart => {
+                    return Self::Return(dfg.inst_args(first).iter().copied().map(atom).collect());
                 }
+                Opcode::Trap if body.are_traps_alike => return Self::Trap,
                 _ => break,
             }
         }
-        Self {
-            block: Some(body.target(edge)),
-            passed: atoms(&mut body.arguments(edge)),
-        }
+        Self::Block(body.target(edge), body.arguments(edge).map(atom).collect())
     }
 }
 

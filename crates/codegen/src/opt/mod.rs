@@ -17,6 +17,7 @@ mod graph;
 mod hoist;
 mod loops;
 mod memory;
+mod packet_checks;
 mod promote;
 mod propagate;
 mod reuse;
@@ -44,7 +45,7 @@ use self::slots::Slots;
 use self::symbols::Symbols;
 use crate::BpfIsa;
 use crate::analysis::Graph;
-use crate::job::{Callees, Log};
+use crate::job::{Callees, Log, Member};
 use crate::unit::{Callee, Environment, Intrinsic, Role, UnitFunction};
 
 /// Each pass may give the others more to do. Every round leaves a correct function, and a fixed
@@ -74,6 +75,24 @@ pub(crate) struct Surroundings<'a> {
     pub environment: &'a dyn Environment,
     /// For each of the module's functions, the arguments that it may keep, as bits.
     pub kept_args: &'a [u8],
+    /// Some cleanup reads the cause of a trap.
+    tells_causes: bool,
+}
+
+impl<'a> Surroundings<'a> {
+    pub(crate) fn new(
+        isa: &'a BpfIsa,
+        environment: &'a dyn Environment,
+        members: &[Member],
+        kept_args: &'a [u8],
+    ) -> Self {
+        Self {
+            isa,
+            environment,
+            kept_args,
+            tells_causes: members.first().is_some_and(|it| it.tells_causes),
+        }
+    }
 }
 
 /// Gives the arguments that the function may keep, as bits.
@@ -100,7 +119,11 @@ pub(crate) fn optimise(
         (outcome.stops.iter()).for_each(|&trap| graph::end_block_at(body, trap));
         tidy(body);
         show(body, "simplify", log);
-        if may_shadow && shadows::shadow_fields(body) {
+        if packet_checks::merge_checks(body) {
+            tidy(body);
+            show(body, "packet checks", log);
+            continue;
+        } else if may_shadow && shadows::shadow_fields(body) {
             may_shadow = false;
             tidy(body);
             continue;
@@ -142,11 +165,13 @@ fn open<'a>(
     let func = &mut function.body;
     // Cranelift can number only so many kinds of access.
     func.dfg.mem_flags.insert(effect::PLAIN).ok()?;
+    let has_scopes =
+        (callees.values()).any(|it| *it == Some(Callee::Intrinsic(Intrinsic::EnterScope)));
     let mut body = Body {
         isa: around.isa,
         callees,
-        has_scopes: (callees.values())
-            .any(|it| *it == Some(Callee::Intrinsic(Intrinsic::EnterScope))),
+        has_scopes,
+        are_traps_alike: !(has_scopes || around.tells_causes || around.isa.keeps_lines_apart),
         kept_args: around.kept_args,
         symbols: Symbols::new(func, around.environment),
         graph: Graph::in_order(func, Vec::new()),

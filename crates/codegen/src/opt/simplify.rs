@@ -3,6 +3,7 @@
 
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
 
@@ -125,6 +126,7 @@ impl Simplifier<'_, '_> {
             }
             self.at = inst;
             self.body.resolve_operands(inst);
+            self.fold_decided_operands(inst);
             self.reuse.note_uses(self.body, inst);
             match self.body.effect(inst) {
                 Effect::None if next.is_none() => self.leave(inst),
@@ -132,6 +134,40 @@ impl Simplifier<'_, '_> {
                 Effect::None => self.compute(inst),
                 effect => self.access(inst, effect),
             }
+        }
+    }
+
+    /// A comparison that a branch on the way has decided would be made again for its result.
+    fn decided(&mut self, value: Value, test: Option<(Value, bool)>) -> Option<Value> {
+        let InstructionData::IntCompare { .. } = self.body.definition(value)? else {
+            return None;
+        };
+        let is_true = match test {
+            Some((tested, is_true)) if tested == value => is_true,
+            _ => self.facts.truth(self.body, self.block, value)?,
+        };
+        self.outcome.is_promising = true;
+        Some(self.int(I8, is_true.into()))
+    }
+
+    fn fold_decided_operands(&mut self, inst: Inst) {
+        for index in 0..self.body.func.dfg.inst_args(inst).len() {
+            if let Some(truth) = self.decided(self.body.func.dfg.inst_args(inst)[index], None) {
+                self.body.func.dfg.inst_args_mut(inst)[index] = truth;
+            }
+        }
+    }
+
+    /// `test` is what decides for the edge.
+    fn fold_decided_arguments(&mut self, branch: Inst, index: usize, test: Option<(Value, bool)>) {
+        let edge = self.body.edges(branch)[index];
+        let passed = Values::from_iter(self.body.arguments(edge));
+        let folded =
+            Values::from_iter((passed.iter()).map(|&it| self.decided(it, test).unwrap_or(it)));
+        if folded != passed {
+            self.body.edit_edges(branch, |body, other, _| {
+                (other == index).then(|| body.make_edge(body.target(edge), &folded))
+            });
         }
     }
 
@@ -275,8 +311,11 @@ impl Simplifier<'_, '_> {
         }
         let count = self.body.edges(branch).len();
         for index in 0..count {
-            let edge = self.body.edges(branch)[index];
             let test = tested.map(|tested| (tested, index == 0));
+            if count <= 2 {
+                self.fold_decided_arguments(branch, index, test);
+            }
+            let edge = self.body.edges(branch)[index];
             let target = self.body.graph.id(self.body.target(edge));
             if target <= self.block {
                 continue;

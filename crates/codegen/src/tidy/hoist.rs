@@ -31,7 +31,7 @@ fn moved_registers(arm: &Block) -> Option<(Places, Places)> {
             } => Some((written | bit(dst), read | bit(src))),
             Op::Const {
                 dst,
-                value: Constant::Int(..),
+                value: Constant::Int(..) | Constant::Data(..) | Constant::Address(_),
             } => Some((written | bit(dst), read)),
             _ => None,
         })

@@ -3,7 +3,8 @@
 //! Linux 6.12 links a copy to which a positive constant was added with its original. A test of
 //! either then overwrites the other's range, and leaves only the signed one right. It does not link
 //! a subtraction. A program may rely on a link, so one is cut only where the unsigned range is read,
-//! where both are tested, or where guards make it needless. No verifier links `c + x`.
+//! where both are tested, where a test may leave one value, or where guards make it needless. No
+//! verifier links `c + x`.
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Size, Width};
 use cranelift_codegen::entity::EntitySet;
@@ -14,7 +15,7 @@ use crate::analysis::ranges::Narrowest;
 use crate::collections::{Join, Sets};
 use crate::job::Job;
 use crate::mir::{CallKind, Cfg, Compare, Constant, Def, Op, Src, Ssa, Unary, VReg};
-use crate::value::low_mask;
+use crate::value::{Interval, Order, low_mask};
 
 /// What is done with some registers that the verifier may link.
 #[derive(Clone, Copy, Default)]
@@ -94,6 +95,8 @@ pub(super) fn cut_harmful_links(
     }
     let mut sets = linked_sets(ssa, cfg, needs);
     each_shared(ssa, narrowest, |reg, _| sets.of(reg).join(SHARED));
+    // The verifier adds a constant to a pointer only if both of its ranges agree with it.
+    each_pinned(ssa, |reg| sets.of(reg).is_read_as_unsigned = true);
     for inst in ssa.insts.iter_mut().filter(|inst| is_bounded(inst.op)) {
         let Some((src, addend)) = link(inst.op) else {
             continue;
@@ -105,6 +108,40 @@ pub(super) fn cut_harmful_links(
             && let Op::Alu { op, rhs, .. } = &mut inst.op
         {
             (*op, *rhs) = (AluOp::Sub, Src::Imm(-addend));
+        }
+    }
+}
+
+/// Visits the linked sums that their tests may narrow to one value.
+fn each_pinned(ssa: &Ssa, mut visit: impl FnMut(VReg)) {
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+    enum End {
+        OfRange,
+        Limit,
+    }
+    let mut ends = Vec::new();
+    for test in ssa.blocks.values().filter_map(|block| block.exit.compare()) {
+        if let (Src::Imm(limit), Some(_)) = (test.rhs, ssa.operation(test.lhs).and_then(link)) {
+            let Interval { min, max } = ssa.vregs[test.lhs].known.seen.interval(Order::U64);
+            let own = [
+                (min, End::OfRange),
+                (max, End::OfRange),
+                (limit as u64, End::Limit),
+            ];
+            ends.extend(own.map(|(end, kind)| (test.lhs, end, kind)));
+            if !is_limit(&test) {
+                visit(test.lhs);
+            }
+        }
+    }
+    ends.sort_unstable();
+    ends.dedup();
+    for pair in ends.windows(2) {
+        let ((sum, low, _), (other, high, _)) = (pair[0], pair[1]);
+        let bits = ssa.vregs[sum].known.seen.bits;
+        let stride = low_mask((bits.zeros | bits.ones).trailing_ones()).saturating_add(1);
+        if sum == other && (high - low) / 2 <= stride {
+            visit(sum);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+use smallvec::SmallVec;
 
 use super::{Accesses, Pointer, Site};
 use crate::clif::{
@@ -14,6 +15,9 @@ use crate::unit::Intrinsic;
 
 /// Only the latest checks of a value are read, which keeps the time linear.
 const MOST_READ: usize = 32;
+
+/// A join of more ways than this is not searched for checks that they all make.
+const MOST_WAYS: usize = 4;
 
 /// How many of a condition's instructions are looked through.
 const MOST_PARTS: u32 = 64;
@@ -75,7 +79,10 @@ impl Accesses<'_> {
                 comparisons: Vec::new(),
                 parts: 0,
             };
-            self.instructions().for_each(|inst| collector.visit(inst));
+            for (id, &block) in &self.graph.blocks {
+                collector.join(id);
+                (self.func.layout.block_insts(block)).for_each(|inst| collector.visit(inst));
+            }
             let count = self.func.dfg.num_values();
             Checks {
                 of_numbers: Lists::new(count, &collector.of_numbers),
@@ -232,6 +239,44 @@ impl Accesses<'_> {
 }
 
 impl Collector<'_, '_> {
+    /// Notes the comparisons of numbers that every way into a block has made on its own.
+    fn join(&mut self, block: BlockId) -> Option<()> {
+        let (accesses, func) = (self.accesses, self.accesses.func);
+        let (graph, cfg) = (&accesses.graph, &accesses.graph.cfg);
+        if !(2..=MOST_WAYS).contains(&cfg.preds(block).len()) || cfg.is_header(block) {
+            return None;
+        }
+        let mut ways = SmallVec::<[Site; MOST_WAYS]>::new();
+        for &pred in cfg.preds(block) {
+            let branch = func.layout.last_inst(graph.blocks[pred])?;
+            let mut indices = (edges(func, branch).iter().enumerate())
+                .filter(|(_, edge)| edge.block(&func.dfg.value_lists) == graph.blocks[block]);
+            let (site, first) = (accesses.site(branch), indices.next()?.0);
+            ways.push(indices.next().map_or(site.along(first), |_| site));
+        }
+        let from = accesses.site(func.layout.first_inst(graph.blocks[block])?);
+        let parting = accesses.site(func.layout.last_inst(graph.blocks[cfg.idom(block)])?);
+        let earlier = (self.comparisons).partition_point(|it| it.from.position < parting.position);
+        let on_way = |way| accesses.holding(&self.comparisons[earlier..], way);
+        let terms = |it: &Check| {
+            let limit = it.rhs.map(|rhs| constant(func, rhs).ok_or(rhs));
+            (it.cond, it.lhs, limit)
+        };
+        let is_common = |check: &&Check| {
+            (ways[1..].iter()).all(|&way| on_way(way).any(|it| terms(it) == terms(check)))
+        };
+        let common = SmallVec::<[Check; 2]>::from_iter(on_way(ways[0]).filter(is_common).copied());
+        for check in common {
+            let block = None;
+            self.note(Check {
+                from,
+                block,
+                ..check
+            });
+        }
+        Some(())
+    }
+
     fn visit(&mut self, inst: Inst) {
         let (accesses, site) = (self.accesses, self.accesses.site(inst));
         let func = accesses.func;
