@@ -4,13 +4,13 @@
 use std::borrow::Cow;
 
 use super::callers::Callers;
+use super::inline_cost::Costs;
 use super::optimise::{optimise, resurvey};
 use super::splice::Caller;
 use super::{Module, fields, graph, review};
 use crate::abi::Convention;
-use crate::clif::instructions;
 use crate::job::{Calls, Member};
-use crate::opt::{Surroundings, cost};
+use crate::opt::Surroundings;
 use crate::unit::{Role, UnitFunction};
 use crate::{CompileError, ErrorKind};
 
@@ -142,8 +142,9 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
             Wanted::ManyArguments => convention.passes_arguments_in_area(),
             Wanted::All => true,
         };
-        let is_cheaper =
-            (costs.as_mut()).is_some_and(|costs| costs.favour_inlining(index, convention, &wishes));
+        let is_cheaper = (costs.as_mut()).is_some_and(|costs| {
+            costs.favour_inlining(index, convention, |it| wishes[it] == Wish::Inline)
+        });
         let is_with_guards = function.role == Role::Static
             && module.inlines_by_cost
             && members[index].is_guarded
@@ -168,67 +169,6 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
         };
     }
     wishes
-}
-
-/// What a call takes besides its arguments: itself, the exit, and moving the result.
-const CALL_COST: usize = 4;
-
-/// The verifier knows little of a global subprogram's arguments and result, and may refuse it for that.
-const GLOBAL_ALLOWANCE: usize = 64;
-
-/// The verifier goes through a static function at each call, so a copy gives it no more work.
-/// What is left to weigh is slots.
-struct Costs<'a> {
-    members: &'a [Member],
-    calls: Vec<usize>,
-    is_passed: Vec<bool>,
-    /// With what is inlined into it.
-    sizes: Vec<usize>,
-}
-
-impl<'a> Costs<'a> {
-    fn new(members: &'a [Member]) -> Self {
-        let (mut counts, mut is_passed) = (vec![0; members.len()], vec![false; members.len()]);
-        for Member { calls, .. } in members {
-            calls.direct.iter().for_each(|&callee| counts[callee] += 1);
-            (calls.callbacks.iter().chain(&calls.deferred))
-                .for_each(|&callee| is_passed[callee] = true);
-        }
-        Self {
-            members,
-            calls: counts,
-            is_passed,
-            sizes: vec![0; members.len()],
-        }
-    }
-
-    /// The function's callees have been weighed, and have their `wishes`.
-    fn favour_inlining(&mut self, index: usize, convention: Convention, wishes: &[Wish]) -> bool {
-        let Member {
-            function, calls, ..
-        } = &self.members[index];
-        let count = self.calls[index];
-        if count == 0 {
-            return false;
-        }
-        let own = instructions(&function.body).map(|inst| cost(&function.body, inst));
-        let inlined = calls
-            .direct
-            .iter()
-            .filter(|&&callee| wishes[callee] == Wish::Inline);
-        let size = own
-            .chain(inlined.map(|&callee| self.sizes[callee]))
-            .fold(0, usize::saturating_add);
-        self.sizes[index] = size;
-        let call = CALL_COST + function.body.signature.params.len() + convention.area_size() / 4;
-        let copies = count - usize::from(!function.is_wanted && !self.is_passed[index]);
-        let allowance = if function.role == Role::Global {
-            GLOBAL_ALLOWANCE
-        } else {
-            0
-        };
-        function.inline.is_none() && copies.saturating_mul(size) <= count * (call + allowance)
-    }
 }
 
 /// Adds the static functions that lie deepest, and no more of them than it must.

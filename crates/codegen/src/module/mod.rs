@@ -9,6 +9,7 @@ mod fields;
 mod floats;
 mod graph;
 mod inline;
+mod inline_cost;
 mod interfaces;
 mod optimise;
 mod parallel;

@@ -166,7 +166,7 @@ impl Body<'_> {
         let mut is_moved = false;
         for _ in 0..MOST_STEPS {
             let Some(inst) = self.func.dfg.value_def(value).inst() else {
-                break;
+                return self.ty(value).bits() < 32 || self.counts.contains_key(&value);
             };
             let args = self.func.dfg.inst_args(inst);
             match self.func.dfg.insts[inst].opcode() {

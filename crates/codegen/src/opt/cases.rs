@@ -9,8 +9,8 @@ use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode, Typ
 use smallvec::{SmallVec, smallvec};
 
 use super::body::{Body, is_placeless};
+use super::destination::Destination;
 use super::fold::holds;
-use super::graph::Destination;
 use super::search::{Run, Search};
 use crate::Feature;
 use crate::clif::is_equality;

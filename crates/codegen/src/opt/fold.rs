@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 
 use super::body::Body;
 use super::effect::Effect;
-use crate::clif::constant_factor;
+use crate::clif::{constant_factor, operands_of};
 use crate::value::numbers::{bytes_swapped, jump_cond, sign_extended, truncated};
 use crate::value::{Tnum, is_signed, low_mask};
 
@@ -108,6 +108,21 @@ impl Body<'_> {
         let factor = u64::try_from(factor).ok()?;
         (self.greatest(operand).checked_mul(factor)? <= low_mask(self.ty(value).bits()))
             .then_some((operand, factor))
+    }
+
+    /// The operand and the small constant of a sum that stays below its sign bit, and may have been widened.
+    pub fn as_raised(&self, mut value: Value) -> Option<(Value, u64)> {
+        if let &InstructionData::Unary {
+            opcode: Opcode::Uextend,
+            arg,
+        } = self.definition(value)?
+        {
+            value = arg;
+        }
+        let [operand, by] = operands_of(self.func, value, Opcode::Iadd)?;
+        let by = self.int(by).filter(|&it| it <= u8::MAX.into())?;
+        let most = low_mask(self.ty(value).bits().min(32) - 1);
+        (self.greatest(operand) <= most.checked_sub(by)?).then_some((operand, by))
     }
 
     fn known_bits(&self, value: Value, steps: u32) -> Tnum {

@@ -1,17 +1,11 @@
 //! Tidies the edges of a function, and puts its blocks in order.
 
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode};
-use smallvec::SmallVec;
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode};
 
-use super::body::{Atom, Body, Values, is_placeless};
+use super::body::{Body, Values};
+use super::destination::{Destination, MOST_EMPTY_BLOCKS};
 use crate::analysis::Graph;
-
-/// Empty blocks may form a loop.
-const MOST_EMPTY_BLOCKS: usize = 8;
-
-/// A block with more than this many is not taken for an empty one.
-const MOST_CONSTANTS: usize = 4;
 
 /// Drops the unreachable blocks, and joins those that always follow each other.
 pub(super) fn order_blocks(body: &mut Body) {
@@ -82,41 +76,8 @@ fn is_idle(body: &Body, branch: Inst) -> bool {
         return false;
     };
     !others.is_empty() && {
-        let first = Destination::of(body, first);
-        (others.iter()).all(|&other| Destination::of(body, other) == first)
-    }
-}
-
-/// Where an edge leads in the end. It makes no difference which is taken of two with equal destinations.
-#[derive(PartialEq)]
-pub(super) enum Destination {
-    Block(Block, Atoms),
-    Return(Atoms),
-    Trap,
-}
-
-type Atoms = SmallVec<[Atom; 4]>;
-
-impl Destination {
-    pub fn of(body: &Body, mut edge: BlockCall) -> Self {
-        let (dfg, atom) = (&body.func.dfg, |value| body.atom(value));
-        // Past the blocks that only pass constants or earlier values on.
-        for _ in 0..MOST_EMPTY_BLOCKS {
-            let insts = body.func.layout.block_insts(body.target(edge));
-            let first = (insts.take(MOST_CONSTANTS + 1)).find(|&it| !is_placeless(&dfg.insts[it]));
-            let Some(first) = first.filter(|_| body.arguments(edge).next().is_none()) else {
-                break;
-            };
-            match dfg.insts[first].opcode() {
-                Opcode::Jump => edge = body.edges(first)[0],
-                Opcode::Return if !body.isa.keeps_lines_apart => {
-                    return Self::Return(dfg.inst_args(first).iter().copied().map(atom).collect());
-                }
-                Opcode::Trap if body.are_traps_alike => return Self::Trap,
-                _ => break,
-            }
-        }
-        Self::Block(body.target(edge), body.arguments(edge).map(atom).collect())
+        let first = Destination::block(body, first);
+        (others.iter()).all(|&other| Destination::block(body, other) == first)
     }
 }
 

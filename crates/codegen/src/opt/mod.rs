@@ -10,6 +10,7 @@ mod cells;
 mod copy;
 mod cost;
 mod counters;
+mod destination;
 mod effect;
 mod facts;
 mod fold;

@@ -11,11 +11,11 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, Value};
 
 use super::body::Body;
+use super::destination::Destination;
 use super::effect::Effect;
-use super::graph::Destination;
 
 /// How many instructions after a check are looked at, which keeps the time linear.
 const MOST_STEPS: usize = 128;
@@ -96,7 +96,7 @@ impl Check {
 
 /// The checks that `first` can stand in for, each of more bytes than the one before.
 fn later_checks(body: &Body, first: Check) -> Vec<Check> {
-    let Some(failure) = destination_if(body, first.inst, !first.passes_if) else {
+    let Some(failure) = Destination::after_test(body, first.inst, !first.passes_if) else {
         return Vec::new();
     };
     let (mut later, mut is_pointer) = (Vec::<Check>::new(), false);
@@ -104,7 +104,8 @@ fn later_checks(body: &Body, first: Check) -> Vec<Check> {
     for _ in 0..MOST_STEPS {
         let Some(inst) = next else { break };
         is_pointer |= accesses(body, inst, first.base);
-        let fails_alike = |it: &bool| destination_if(body, inst, !it).as_ref() == Some(&failure);
+        let fails_alike =
+            |it: &bool| Destination::after_test(body, inst, !it).as_ref() == Some(&failure);
         next = match [true, false].into_iter().find(fails_alike) {
             Some(passes_if) => {
                 later.extend(Check::at(body, inst).filter(|it| {
@@ -123,20 +124,7 @@ fn later_checks(body: &Body, first: Check) -> Vec<Check> {
     later
 }
 
-/// Where a branch or a conditional trap leaves for, if what it tests is as `is_true` says.
-fn destination_if(body: &Body, inst: Inst, is_true: bool) -> Option<Destination> {
-    match body.func.dfg.insts[inst] {
-        InstructionData::Brif { blocks, .. } => {
-            Some(Destination::of(body, blocks[usize::from(!is_true)]))
-        }
-        InstructionData::CondTrap { opcode, .. } if is_true == (opcode == Opcode::Trapnz) => {
-            body.are_traps_alike.then_some(Destination::Trap)
-        }
-        _ => None,
-    }
-}
-
-/// The instruction with which it goes on then, if nothing else leads there.
+/// The instruction that follows a test with this outcome, if nothing else leads there.
 fn next_if(body: &Body, inst: Inst, is_true: bool) -> Option<Inst> {
     let Some(&edge) = body.edges(inst).get(usize::from(!is_true)) else {
         return body.func.layout.next_inst(inst);

@@ -41,6 +41,8 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_number(value: Value) -> bool = self.body.is_number(value);
         fn is_indexed_by(base: Value, index: Value) -> bool = self.body.is_indexed_by(base, index);
         fn multiple(value: Value) -> Option<(Value, u64)> = self.body.as_multiple(value);
+        fn raised(value: Value) -> Option<(Value, u64)> = self.body.as_raised(value).filter(|_| !self.reuse.is_checked(self.body, value));
+        fn widened(value: Value) -> Value = self.resized(value, I64, false);
         fn distance(a: Value, b: Value) -> Option<u64> = self.body.distance(a, b).map(|it| it as u64);
         fn exact_quotient(a: u64, b: u64) -> Option<u64> = a.checked_div(b).filter(|it| it * b == a);
         fn both_counts(ty: Type, a: u64, b: u64) -> Option<u64> = Some([a, b].map(|it| it % u64::from(ty.bits())).iter().sum()).filter(|&it| it < ty.bits().into());
@@ -60,6 +62,11 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_positive(ty: Type, value: u64) -> bool = numbers::sign_extended(ty, value) as i64 > 0;
         fn is_idle_count(ty: Type, count: u64) -> bool = count.is_multiple_of(ty.bits().into());
         fn equality(cond: &IntCC) -> Option<IntCC> = is_equality(*cond).then_some(*cond);
+        fn order(cond: &IntCC) -> Option<IntCC> = (!is_equality(*cond)).then_some(*cond);
+        fn common_outcome(cond: &IntCC, ty: Type, a: u64, b: u64, limit: u64) -> Option<u64> = {
+            let [a, b] = [a, b].map(|it| super::fold::holds(*cond, ty, it, limit));
+            (a == b).then_some(a.into())
+        };
         fn mirrored(cond: &IntCC) -> IntCC = cond.swap_args();
         fn opposite(cond: &IntCC) -> IntCC = cond.complement();
         fn as_unsigned(cond: &IntCC) -> IntCC = cond.unsigned();

@@ -3,7 +3,6 @@
 
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
 
@@ -137,23 +136,29 @@ impl Simplifier<'_, '_> {
         }
     }
 
-    /// A comparison that a branch on the way has decided would be made again for its result.
+    /// The constant that a comparison, or a choice of constants, has come to by the branches on the way.
     fn decided(&mut self, value: Value, test: Option<(Value, bool)>) -> Option<Value> {
-        let InstructionData::IntCompare { .. } = self.body.definition(value)? else {
-            return None;
+        let (tested, outcomes) = match *self.body.definition(value)? {
+            InstructionData::IntCompare { .. } => (value, [Some(0), Some(1)]),
+            InstructionData::Ternary {
+                opcode: Opcode::Select,
+                args: [tested, a, b],
+            } => (tested, [b, a].map(|it| self.body.int(it))),
+            _ => return None,
         };
         let is_true = match test {
-            Some((tested, is_true)) if tested == value => is_true,
-            _ => self.facts.truth(self.body, self.block, value)?,
+            Some((branched_on, is_true)) if branched_on == tested => is_true,
+            _ => self.facts.truth(self.body, self.block, tested)?,
         };
+        let number = outcomes[usize::from(is_true)]?;
         self.outcome.is_promising = true;
-        Some(self.int(I8, is_true.into()))
+        Some(self.int(self.body.ty(value), number))
     }
 
     fn fold_decided_operands(&mut self, inst: Inst) {
         for index in 0..self.body.func.dfg.inst_args(inst).len() {
-            if let Some(truth) = self.decided(self.body.func.dfg.inst_args(inst)[index], None) {
-                self.body.func.dfg.inst_args_mut(inst)[index] = truth;
+            if let Some(constant) = self.decided(self.body.func.dfg.inst_args(inst)[index], None) {
+                self.body.func.dfg.inst_args_mut(inst)[index] = constant;
             }
         }
     }

@@ -95,9 +95,7 @@ pub(crate) fn keep_ranges(
         }
     }
     if has_pairs {
-        let hopeful = (!cfg.cycles.is_empty())
-            .then(|| Narrowest::hopeful(ssa, cfg, narrowest.follows_callers()));
-        put_constants_second(ssa, hopeful.as_ref().unwrap_or(&narrowest));
+        put_constants_second(ssa, &narrowest);
     }
     if job.has_quirk(Quirk::LinkedSumSpoilsRange) {
         links::cut_harmful_links(job, ssa, cfg, needs, &narrowest);
@@ -322,7 +320,8 @@ impl rules::Context for Chooser<'_> {
         fn spanning_word_is_tested_whole(reg: VReg) -> bool = self.families.is_spanning_word_tested_whole(reg);
         fn signed_range_is_needed(reg: VReg, limit: i32) -> bool = {
             let family = self.families.of(reg);
-            family.may_be_signed() && (family.tests != 1 || limit < 0 || family.is_shared)
+            let has_unsigned_range = limit >= 0 && self.is_fresh_from_memory(reg) && !self.families.may_span_zero(reg);
+            !has_unsigned_range && family.may_be_signed() && (family.tests != 1 || limit < 0 || family.is_shared)
         };
         fn copy() -> Unary = Unary::Copy;
         fn shift_pair(size: &NarrowSize) -> Unary = Unary::ShiftPair(*size);

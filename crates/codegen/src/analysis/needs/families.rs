@@ -93,9 +93,14 @@ impl Families {
         *self.sets.of(reg)
     }
 
+    /// Whether `reg` itself is read with its sign, or is made from a register that is.
+    pub(crate) fn may_span_zero(&self, reg: VReg) -> bool {
+        self.spanning.contains(reg)
+    }
+
     /// Whether a 64-bit jump tests `reg`, which is the lower half of one that may span zero.
     pub(crate) fn is_spanning_word_tested_whole(&self, reg: VReg) -> bool {
-        self.tested_whole.contains(reg) && self.spanning.contains(reg)
+        self.tested_whole.contains(reg) && self.may_span_zero(reg)
     }
 
     fn note_spanning(&mut self, reg: VReg) {

@@ -19,8 +19,8 @@ enum Span {
 const ANY_RANGE: Span = Span::Bits(0);
 const NO_RANGE: Span = Span::Bits(64);
 
-/// Enough for a nest of two loops.
-const SWEEPS: usize = 3;
+/// Enough for a nest of three loops.
+const MOST_SWEEPS: usize = 4;
 
 impl Span {
     fn map(self, f: impl Fn(u32) -> u32) -> Span {
@@ -41,31 +41,38 @@ pub(crate) struct Narrowest {
 impl Narrowest {
     /// `follows_callers` is whether the verifier comes here with what it knew at a call.
     pub(crate) fn new(ssa: &Ssa, cfg: &Cfg, follows_callers: bool) -> Self {
-        Self::swept(ssa, cfg, follows_callers, ANY_RANGE, 1)
-    }
-
-    /// The same, where what goes round a loop is a constant until a sweep finds that it is not.
-    pub(crate) fn hopeful(ssa: &Ssa, cfg: &Cfg, follows_callers: bool) -> Self {
-        Self::swept(ssa, cfg, follows_callers, Span::Constant, SWEEPS)
-    }
-
-    fn swept(ssa: &Ssa, cfg: &Cfg, follows_callers: bool, supposed: Span, sweeps: usize) -> Self {
         let mut tested = EntitySet::new();
         for block in ssa.blocks.values() {
             if (block.exit.compare()).is_some_and(|test| test.cond != JumpCond::Set) {
                 block.exit.each_use(|reg| _ = tested.insert(reg));
             }
         }
-        let mut this = Self {
-            from_caller: if follows_callers { ANY_RANGE } else { NO_RANGE },
-            spans: SecondaryMap::with_default(supposed),
-            carries: SecondaryMap::with_default(1),
+        let swept = |supposed| {
+            let mut this = Self {
+                from_caller: if follows_callers { ANY_RANGE } else { NO_RANGE },
+                spans: SecondaryMap::with_default(supposed),
+                carries: SecondaryMap::with_default(1),
+            };
+            this.sweep(ssa, cfg, &tested);
+            this
         };
-        (0..sweeps).for_each(|_| this.sweep(ssa, cfg, &tested));
+        let mut this = swept(ANY_RANGE);
+        if cfg.cycles.is_empty() {
+            return this;
+        }
+        // What goes round a loop is a constant until a sweep finds that it is not.
+        let mut hopeful = swept(Span::Constant);
+        if (0..MOST_SWEEPS).any(|_| !hopeful.sweep(ssa, cfg, &tested)) {
+            for reg in ssa.vregs.keys().filter(|&it| hopeful.is_constant(it)) {
+                this.spans[reg] = Span::Constant;
+            }
+        }
         this
     }
 
-    fn sweep(&mut self, ssa: &Ssa, cfg: &Cfg, tested: &EntitySet<VReg>) {
+    /// Tells whether any register has turned out to be no constant.
+    fn sweep(&mut self, ssa: &Ssa, cfg: &Cfg, tested: &EntitySet<VReg>) -> bool {
+        let mut has_lost_one = false;
         // Registers are numbered after their operands, except around a loop.
         for (reg, data) in &ssa.vregs {
             let (span, carries) = match data.def {
@@ -93,8 +100,10 @@ impl Narrowest {
             } else {
                 NO_RANGE
             };
+            has_lost_one |= self.is_constant(reg) && span != Span::Constant;
             (self.spans[reg], self.carries[reg]) = (span.min(most), carries);
         }
+        has_lost_one
     }
 
     pub(crate) fn follows_callers(&self) -> bool {

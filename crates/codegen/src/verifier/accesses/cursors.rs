@@ -32,6 +32,10 @@ impl Reviewer<'_> {
         if !pairs.is_empty() && reaches().any(|it| self.is_doubtful(it)) {
             sources.extend(pairs.iter().filter_map(|it| accesses.source(it.1[0])));
         }
+        for (inst, pair) in meetings_in_packet(accesses) {
+            let pair = pair.map(|it| displaced(accesses, it, &mut plan));
+            plan.cursors.pairs.push((inst, pair));
+        }
         if sources.is_empty() {
             return plan;
         }
@@ -88,6 +92,22 @@ fn as_pair(accesses: &Accesses, inst: Inst) -> Option<(Inst, [Value; 2])> {
         && accesses.share_a_source(pair)
         && (!is_compared || pair.iter().all(|&it| accesses.stays_near(it)));
     is_pair.then_some((inst, pair))
+}
+
+/// The comparisons of two pointers that a loop moves through the packet. The verifier decides none.
+fn meetings_in_packet(accesses: &Accesses) -> impl Iterator<Item = (Inst, [Value; 2])> {
+    let is_walker = |pointer| {
+        matches!(accesses.origin(pointer).object(), Some(Pointer::Packet(_)))
+            && accesses.is_counter(accesses.address(pointer).base.0)
+            && accesses.stays_near(pointer)
+    };
+    let insts = (accesses.instructions()).take_while(|_| !accesses.graph.cfg.cycles.is_empty());
+    insts.filter_map(move |inst| match accesses.func.dfg.insts[inst] {
+        InstructionData::IntCompare { args, .. } => (args.into_iter().all(is_walker)
+            && accesses.share_a_source(args))
+        .then_some((inst, args)),
+        _ => None,
+    })
 }
 
 /// Those that a loop carries, and does not move by the same step in each turn.

@@ -18,6 +18,8 @@ pub(crate) struct Plan {
     pub(super) cursors: Cursors,
     /// The remainders that are to be shown to lie below their divisors.
     pub(super) remainders: Vec<Inst>,
+    /// The sign extensions of what the verifier sees not to be negative.
+    pub(super) naturals: Vec<Inst>,
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
     pub(super) bare_checks: Vec<(Inst, usize)>,
     pub(super) moved_ends: Vec<MovedEnd>,
@@ -42,6 +44,7 @@ impl Plan {
             && self.forgotten.is_empty()
             && self.derivations.is_empty()
             && self.remainders.is_empty()
+            && self.naturals.is_empty()
             && self.bare_checks.is_empty()
             && self.moved_ends.is_empty()
             && self.last_turns.is_empty()

@@ -1,13 +1,15 @@
 //! Finds what is true and would not be seen, where the verifier needs it. No result changes.
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use super::buffers::related_buffer;
 use super::plan::{Base, Clamp, End, Enforcement, Root};
+use crate::Feature;
 use crate::analysis::accesses::{
-    Address, Extent, MOST_PACKET_OFFSET, Origin, Pointer, Reach, Span,
+    Address, Extent, MOST_PACKET_OFFSET, Origin, Pointer, Reach, Site, Span,
 };
 use crate::clif::{constant, definition};
 use crate::unit::{Callee, Role};
@@ -18,6 +20,9 @@ pub(super) const MOST_OFFSET: i64 = 1 << 29;
 
 /// How many earlier accesses may share their pointer with a later one.
 const MOST_RECENT: usize = 4;
+
+/// How many instructions such a pointer may be kept for, beyond its block.
+const MOST_SHARED_STEPS: u32 = 24;
 
 /// Where an access lies, apart from the variables of its address.
 #[derive(Clone, Copy)]
@@ -76,6 +81,27 @@ impl Reviewer<'_> {
         if has_index && self.review.plan.chains.is_empty() {
             self.decide_comparisons();
         }
+        if has_index && self.member.is_optimised && accesses.target.has(Feature::Jump32) {
+            self.find_naturals();
+        }
+    }
+
+    /// To keep a range through a sign extension may take four instructions, and through the other none.
+    fn find_naturals(&mut self) {
+        let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
+        let is_natural = |&inst: &Inst| match dfg.insts[inst] {
+            InstructionData::Unary {
+                opcode: Opcode::Sextend,
+                arg,
+            } => {
+                let site = accesses.site(inst);
+                [arg, dfg.first_result(inst)].map(|it| accesses.ty(it)) == [I32, I64]
+                    && accesses.is_narrowed(arg, site)
+                    && Span::of(&accesses.bounds(arg, site, true).seen).min >= 0
+            }
+            _ => false,
+        };
+        self.review.plan.naturals = accesses.instructions().filter(is_natural).collect();
     }
 
     /// Whether it is a program that never holds anything, and has no cleanup.
@@ -196,9 +222,14 @@ impl Reviewer<'_> {
     fn add_or_share(&mut self, mut base: Base, root: Value) {
         let accesses = self.accesses;
         let mut recent = self.review.plan.bases.iter_mut().rev().take(MOST_RECENT);
+        let is_near = |earlier: Site, later: Site| {
+            earlier.block() == later.block()
+                || (accesses.dominates(earlier, later)
+                    && later.position - earlier.position <= MOST_SHARED_STEPS)
+        };
         let serves = |it: &&mut Base| {
             matches!((&it.enforcement, it.root), (Enforcement::Restated, Root::Whole(other)) if other == root)
-                && accesses.site(it.at).block() == accesses.site(base.at).block()
+                && is_near(accesses.site(it.at), accesses.site(base.at))
                 && (&it.terms, it.limit) == (&base.terms, base.limit)
                 && it.limit.is_some()
                 && it.size.is_none()

@@ -61,6 +61,10 @@ pub(crate) fn apply(
         .for_each(|it| clamp_operand(func, &mut imports, it));
     (plan.starts.iter()).for_each(|it| clamp_start(func, &mut imports, it));
     (plan.remainders.iter()).for_each(|&it| clamp_remainder(func, it));
+    for &inst in &plan.naturals {
+        let operand = func.dfg.inst_args(inst)[0];
+        func.replace(inst).uextend(I64, operand);
+    }
     (plan.last_turns.iter()).for_each(|it| test_last_turn(func, it));
     plan.uncounted.iter().for_each(|it| add_counter(func, it));
     hand_over(func, &plan.handovers);
