@@ -1,4 +1,4 @@
-//! Random packet filters that check the length before each access, whose checks the optimiser may merge.
+//! Random packet filters that check the length before each access, whose tests the optimiser may merge.
 //!
 //! Each is run on a packet of every length, against a direct reading of its steps.
 
@@ -7,7 +7,7 @@ use cranelift_bpf::interpreter::Packet;
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
-const SEEDS: u64 = 3_000;
+const SEEDS: u64 = 5_000;
 const LONGEST_PACKET: usize = 48;
 const PASSED: u32 = 3;
 /// What an XDP program gives when it traps.
@@ -20,13 +20,20 @@ enum Failure {
     BranchToTrap,
 }
 
+#[derive(Clone, Copy)]
+struct Bits {
+    mask: u8,
+    number: u8,
+    is_equal: bool,
+}
+
 /// Each offset is from a cursor, which starts at the packet's first byte.
 #[derive(Clone, Copy)]
 enum Step {
     /// That the packet has this many bytes, or more than that.
     Check(u32, IntCC, Failure),
-    /// That a byte is not 0.
-    Test(u32, Failure),
+    /// That some bits of a byte are as given, or are not.
+    Test(u32, Bits, Failure),
     Store(u32),
     /// Moves the cursor by the lowest two bits of a byte.
     Skip(u32),
@@ -41,7 +48,8 @@ fn steps(random: &mut Rng) -> Vec<Step> {
     let (usual, mut checked, mut steps) = (failure(random), 0, Vec::new());
     for _ in 0..random.usize(2..14) {
         let failure = [usual, usual, usual, failure(random)][random.usize(..4)];
-        let (kind, offset) = (random.u8(..12), random.u32(..checked.max(1)));
+        let kind = random.u8(..16);
+        let offset = [0, random.u32(..checked.max(1))][random.usize(..2)];
         steps.push(match kind {
             _ if kind < 6 || checked == 0 => {
                 let bytes = (checked + random.u32(1..8)).saturating_sub(2).max(1);
@@ -49,8 +57,21 @@ fn steps(random: &mut Rng) -> Vec<Step> {
                 let conds = [IntCC::UnsignedLessThan, IntCC::UnsignedLessThanOrEqual];
                 Step::Check(bytes, conds[random.usize(..2)], failure)
             }
-            6..10 => Step::Test(offset, failure),
-            10 => Step::Store(offset),
+            6..14 => {
+                let mask = [1, 2, 4, random.u8(..8)][random.usize(..4)];
+                let number = [0, mask, random.u8(..8)][random.usize(..3)];
+                let is_equal = random.bool();
+                Step::Test(
+                    offset,
+                    Bits {
+                        mask,
+                        number,
+                        is_equal,
+                    },
+                    failure,
+                )
+            }
+            14 => Step::Store(offset),
             _ => {
                 checked = 0;
                 Step::Skip(offset)
@@ -69,7 +90,9 @@ fn verdict(steps: &[Step], packet: &mut [u8]) -> u32 {
                 let needed = at(bytes) + usize::from(cond == IntCC::UnsignedLessThan);
                 (packet.len() < needed).then_some(failure)
             }
-            Step::Test(offset, failure) => (packet[at(offset)] == 0).then_some(failure),
+            Step::Test(offset, it, failure) => {
+                ((packet[at(offset)] & it.mask == it.number) != it.is_equal).then_some(failure)
+            }
             Step::Store(offset) => {
                 packet[at(offset)] = 0x55;
                 None
@@ -127,10 +150,12 @@ fn write(b: &mut FunctionBuilder, random: &mut Rng, context: Value, steps: &[Ste
                 let needed = b.ins().iadd_imm_u(cursor, i64::from(bytes));
                 require(b, random, (needed, cond, end), failure);
             }
-            Step::Test(offset, failure) => {
+            Step::Test(offset, it, failure) => {
                 let byte = b.ins().load(I8, flags, cursor, offset as i32);
-                let zero = b.ins().iconst(I8, 0);
-                require(b, random, (byte, IntCC::NotEqual, zero), failure);
+                let masked = b.ins().band_imm_u(byte, i64::from(it.mask));
+                let number = b.ins().iconst(I8, i64::from(it.number));
+                let cond = [IntCC::NotEqual, IntCC::Equal][usize::from(it.is_equal)];
+                require(b, random, (masked, cond, number), failure);
             }
             Step::Store(offset) => {
                 let byte = b.ins().iconst(I8, 0x55);
@@ -147,8 +172,8 @@ fn write(b: &mut FunctionBuilder, random: &mut Rng, context: Value, steps: &[Ste
     b.ins().return_(&[verdict]);
 }
 
-/// Tells whether any check was merged.
-fn check(seed: u64) -> bool {
+/// Tells whether any checks of the length were merged, and whether any tests of bits were.
+fn check(seed: u64) -> [bool; 2] {
     let random = &mut Rng::with_seed(seed);
     let (steps, cpu) = (steps(random), [Cpu::V1, Cpu::V4][random.usize(..2)]);
     let mut module = BpfModule::new(BpfIsa::for_target(Target::for_cpu(cpu)).with_pass_output());
@@ -160,21 +185,20 @@ fn check(seed: u64) -> bool {
     built.unwrap();
     let compiled = module.finish().unwrap();
     let mut instance = compiled.interpreter().unwrap();
-    for length in 0..=LONGEST_PACKET {
-        let mut bytes = Vec::from_iter((0..length).map(|_| random.u8(..6)));
+    for length in (0..=LONGEST_PACKET).chain([LONGEST_PACKET; 32]) {
+        let mut bytes = Vec::from_iter((0..length).map(|_| random.u8(..8)));
         let mut packet = Packet::new(bytes.clone());
         let ours = instance.run_xdp("f", &mut packet).unwrap();
         let expected = (verdict(&steps, &mut bytes), bytes);
         assert_eq!((ours, packet.data), expected, "seed {seed}");
     }
-    (compiled.functions()[0].passes.iter()).any(|it| it.0 == "packet checks")
+    let passes = &compiled.functions()[0].passes;
+    ["packet checks", "bit tests"].map(|name| passes.iter().any(|it| it.0 == name))
 }
 
 #[test]
-fn merged_checks_give_each_packet_the_same_verdict_and_bytes() {
-    let merged = (0..SEEDS).filter(|&seed| check(seed)).count() as u64;
-    assert!(
-        merged > SEEDS / 3,
-        "only {merged} filters had checks merged"
-    );
+fn merged_tests_give_each_packet_the_same_verdict_and_bytes() {
+    let outcomes = Vec::from_iter((0..SEEDS).map(check));
+    let merged = [0, 1].map(|pass| outcomes.iter().filter(|it| it[pass]).count());
+    assert!(merged.iter().all(|&it| it > 100), "{merged:?} were merged");
 }

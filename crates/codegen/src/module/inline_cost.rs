@@ -3,7 +3,7 @@
 //! The verifier goes through a static function at each call, so a copy gives it no more work.
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
 
 use crate::abi::Convention;
 use crate::clif::{constant, definition, instructions, operands_of};
@@ -20,58 +20,63 @@ const GLOBAL_ALLOWANCE: usize = 64;
 /// Later parameters are taken to save nothing.
 const MOST_PARAMS: usize = 8;
 
-/// For each parameter, a number for either sort of argument that makes a copy shorter.
-type ByArgument = [Known; MOST_PARAMS];
-
+/// A count for each of the two sorts of argument that make a copy shorter.
 #[derive(Clone, Copy, Default)]
-struct Known {
+struct Counts {
     constant: usize,
-    slot: usize,
+    /// An address in a stack slot, which may then become values.
+    address: usize,
 }
 
 #[derive(Clone, Default)]
 struct Uses {
     calls: usize,
-    /// How many of the calls pass each.
-    passed: ByArgument,
+    /// How many of the calls pass each sort, for each parameter.
+    passed: [Counts; MOST_PARAMS],
     is_callback: bool,
+}
+
+/// The slots of one copy, with what is inlined into it.
+#[derive(Clone, Default)]
+struct Size {
+    whole: usize,
+    /// How many of them each parameter may spare.
+    spared: [Counts; MOST_PARAMS],
 }
 
 pub(super) struct Costs<'a> {
     members: &'a [Member],
     uses: Vec<Uses>,
-    /// With what is inlined into it.
-    sizes: Vec<usize>,
+    sizes: Vec<Size>,
 }
 
 impl<'a> Costs<'a> {
-    pub(super) fn new(members: &'a [Member]) -> Self {
+    pub(super) fn new(members: &'a [Member], bottom_up: &[usize]) -> Self {
         let mut uses = vec![Uses::default(); members.len()];
-        for Member {
-            function, calls, ..
-        } in members
-        {
-            (calls.direct.iter()).for_each(|&callee| uses[callee].calls += 1);
+        for &index in bottom_up.iter().rev() {
+            let (member, own) = (&members[index], uses[index].clone());
+            let (func, calls) = (&member.function.body, &member.calls);
             (calls.callbacks.iter().chain(&calls.deferred))
-                .for_each(|&callee| uses[callee].is_callback = true);
-            let func = &function.body;
-            for inst in instructions(func).take_while(|_| !calls.direct.is_empty()) {
-                if let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst]
-                    && let Some(Callee::Local(callee)) = calls.callees[func_ref]
-                {
-                    for (passed, &arg) in
-                        (uses[callee].passed.iter_mut()).zip(func.dfg.inst_args(inst))
-                    {
-                        passed.constant += usize::from(constant(func, arg).is_some());
-                        passed.slot += usize::from(is_in_slot(func, arg));
-                    }
+                .for_each(|&it| uses[it].is_callback = true);
+            let is_address = |arg| {
+                let base = without_offset(func, arg);
+                let mut handed_on = params(func).iter().zip(own.passed);
+                definition(func, base).is_some_and(|it| it.opcode() == Opcode::StackAddr)
+                    || handed_on.any(|(&param, it)| param == base && it.address == own.calls.max(1))
+            };
+            (calls.direct.iter()).for_each(|&callee| uses[callee].calls += 1);
+            let insts = instructions(func).take_while(|_| !calls.direct.is_empty());
+            for (call, callee) in insts.filter_map(|it| Some((it, local_callee(member, it)?))) {
+                for (passed, &arg) in uses[callee].passed.iter_mut().zip(func.dfg.inst_args(call)) {
+                    passed.constant += usize::from(constant(func, arg).is_some());
+                    passed.address += usize::from(is_address(arg));
                 }
             }
         }
         Self {
             members,
             uses,
-            sizes: vec![0; members.len()],
+            sizes: vec![Size::default(); members.len()],
         }
     }
 
@@ -83,94 +88,99 @@ impl<'a> Costs<'a> {
         is_inlined: impl Fn(usize) -> bool,
     ) -> bool {
         let (member, uses) = (&self.members[index], &self.uses[index]);
-        let (function, func) = (&member.function, &member.function.body);
         if uses.calls == 0 {
             return false;
         }
-        let own = instructions(func).map(|inst| cost(func, inst));
-        let inlined = (member.calls.direct.iter()).filter(|&&callee| is_inlined(callee));
-        let size =
-            (own.chain(inlined.map(|&callee| self.sizes[callee]))).fold(0, usize::saturating_add);
-        self.sizes[index] = size;
-        let call = CALL_COST + func.signature.params.len() + convention.area_size() / 4;
-        let copies = uses.calls - usize::from(!function.is_wanted && !uses.is_callback);
+        let (function, size) = (&member.function, self.size_of(member, is_inlined));
+        let call = CALL_COST + function.body.signature.params.len() + convention.area_size() / 4;
         let allowance = usize::from(function.role == Role::Global) * GLOBAL_ALLOWANCE;
-        let excess = (copies.saturating_mul(size)).saturating_sub(uses.calls * (call + allowance));
-        let saved = || {
-            let pairs = savings(member).into_iter().zip(uses.passed);
-            pairs.map(|(each, calls)| each.constant * calls.constant + each.slot * calls.slot)
-        };
-        function.inline.is_none() && (excess == 0 || excess <= saved().sum())
+        let spared = (size.spared.iter().zip(uses.passed))
+            .map(|(each, calls)| each.constant * calls.constant + each.address * calls.address);
+        let budget = uses.calls * (call + allowance) + spared.sum::<usize>();
+        let copies = uses.calls - usize::from(!function.is_wanted && !uses.is_callback);
+        let is_cheaper = copies.saturating_mul(size.whole) <= budget;
+        self.sizes[index] = size;
+        function.inline.is_none() && is_cheaper
     }
-}
 
-fn is_in_slot(func: &Function, value: Value) -> bool {
-    let base = operands_of(func, value, Opcode::Iadd).filter(|it| constant(func, it[1]).is_some());
-    let base = definition(func, base.map_or(value, |it| it[0]));
-    matches!(base, Some(InstructionData::StackAddr { .. }))
-}
-
-/// The slots that a copy does without: what is computed from a constant alone, and the accesses to
-/// a slot, which then becomes values.
-fn savings(member: &Member) -> ByArgument {
-    let (func, mut saved) = (&member.function.body, ByArgument::default());
-    // The parameter from which a value is made, with nothing else but constants.
-    let mut sources = SecondaryMap::<Value, Option<usize>>::new();
-    let params = func
-        .layout
-        .entry_block()
-        .map(|it| func.dfg.block_params(it));
-    for (index, &param) in params
-        .unwrap_or_default()
-        .iter()
-        .enumerate()
-        .take(MOST_PARAMS)
-    {
-        sources[param] = Some(index);
-    }
-    let is_fixed = |value| {
-        definition(func, value)
-            .is_some_and(|it| matches!(it.opcode(), Opcode::Iconst | Opcode::SymbolValue))
-    };
-    let mut stays_in_memory = member.kept_args;
-    for inst in instructions(func) {
-        let (args, cost) = (func.dfg.inst_args(inst), cost(func, inst));
-        let Some(first) = args.iter().find_map(|&it| sources[it]) else {
-            continue;
-        };
-        match func.dfg.insts[inst] {
-            InstructionData::Load { .. } => saved[first].slot += cost,
-            // What the callee stores, its caller need not load.
-            InstructionData::Store { args: [_, to], .. } => sources[to]
-                .into_iter()
-                .for_each(|it| saved[it].slot += 2 * cost),
-            InstructionData::Call { func_ref, .. }
-                if matches!(
-                    member.calls.callees[func_ref],
-                    None | Some(Callee::Intrinsic(_))
-                ) =>
+    fn size_of(&self, member: &Member, is_inlined: impl Fn(usize) -> bool) -> Size {
+        /// It keeps the products of counts from overflowing.
+        const MOST_SPARED: usize = 1 << 16;
+        let (func, mut size) = (&member.function.body, Size::default());
+        // The parameter from which a value is made, with nothing else but constants.
+        let mut sources = SecondaryMap::<Value, Option<usize>>::new();
+        (0..MOST_PARAMS)
+            .zip(params(func))
+            .for_each(|(index, &it)| sources[it] = Some(index));
+        let mut escaped = member.kept_args;
+        for inst in instructions(func) {
+            let (data, args) = (func.dfg.insts[inst], func.dfg.inst_args(inst));
+            let inlined = local_callee(member, inst).filter(|&it| is_inlined(it));
+            let cost = inlined.map_or(cost(func, inst), |it| self.sizes[it].whole);
+            size.whole = size.whole.saturating_add(cost);
+            let first = args.iter().find_map(|&it| sources[it]);
+            let is_derived = !data.opcode().is_call()
+                && !data.opcode().can_load()
+                && !data.opcode().can_store()
+                && (args.iter()).all(|&it| sources[it] == first || is_fixed(func, it));
+            for (operand, param) in
+                (args.iter().enumerate()).filter_map(|(at, &it)| Some((at, sources[it]?)))
             {
-                saved[first].slot += cost
+                let (constant, address) = match (inlined, data) {
+                    _ if is_derived => (cost, cost),
+                    (Some(callee), _) => (self.sizes[callee].spared.get(operand))
+                        .map_or((0, 0), |it| (it.constant, it.address)),
+                    (_, InstructionData::Load { .. }) => (0, cost),
+                    // What the callee stores, its caller need not load.
+                    (_, InstructionData::Store { .. }) => (0, 2 * cost * operand),
+                    (_, InstructionData::Call { func_ref, .. }) => {
+                        match member.calls.callees[func_ref] {
+                            None | Some(Callee::Intrinsic(_)) => (0, cost),
+                            _ => {
+                                escaped |= 1 << param;
+                                (0, 0)
+                            }
+                        }
+                    }
+                    _ => (0, 0),
+                };
+                let spared = &mut size.spared[param];
+                spared.constant = (spared.constant + constant).min(MOST_SPARED);
+                spared.address = (spared.address + address).min(MOST_SPARED);
             }
-            data if !data.opcode().is_call()
-                && args
-                    .iter()
-                    .all(|&it| sources[it] == Some(first) || is_fixed(it)) =>
-            {
-                saved[first].constant += cost;
-                saved[first].slot += cost;
-                (func.dfg.inst_results(inst).iter()).for_each(|&it| sources[it] = Some(first));
+            for &result in func.dfg.inst_results(inst).iter().filter(|_| is_derived) {
+                sources[result] = first;
             }
-            _ => (args.iter().filter_map(|&it| sources[it]))
-                .for_each(|it| stays_in_memory |= 1 << it),
         }
+        for (param, spared) in size.spared.iter_mut().enumerate() {
+            spared.address *= usize::from(escaped >> param & 1 == 0);
+        }
+        size
     }
-    for (index, saved) in saved.iter_mut().enumerate() {
-        // An address takes one slot more to pass than another argument.
-        saved.slot = match stays_in_memory >> index & 1 {
-            0 => 1 + saved.slot,
-            _ => 0,
-        };
+}
+
+fn params(func: &Function) -> &[Value] {
+    let entry = func.layout.entry_block();
+    entry.map_or(&[], |it| func.dfg.block_params(it))
+}
+
+fn local_callee(member: &Member, inst: Inst) -> Option<usize> {
+    match member.function.body.dfg.insts[inst] {
+        InstructionData::Call { func_ref, .. }
+            if let Some(Callee::Local(callee)) = member.calls.callees[func_ref] =>
+        {
+            Some(callee)
+        }
+        _ => None,
     }
-    saved
+}
+
+fn without_offset(func: &Function, value: Value) -> Value {
+    let sum = operands_of(func, value, Opcode::Iadd).filter(|it| constant(func, it[1]).is_some());
+    sum.map_or(value, |[base, _]| base)
+}
+
+fn is_fixed(func: &Function, value: Value) -> bool {
+    definition(func, value)
+        .is_some_and(|it| matches!(it.opcode(), Opcode::Iconst | Opcode::SymbolValue))
 }

@@ -172,7 +172,7 @@ impl Body<'_> {
             match self.func.dfg.insts[inst].opcode() {
                 _ if self.ty(value).bits() < 32 => return true,
                 Iconst | Band | Bor | Bxor | Bnot | Ishl | Ushr | Sshr | Imul | Udiv | Urem
-                | Sdiv | Srem | Bswap | Sextend | Uload8 | Uload16 => return true,
+                | Sdiv | Srem | Bswap | Iconcat | Sextend | Uload8 | Uload16 => return true,
                 // The context may hold a pointer in 32 bits, and a map value one in 64.
                 Load if is_moved || self.ty(value) == I32 => return self.is_in_map(args[0]),
                 Iadd | Isub if self.int(args[1]).is_some() => (value, is_moved) = (args[0], true),

@@ -148,6 +148,11 @@ impl Body<'_> {
         }
     }
 
+    /// In the order of the blocks.
+    pub fn instructions(&self) -> impl Iterator<Item = Inst> {
+        (self.graph.blocks.values()).flat_map(|&block| self.func.layout.block_insts(block))
+    }
+
     pub fn first_inst(&self, block: Block) -> Inst {
         (self.func.layout.first_inst(block)).expect("every block has a terminator")
     }

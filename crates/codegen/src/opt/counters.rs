@@ -72,7 +72,7 @@ pub(super) fn count_walks(body: &mut Body) -> bool {
 /// The values to which a load, a store or a call adds at most a constant.
 fn addresses(body: &Body) -> EntitySet<Value> {
     let mut addresses = EntitySet::new();
-    for inst in (body.graph.blocks.values()).flat_map(|&it| body.func.layout.block_insts(it)) {
+    for inst in body.instructions() {
         let args = body.func.dfg.inst_args(inst);
         let used = match body.func.dfg.insts[inst] {
             InstructionData::Store { .. } => &args[1..],

@@ -1,6 +1,6 @@
 //! Where an edge leads in the end, past the blocks that do nothing.
 
-use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, BlockCall, Opcode, Value};
 use smallvec::SmallVec;
 
 use super::body::{Atom, Body, is_placeless};
@@ -70,19 +70,6 @@ impl Destination {
                 Opcode::Trap => return body.are_traps_alike.then_some(Self::Trap),
                 _ => return None,
             }
-        }
-    }
-
-    /// Where a branch or a conditional trap leaves for, if what it tests is as `is_true` says.
-    pub fn after_test(body: &Body, inst: Inst, is_true: bool) -> Option<Self> {
-        match body.func.dfg.insts[inst] {
-            InstructionData::Brif { blocks, .. } => {
-                Some(Self::of(body, blocks[usize::from(!is_true)]))
-            }
-            InstructionData::CondTrap { opcode, .. } if is_true == (opcode == Opcode::Trapnz) => {
-                body.are_traps_alike.then_some(Self::Trap)
-            }
-            _ => None,
         }
     }
 }

@@ -1,12 +1,14 @@
 //! The optimiser, from CLIF to CLIF. `docs/internals/optimiser.md` has its rules.
 
 mod address;
+mod bit_tests;
 mod body;
 mod bulk;
 mod bytes;
 mod carries;
 mod cases;
 mod cells;
+mod chain;
 mod copy;
 mod cost;
 mod counters;
@@ -60,10 +62,11 @@ const MOST_PROMOTIONS: usize = 6;
 type Pass = fn(&mut Body) -> bool;
 
 /// These run once, after the rounds.
-const LAST_PASSES: [(&str, Pass); 6] = [
+const LAST_PASSES: [(&str, Pass); 7] = [
     ("tables", tables::read_in_place),
     ("counters", counters::count_walks),
     ("strides", stride::count_in_bytes),
+    ("bit tests", bit_tests::merge_bit_tests),
     ("cases", cases::shorten_cases),
     ("hoist", hoist::hoist),
     ("dead stores", stores::drop_dead_stores),

@@ -53,6 +53,10 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_slot(value: Value) -> bool = self.body.slots.slot_of(value).is_some();
         fn is_core_value(value: Value) -> bool = self.body.is_core_value(value);
         fn is_same(a: Value, b: Value) -> bool = self.body.atom(a) == self.body.atom(b);
+        fn is_either(value: Value, a: Value, b: Value) -> bool = value == a || value == b;
+        fn bits(ty: Type) -> u64 = ty.bits().into();
+        fn is_one_bit(value: u64) -> bool = value.is_power_of_two();
+        fn never_carries(a: Value, b: Value) -> bool = self.body.greatest(a) <= low_mask(self.body.ty(a).bits()) - self.body.greatest(b);
         fn commutes(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Iadd | Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor);
         fn is_narrower(a: Type, b: Type) -> bool = a.bits() < b.bits();
         fn ones(ty: Type) -> u64 = low_mask(ty.bits());
