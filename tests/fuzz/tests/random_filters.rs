@@ -2,6 +2,8 @@
 //!
 //! Each is run on a packet of every length, against a direct reading of its steps.
 
+use cranelift_bpf::asm::Endianness;
+use cranelift_bpf::codegen::ir::condcodes::CondCode;
 use cranelift_bpf::codegen::ir::{MemFlagsData, TrapCode};
 use cranelift_bpf::interpreter::Packet;
 use cranelift_bpf::prelude::*;
@@ -9,6 +11,8 @@ use fastrand::Rng;
 
 const SEEDS: u64 = 5_000;
 const LONGEST_PACKET: usize = 48;
+/// Most bytes of a packet are the remainders of their offsets by this.
+const PERIOD: u32 = 3;
 const PASSED: u32 = 3;
 /// What an XDP program gives when it traps.
 const TRAPPED: u32 = 0;
@@ -34,6 +38,8 @@ enum Step {
     Check(u32, IntCC, Failure),
     /// That some bits of a byte are as given, or are not.
     Test(u32, Bits, Failure),
+    /// That a byte is equal to the one that lies `PERIOD` before it.
+    Repeats(u32, Failure),
     Store(u32),
     /// Moves the cursor by the lowest two bits of a byte.
     Skip(u32),
@@ -48,7 +54,24 @@ fn steps(random: &mut Rng) -> Vec<Step> {
     let (usual, mut checked, mut steps) = (failure(random), 0, Vec::new());
     for _ in 0..random.usize(2..14) {
         let failure = [usual, usual, usual, failure(random)][random.usize(..4)];
-        let kind = random.u8(..16);
+        let kind = random.u8(..19);
+        if kind >= 16 && checked > PERIOD {
+            let start = random.u32(PERIOD..checked);
+            let mut offsets = Vec::from_iter((start..checked).take(random.usize(2..7)));
+            random.shuffle(&mut offsets);
+            steps.extend(offsets.into_iter().map(|offset| {
+                let bits = Bits {
+                    mask: 0xff,
+                    number: (offset % PERIOD) as u8,
+                    is_equal: true,
+                };
+                [
+                    Step::Test(offset, bits, failure),
+                    Step::Repeats(offset, failure),
+                ][usize::from(kind == 16)]
+            }));
+            continue;
+        }
         let offset = [0, random.u32(..checked.max(1))][random.usize(..2)];
         steps.push(match kind {
             _ if kind < 6 || checked == 0 => {
@@ -93,6 +116,9 @@ fn verdict(steps: &[Step], packet: &mut [u8]) -> u32 {
             Step::Test(offset, it, failure) => {
                 ((packet[at(offset)] & it.mask == it.number) != it.is_equal).then_some(failure)
             }
+            Step::Repeats(offset, failure) => {
+                (packet[at(offset)] != packet[at(offset - PERIOD)]).then_some(failure)
+            }
             Step::Store(offset) => {
                 packet[at(offset)] = 0x55;
                 None
@@ -118,7 +144,6 @@ fn require(
     test: (Value, IntCC, Value),
     failure: Failure,
 ) {
-    use cranelift_bpf::codegen::ir::condcodes::CondCode;
     let (lhs, cond, rhs) = [test, (test.2, test.1.swap_args(), test.0)][random.usize(..2)];
     let is_inverted = random.bool();
     let cond = [cond, cond.complement()][usize::from(is_inverted)];
@@ -157,6 +182,11 @@ fn write(b: &mut FunctionBuilder, random: &mut Rng, context: Value, steps: &[Ste
                 let cond = [IntCC::NotEqual, IntCC::Equal][usize::from(it.is_equal)];
                 require(b, random, (masked, cond, number), failure);
             }
+            Step::Repeats(offset, failure) => {
+                let bytes =
+                    [offset, offset - PERIOD].map(|it| b.ins().load(I8, flags, cursor, it as i32));
+                require(b, random, (bytes[0], IntCC::Equal, bytes[1]), failure);
+            }
             Step::Store(offset) => {
                 let byte = b.ins().iconst(I8, 0x55);
                 b.ins().store(flags, byte, cursor, offset as i32);
@@ -172,11 +202,13 @@ fn write(b: &mut FunctionBuilder, random: &mut Rng, context: Value, steps: &[Ste
     b.ins().return_(&[verdict]);
 }
 
-/// Tells whether any checks of the length were merged, and whether any tests of bits were.
-fn check(seed: u64) -> [bool; 2] {
+/// Tells which of the passes merged anything.
+fn check(seed: u64) -> [bool; 3] {
     let random = &mut Rng::with_seed(seed);
     let (steps, cpu) = (steps(random), [Cpu::V1, Cpu::V4][random.usize(..2)]);
-    let mut module = BpfModule::new(BpfIsa::for_target(Target::for_cpu(cpu)).with_pass_output());
+    let order = [Endianness::Little, Endianness::Big][random.usize(..2)];
+    let target = Target::for_cpu(cpu).with_endianness(order);
+    let mut module = BpfModule::new(BpfIsa::for_target(target).with_pass_output());
     let id = module.declare_program("f", "xdp", &signature(&[I64], &[I32]));
     let built = module.build(id.unwrap(), |_, b, params| {
         write(b, random, params[0], &steps);
@@ -186,19 +218,22 @@ fn check(seed: u64) -> [bool; 2] {
     let compiled = module.finish().unwrap();
     let mut instance = compiled.interpreter().unwrap();
     for length in (0..=LONGEST_PACKET).chain([LONGEST_PACKET; 32]) {
-        let mut bytes = Vec::from_iter((0..length).map(|_| random.u8(..8)));
+        let mut bytes = Vec::from_iter((0..length as u32).map(|offset| match random.u8(..4) {
+            0 => random.u8(..8),
+            _ => (offset % PERIOD) as u8,
+        }));
         let mut packet = Packet::new(bytes.clone());
         let ours = instance.run_xdp("f", &mut packet).unwrap();
         let expected = (verdict(&steps, &mut bytes), bytes);
         assert_eq!((ours, packet.data), expected, "seed {seed}");
     }
     let passes = &compiled.functions()[0].passes;
-    ["packet checks", "bit tests"].map(|name| passes.iter().any(|it| it.0 == name))
+    ["packet checks", "bit tests", "byte tests"].map(|name| passes.iter().any(|it| it.0 == name))
 }
 
 #[test]
 fn merged_tests_give_each_packet_the_same_verdict_and_bytes() {
     let outcomes = Vec::from_iter((0..SEEDS).map(check));
-    let merged = [0, 1].map(|pass| outcomes.iter().filter(|it| it[pass]).count());
+    let merged = [0, 1, 2].map(|pass| outcomes.iter().filter(|it| it[pass]).count());
     assert!(merged.iter().all(|&it| it > 100), "{merged:?} were merged");
 }

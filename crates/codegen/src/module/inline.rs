@@ -120,9 +120,7 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
     let Module {
         members, bottom_up, ..
     } = module;
-    let mut costs = module
-        .inlines_by_cost
-        .then(|| Costs::new(members, bottom_up));
+    let mut costs = module.inlines_by_cost.then(|| Costs::new(module));
     let may_trap = graph::may_trap(members, bottom_up);
     let takes_a_field = module
         .inlines_by_cost

@@ -3,13 +3,14 @@
 //! The verifier goes through a static function at each call, so a copy gives it no more work.
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Function, GlobalValueData, Inst, InstructionData, Opcode, Value};
 
+use super::Module;
 use crate::abi::Convention;
-use crate::clif::{constant, definition, instructions, operands_of};
+use crate::clif::{constant, definition, instructions, is_equality, name_of, operands_of};
 use crate::job::Member;
 use crate::opt::cost;
-use crate::unit::{Callee, Role};
+use crate::unit::{Callee, Environment, Role, Symbol};
 
 /// What a call takes besides its arguments: itself, the exit, and moving the result.
 const CALL_COST: usize = 4;
@@ -17,15 +18,20 @@ const CALL_COST: usize = 4;
 /// The verifier knows little of a global subprogram's arguments and result, and may refuse it for that.
 const GLOBAL_ALLOWANCE: usize = 64;
 
+/// A function that compares a string has no more slots than this in its loop.
+const MOST_TEXT_LOOP: usize = 24;
+
 /// Later parameters are taken to save nothing.
 const MOST_PARAMS: usize = 8;
 
-/// A count for each of the two sorts of argument that make a copy shorter.
+/// A count for each of the sorts of argument that make a copy shorter.
 #[derive(Clone, Copy, Default)]
 struct Counts {
     constant: usize,
     /// An address in a stack slot, which may then become values.
     address: usize,
+    /// The address of constant data, such as a string to compare with.
+    text: usize,
 }
 
 #[derive(Clone, Default)]
@@ -51,7 +57,13 @@ pub(super) struct Costs<'a> {
 }
 
 impl<'a> Costs<'a> {
-    pub(super) fn new(members: &'a [Member], bottom_up: &[usize]) -> Self {
+    pub(super) fn new(module: Module<'a>) -> Self {
+        let Module {
+            members,
+            bottom_up,
+            environment,
+            ..
+        } = module;
         let mut uses = vec![Uses::default(); members.len()];
         for &index in bottom_up.iter().rev() {
             let (member, own) = (&members[index], uses[index].clone());
@@ -70,6 +82,7 @@ impl<'a> Costs<'a> {
                 for (passed, &arg) in uses[callee].passed.iter_mut().zip(func.dfg.inst_args(call)) {
                     passed.constant += usize::from(constant(func, arg).is_some());
                     passed.address += usize::from(is_address(arg));
+                    passed.text += usize::from(is_constant_data(func, arg, environment));
                 }
             }
         }
@@ -94,8 +107,9 @@ impl<'a> Costs<'a> {
         let (function, size) = (&member.function, self.size_of(member, is_inlined));
         let call = CALL_COST + function.body.signature.params.len() + convention.area_size() / 4;
         let allowance = usize::from(function.role == Role::Global) * GLOBAL_ALLOWANCE;
-        let spared = (size.spared.iter().zip(uses.passed))
-            .map(|(each, calls)| each.constant * calls.constant + each.address * calls.address);
+        let spared = (size.spared.iter().zip(uses.passed)).map(|(each, calls)| {
+            each.constant * calls.constant + each.address * calls.address + each.text * calls.text
+        });
         let budget = uses.calls * (call + allowance) + spared.sum::<usize>();
         let copies = uses.calls - usize::from(!function.is_wanted && !uses.is_callback);
         let is_cheaper = copies.saturating_mul(size.whole) <= budget;
@@ -112,12 +126,14 @@ impl<'a> Costs<'a> {
         (0..MOST_PARAMS)
             .zip(params(func))
             .for_each(|(index, &it)| sources[it] = Some(index));
-        let mut escaped = member.kept_args;
+        let (mut escaped, mut compares_bytes) = (member.kept_args, false);
         for inst in instructions(func) {
             let (data, args) = (func.dfg.insts[inst], func.dfg.inst_args(inst));
             let inlined = local_callee(member, inst).filter(|&it| is_inlined(it));
             let cost = inlined.map_or(cost(func, inst), |it| self.sizes[it].whole);
             size.whole = size.whole.saturating_add(cost);
+            compares_bytes |= data.cond_code().is_some_and(is_equality)
+                && args.iter().all(|&it| is_loaded(func, it));
             let first = args.iter().find_map(|&it| sources[it]);
             let is_derived = !data.opcode().is_call()
                 && !data.opcode().can_load()
@@ -154,6 +170,8 @@ impl<'a> Costs<'a> {
         }
         for (param, spared) in size.spared.iter_mut().enumerate() {
             spared.address *= usize::from(escaped >> param & 1 == 0);
+            // The loop over it is unrolled, and its tests are merged.
+            spared.text = usize::from(compares_bytes) * size.whole.min(MOST_TEXT_LOOP) / 2;
         }
         size
     }
@@ -178,6 +196,27 @@ fn local_callee(member: &Member, inst: Inst) -> Option<usize> {
 fn without_offset(func: &Function, value: Value) -> Value {
     let sum = operands_of(func, value, Opcode::Iadd).filter(|it| constant(func, it[1]).is_some());
     sum.map_or(value, |[base, _]| base)
+}
+
+fn is_constant_data(func: &Function, value: Value, environment: &dyn Environment) -> bool {
+    let Some(InstructionData::UnaryGlobalValue { global_value, .. }) = definition(func, value)
+    else {
+        return false;
+    };
+    let GlobalValueData::Symbol { name, .. } = &func.global_values[global_value] else {
+        return false;
+    };
+    name_of(func, name)
+        .is_some_and(|it| matches!(environment.symbol(&it), Ok(Symbol::Constant { .. })))
+}
+
+/// Whether `value` comes straight from memory, or is only extended.
+fn is_loaded(func: &Function, value: Value) -> bool {
+    let loaded = match definition(func, value) {
+        Some(InstructionData::Unary { arg, .. }) => definition(func, arg),
+        other => other,
+    };
+    matches!(loaded, Some(InstructionData::Load { .. }))
 }
 
 fn is_fixed(func: &Function, value: Value) -> bool {

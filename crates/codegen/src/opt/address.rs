@@ -186,7 +186,7 @@ impl Body<'_> {
     }
 
     /// Whether `pointer` lies at a constant offset in data or a map value.
-    fn is_in_map(&self, pointer: Value) -> bool {
+    pub fn is_in_map(&self, pointer: Value) -> bool {
         self.starts_bytes(self.displaced(pointer).0) == Some(true)
     }
 
@@ -244,6 +244,14 @@ impl Body<'_> {
     /// No other pointer is loaded as 32 bits.
     pub fn is_in_packet(&self, place: Place) -> bool {
         matches!(place.base, Atom::Value(base) if self.is_loaded_word(base))
+    }
+
+    /// The stack takes only aligned accesses, and the context and the kernel's structs only their fields.
+    pub fn may_widen(&self, pointer: Value, place: Place) -> bool {
+        match self.slots.slot_of(pointer) {
+            Some((_, offset)) => offset.is_some() && place.offset % i64::from(place.size) == 0,
+            None => self.takes_any_width(pointer),
+        }
     }
 
     /// Whether the verifier probably takes accesses of any width and alignment through `pointer`.

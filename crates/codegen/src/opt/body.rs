@@ -153,6 +153,16 @@ impl Body<'_> {
         (self.graph.blocks.values()).flat_map(|&block| self.func.layout.block_insts(block))
     }
 
+    /// Whether every way to `later` passes `earlier`, or both are one.
+    pub fn dominates(&self, earlier: Inst, later: Inst) -> bool {
+        let layout = &self.func.layout;
+        match [earlier, later].map(|it| layout.inst_block(it).map(|it| self.graph.id(it))) {
+            [a, b] if a == b => layout.pp_cmp(earlier, later).is_le(),
+            [Some(a), Some(b)] => self.graph.cfg.dominates(a, b),
+            _ => false,
+        }
+    }
+
     pub fn first_inst(&self, block: Block) -> Inst {
         (self.func.layout.first_inst(block)).expect("every block has a terminator")
     }

@@ -162,7 +162,7 @@ impl Simplifier<'_, '_> {
             size: ty.bytes(),
             ..start
         };
-        if !(0..).zip(bytes).all(is_next) || !self.may_widen(access.pointer, place) {
+        if !(0..).zip(bytes).all(is_next) || !self.body.may_widen(access.pointer, place) {
             return None;
         }
         let offset = i64::from(access.offset) + start.offset - self.place_of(access).offset;
@@ -179,14 +179,6 @@ impl Simplifier<'_, '_> {
             None,
         );
         Some((value, (step == 1) == self.body.is_big_endian()))
-    }
-
-    /// The stack takes only aligned accesses, and the context and the kernel's structs only their fields.
-    fn may_widen(&self, pointer: Value, place: Place) -> bool {
-        match self.body.slots.slot_of(pointer) {
-            Some((_, offset)) => offset.is_some() && place.offset % i64::from(place.size) == 0,
-            None => self.body.takes_any_width(pointer),
-        }
     }
 
     /// Replaces `later` and an earlier store beside it by one, if what they store is at hand as one value.
@@ -210,7 +202,7 @@ impl Simplifier<'_, '_> {
                 ..pair[0].place
             },
         );
-        if !self.may_widen(access.pointer, place) {
+        if !self.body.may_widen(access.pointer, place) {
             return None;
         } else if self.body.is_big_endian() {
             pair.reverse();

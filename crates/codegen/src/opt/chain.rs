@@ -14,6 +14,9 @@ use super::effect::Effect;
 /// How many instructions after a test are looked at, which keeps the time linear.
 const MOST_STEPS: usize = 128;
 
+/// The same before a test.
+const MOST_BETWEEN: usize = 12;
+
 /// A branch or a conditional trap, with the outcome that counts as going on.
 #[derive(Clone, Copy)]
 pub(super) struct Test {
@@ -64,6 +67,14 @@ impl Test {
         }
     }
 
+    /// Whether `inst` comes shortly before it in its block, with no effect between.
+    pub fn closely_follows(self, body: &Body, inst: Inst) -> bool {
+        let next = |&it: &Inst| (body.func.layout.next_inst(it)).filter(|_| only_reads(body, it));
+        successors(Some(inst), next)
+            .take(MOST_BETWEEN)
+            .any(|it| it == self.inst)
+    }
+
     pub fn failing_alike<'a>(self, body: &'a Body) -> impl Iterator<Item = Self> + 'a {
         self.onward(body).filter_map(|(_, test)| test)
     }
@@ -98,7 +109,7 @@ impl Test {
     }
 
     /// The instruction with which it goes on, if nothing else leads there.
-    fn next(self, body: &Body) -> Option<Inst> {
+    pub fn next(self, body: &Body) -> Option<Inst> {
         let Some(&edge) = body.edges(self.inst).get(usize::from(!self.passes_if)) else {
             return body.func.layout.next_inst(self.inst);
         };

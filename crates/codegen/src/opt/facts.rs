@@ -161,6 +161,31 @@ impl Facts {
         }
     }
 
+    /// Whether a test for equality holds of two variables, or of the two that they are extended from alike.
+    fn of_terms(
+        &self,
+        body: &Body,
+        block: BlockId,
+        cond: IntCC,
+        terms: [Value; 2],
+    ) -> Option<bool> {
+        let narrower = match terms.map(|it| body.definition(it).copied()) {
+            [
+                Some(InstructionData::Unary {
+                    opcode: first @ (Opcode::Uextend | Opcode::Sextend),
+                    arg: a,
+                }),
+                Some(InstructionData::Unary {
+                    opcode: second,
+                    arg: b,
+                }),
+            ] if first == second && body.ty(a) == body.ty(b) => Some([a, b]),
+            _ => None,
+        };
+        let mut pairs = [terms].into_iter().chain(narrower);
+        pairs.find_map(|[a, b]| self.outcome(body, block, cond, a, Atom::Value(b)))
+    }
+
     pub fn outcome(
         &self,
         body: &Body,
@@ -176,6 +201,13 @@ impl Facts {
             (atom, ..) if atom == rhs => return Some(holds(cond, ty, 0, 0)),
             (atom, Atom::Int(0), IntCC::Equal | IntCC::NotEqual) if is_never_null(body, atom) => {
                 return Some(cond == IntCC::NotEqual);
+            }
+            // A comparison of strings gives the difference of the first bytes that differ.
+            (_, Atom::Int(0), IntCC::Equal | IntCC::NotEqual)
+                if let Some([a, b]) = operands_of(body.func, lhs, Opcode::Isub)
+                    && let Some(outcome) = self.of_terms(body, block, cond, [a, b]) =>
+            {
+                return Some(outcome);
             }
             _ => {}
         }

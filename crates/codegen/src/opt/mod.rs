@@ -4,6 +4,7 @@ mod address;
 mod bit_tests;
 mod body;
 mod bulk;
+mod byte_tests;
 mod bytes;
 mod carries;
 mod cases;
@@ -36,6 +37,7 @@ mod sweep;
 mod symbols;
 mod tables;
 mod thread;
+mod trial;
 mod unroll;
 mod variables;
 
@@ -62,11 +64,12 @@ const MOST_PROMOTIONS: usize = 6;
 type Pass = fn(&mut Body) -> bool;
 
 /// These run once, after the rounds.
-const LAST_PASSES: [(&str, Pass); 7] = [
+const LAST_PASSES: [(&str, Pass); 8] = [
     ("tables", tables::read_in_place),
     ("counters", counters::count_walks),
     ("strides", stride::count_in_bytes),
     ("bit tests", bit_tests::merge_bit_tests),
+    ("byte tests", byte_tests::merge_byte_tests),
     ("cases", cases::shorten_cases),
     ("hoist", hoist::hoist),
     ("dead stores", stores::drop_dead_stores),

@@ -9,10 +9,15 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, InstBuilder, Value};
+use rustc_hash::FxHashMap;
 
-use super::body::Body;
+use super::address::Place;
+use super::body::{Atom, Body};
 use super::chain::Test;
 use super::effect::Effect;
+
+/// Only the first checks of a pointer are remembered, which keeps the time linear.
+const MOST_CHECKS: usize = 16;
 
 /// It is passed if `base + offset` is below `end`, or is not above it.
 #[derive(Clone, Copy)]
@@ -41,6 +46,30 @@ pub(super) fn merge_checks(body: &mut Body) -> bool {
         later.iter().for_each(|it| it.test.pass(body));
     }
     !chains.is_empty()
+}
+
+/// How many bytes the checks have shown to lie after each pointer.
+pub(super) struct CheckedBytes(FxHashMap<Value, Vec<(Inst, i64)>>);
+
+impl CheckedBytes {
+    pub fn new(body: &Body) -> Self {
+        let mut by_base = FxHashMap::<Value, Vec<_>>::default();
+        for check in body.tests().filter_map(|it| Check::of(body, it)) {
+            let checks = by_base.entry(check.base).or_default();
+            let from = check.test.next(body).filter(|_| checks.len() < MOST_CHECKS);
+            checks.extend(from.map(|from| (from, check.offset)));
+        }
+        Self(by_base)
+    }
+
+    /// Whether `place` is known to be in the packet at `inst`.
+    pub fn has(&self, body: &Body, place: Place, inst: Inst) -> bool {
+        let Atom::Value(base) = place.base else {
+            return false;
+        };
+        let mut checks = self.0.get(&base).into_iter().flatten();
+        checks.any(|&(from, bytes)| place.end() <= bytes && body.dominates(from, inst))
+    }
 }
 
 impl Check {

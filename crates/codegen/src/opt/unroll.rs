@@ -1,15 +1,14 @@
 //! Unrolls an innermost loop whose turns can be counted, where that makes it hardly longer or
 //! lets it load.
 
-use cranelift_codegen::ir::{Block, BlockCall, Inst, Opcode, Value};
-use rustc_hash::FxHashMap;
+use cranelift_codegen::ir::Inst;
 
 use super::body::{Body, Values};
 use super::copy::{Copies, Regions, copy_block, isolate};
 use super::cost::cost;
+use super::trial::count_turns;
 use crate::mir::BlockId;
 
-const MOST_TURNS: usize = 32;
 const MOST_BLOCKS: usize = 16;
 const MOST_INSTRUCTIONS: usize = 96;
 
@@ -84,90 +83,6 @@ fn indexes_parameter(body: &Body, inst: Inst) -> bool {
             && body.int(by).is_none()
             && !body.is_core_value(by)
     })
-}
-
-/// Runs the loop on what is constant. Gives how often its header runs, unless the instructions that
-/// are left come to more than `most`.
-fn count_turns(body: &Body, blocks: &[BlockId], entrance: BlockId, most: usize) -> Option<usize> {
-    let header = body.graph.blocks[blocks[0]];
-    let mut turn = Turn::default();
-    for &edge in body.edges(body.terminator(body.graph.blocks[entrance])) {
-        turn.follow(body, edge);
-    }
-    let mut size = 0;
-    for turns in 0..=MOST_TURNS {
-        if !turn.reached.contains_key(&header) {
-            return Some(turns);
-        }
-        turn.known.clear();
-        for block in blocks.iter().map(|&block| body.graph.blocks[block]) {
-            let Some(passed) = turn.reached.remove(&block) else {
-                continue;
-            };
-            let params = body.func.dfg.block_params(block).iter().zip(passed);
-            turn.known
-                .extend(params.filter_map(|(&param, number)| Some((param, number?))));
-            size += (body
-                .func
-                .layout
-                .block_insts(block)
-                .map(|inst| turn.run(body, inst)))
-            .sum::<usize>();
-        }
-        if size > most {
-            break;
-        }
-    }
-    None
-}
-
-#[derive(Default)]
-struct Turn {
-    known: FxHashMap<Value, u64>,
-    /// The blocks that an edge has led to, with the constants that they were passed.
-    reached: FxHashMap<Block, Vec<Option<u64>>>,
-}
-
-impl Turn {
-    fn number(&self, body: &Body, value: Value) -> Option<u64> {
-        body.int(value).or_else(|| self.known.get(&value).copied())
-    }
-
-    fn follow(&mut self, body: &Body, edge: BlockCall) {
-        let passed: Vec<_> = body
-            .arguments(edge)
-            .map(|value| self.number(body, value))
-            .collect();
-        let agreed = self
-            .reached
-            .entry(body.target(edge))
-            .or_insert_with(|| passed.clone());
-        for (agreed, number) in agreed.iter_mut().zip(passed) {
-            *agreed = agreed.filter(|_| *agreed == number);
-        }
-    }
-
-    /// Gives what is left of the instruction.
-    fn run(&mut self, body: &Body, inst: Inst) -> usize {
-        let (args, edges) = (body.func.dfg.inst_args(inst), body.edges(inst));
-        if let Some(number) = body.fold(inst, |value| self.number(body, value)) {
-            self.known.insert(body.func.dfg.first_result(inst), number);
-            return 0;
-        }
-        let is_known = |&value: &Value| self.number(body, value).is_some();
-        if let (Some(number), [_, ..]) = (args.first().and_then(|&it| self.number(body, it)), edges)
-        {
-            self.follow(body, edges[body.edge_for(inst, number)]);
-            return 0;
-        }
-        // A constant that is added to a pointer goes into the access.
-        let is_offset = body.func.dfg.insts[inst].opcode() == Opcode::Iadd
-            && args
-                .iter()
-                .any(|arg| is_known(arg) && body.ty(*arg).bits() == 64);
-        edges.iter().for_each(|&edge| self.follow(body, edge));
-        if is_offset { 0 } else { cost(body.func, inst) }
-    }
 }
 
 /// Puts a copy of the loop between `entrances` and its header. Gives the copy's branches.
