@@ -93,17 +93,18 @@ impl Cells {
             ) else {
                 return false;
             };
-            let may_write = |(index, &arg): (usize, &Value)| {
-                !call.only_reads(index) && body.slots.slot_of(arg).is_some_and(|(it, _)| it == slot)
+            let args = body.func.dfg.inst_args(inst);
+            let may_write = |index: usize| {
+                let size = call.size_of(body, args, index);
+                body.slots
+                    .slot_of(args[index])
+                    .is_some_and(|it| it.0 == slot)
+                    && !call.only_reads(index)
+                    && size.is_none_or(|it| {
+                        body.may_overlap(cell.place, body.place(args[index], 0, it))
+                    })
             };
-            !body.slots.escapes(slot)
-                && !body
-                    .func
-                    .dfg
-                    .inst_args(inst)
-                    .iter()
-                    .enumerate()
-                    .any(may_write)
+            !body.slots.escapes(slot) && !(0..args.len()).any(may_write)
         });
     }
 

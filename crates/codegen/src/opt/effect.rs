@@ -90,6 +90,12 @@ impl Call {
         self.sized >> operand.min(7) & 1 == 1
     }
 
+    /// The size of the buffer at an operand, if that is a constant.
+    pub fn size_of(self, body: &Body, args: &[Value], operand: usize) -> Option<u32> {
+        let size = args.get(operand + 1).filter(|_| self.has_size(operand))?;
+        u32::try_from(body.int(*size)?).ok()
+    }
+
     pub fn fills(self, operand: usize) -> bool {
         self.filled >> operand.min(7) & 1 == 1
     }

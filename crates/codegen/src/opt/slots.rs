@@ -161,9 +161,7 @@ impl Slots {
             Effect::Discard(pointer) => reach(pointer, 0, 0),
             Effect::Call(call) => {
                 for (index, &arg) in args.iter().enumerate() {
-                    let size = args.get(index + 1).filter(|_| call.has_size(index));
-                    let size = size.and_then(|&size| u32::try_from(body.int(size)?).ok());
-                    let exposure = match size {
+                    let exposure = match call.size_of(body, args, index) {
                         _ if call.keeps(index) => Exposure::Escaped,
                         Some(size @ 1..) if self.extend(body, arg, 0, size).is_some() => {
                             Exposure::Buffer

@@ -7,15 +7,19 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockCall, GlobalValue, Inst, Opcode, Value};
 use rustc_hash::FxHashMap;
 
+use super::address::Place;
 use super::body::{Atom, Body, is_placeless};
 use super::chain::Test;
 use super::cost::cost;
-use super::effect::Effect;
+use super::effect::{Access, Effect};
 use crate::mir::BlockId;
 use crate::unit::Symbol;
 use crate::value::low_mask;
 
 const MOST_TURNS: usize = 32;
+
+/// It takes two slots for a word, and more at the ends.
+const BYTES_COPIED_BY_A_SLOT: usize = 3;
 
 /// Constant data is given a made-up address: one more than its symbol's index, above an offset.
 const OFFSET_BITS: u32 = 32;
@@ -28,17 +32,25 @@ pub(super) fn count_turns(
     most: usize,
 ) -> Option<usize> {
     let header = body.graph.blocks[blocks[0]];
-    let branches = blocks
-        .iter()
-        .map(|&it| body.terminator(body.graph.blocks[it]));
+    let layout = &body.func.layout;
+    let insts =
+        Vec::from_iter((blocks.iter()).flat_map(|&it| layout.block_insts(body.graph.blocks[it])));
+    let equalities = Vec::from_iter(insts.iter().filter_map(|&it| kept_equal(body, blocks, it)));
+    let compared = (equalities.iter().flat_map(|it| it.1))
+        .filter_map(|it| loaded_byte(body, body.unextended(it)));
+    let copied = copied_bytes(body, &insts);
     let mut turn = Turn {
-        equalities: (branches.filter_map(|it| kept_equal(body, blocks, it))).collect(),
+        merging: compared
+            .map(|it| it.0)
+            .chain(copied.iter().copied())
+            .collect(),
+        equalities,
         ..Turn::default()
     };
     for &edge in body.edges(body.terminator(body.graph.blocks[entrance])) {
         turn.follow(body, edge);
     }
-    let (used_later, mut size) = (results_used_later(body, blocks), 0);
+    let (used_later, mut size) = (results_used_later(body, &insts), 0);
     for turns in 0..=MOST_TURNS {
         if !turn.reached.contains_key(&header) {
             return Some(turns);
@@ -63,6 +75,7 @@ pub(super) fn count_turns(
             .iter()
             .filter(|it| turn.known.contains_key(it))
             .count();
+        size += usize::from(!copied.is_empty() && turns % BYTES_COPIED_BY_A_SLOT == 0);
         if size > most {
             break;
         }
@@ -74,6 +87,8 @@ pub(super) fn count_turns(
 struct Turn {
     /// The branches that go on only if two values are equal.
     equalities: Vec<(Inst, [Value; 2])>,
+    /// The accesses to single bytes, of which several become one.
+    merging: Vec<Inst>,
     known: FxHashMap<Value, u64>,
     /// The blocks that an edge has led to, with the constants that they were passed.
     reached: FxHashMap<Block, Vec<Option<u64>>>,
@@ -124,18 +139,6 @@ impl Turn {
         )
     }
 
-    /// Four such loads and their tests may become one.
-    fn loads_compared_byte(&self, body: &Body, inst: Inst) -> bool {
-        let may_be_widened = |pointer| {
-            let (entry, _) = body.displaced(pointer);
-            let start = body.as_sum(entry).map_or(entry, |[start, _]| start);
-            body.slots.slot_of(start).is_some() || body.takes_any_width(start)
-        };
-        let mut compared = self.equalities.iter().flat_map(|it| it.1);
-        matches!(body.effect(inst), Effect::Load(access)
-            if access.ty.bytes() == 1 && may_be_widened(access.pointer) && compared.any(|it| body.unextended(it) == access.value))
-    }
-
     /// Gives what is left of the instruction.
     fn run(&mut self, body: &Body, inst: Inst) -> usize {
         let (args, edges) = (body.func.dfg.inst_args(inst), body.edges(inst));
@@ -162,10 +165,7 @@ impl Turn {
             self.known
                 .extend(pair.map(|it| (body.unextended(it), number)));
         }
-        if is_offset
-            || self.loads_compared_byte(body, inst)
-            || is_placeless(&body.func.dfg.insts[inst])
-        {
+        if is_offset || self.merging.contains(&inst) || is_placeless(&body.func.dfg.insts[inst]) {
             0
         } else {
             cost(body.func, inst)
@@ -173,11 +173,41 @@ impl Turn {
     }
 }
 
+/// The load that gives `value` and where it reads, if that is one byte and may become part of a wider one.
+fn loaded_byte(body: &Body, value: Value) -> Option<(Inst, Place)> {
+    let load = body.func.dfg.value_def(value).inst()?;
+    match body.effect(load) {
+        Effect::Load(access) => Some((load, byte_that_may_merge(body, access)?)),
+        _ => None,
+    }
+}
+
+fn byte_that_may_merge(body: &Body, access: Access) -> Option<Place> {
+    let (entry, _) = body.displaced(access.pointer);
+    let start = body.as_sum(entry).map_or(entry, |[start, _]| start);
+    let may_widen = body.slots.slot_of(start).is_some() || body.takes_any_width(start);
+    (access.ty.bytes() == 1 && may_widen).then(|| body.place(access.pointer, access.offset, 1))
+}
+
+/// The store, and any load, of a loop that is a `memset` or a `memcpy` written out.
+fn copied_bytes(body: &Body, insts: &[Inst]) -> Vec<Inst> {
+    let with_load = |&store: &Inst| {
+        let Effect::Store(access) = body.effect(store) else {
+            return None;
+        };
+        let to = byte_that_may_merge(body, access)?;
+        match loaded_byte(body, access.value) {
+            Some((load, from)) if !body.may_overlap(from, to) => Some(vec![load, store]),
+            _ => body.int(access.value).map(|_| vec![store]),
+        }
+    };
+    let is_straight = insts.iter().filter(|&&it| body.edges(it).len() > 1).count() == 1;
+    (insts.iter().filter(|_| is_straight).find_map(with_load)).unwrap_or_default()
+}
+
 /// The results of the loop's instructions that have a use outside it.
-fn results_used_later(body: &Body, blocks: &[BlockId]) -> Vec<Value> {
-    let dfg = &body.func.dfg;
-    let insts =
-        || (blocks.iter()).flat_map(|&it| body.func.layout.block_insts(body.graph.blocks[it]));
+fn results_used_later(body: &Body, insts: &[Inst]) -> Vec<Value> {
+    let (dfg, insts) = (&body.func.dfg, || insts.iter().copied());
     let mut uses = FxHashMap::<Value, u32>::default();
     (insts().flat_map(|it| dfg.inst_values(it))).for_each(|it| *uses.entry(it).or_default() += 1);
     let results = insts().flat_map(|it| dfg.inst_results(it)).copied();
