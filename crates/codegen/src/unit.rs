@@ -352,6 +352,8 @@ pub enum CoreForm {
     },
     /// The immediate of a move or of an operation.
     Narrow,
-    /// The immediate of a two-slot load, for an enumerator or a type id.
+    /// The immediate of a two-slot load, for an enumerator.
     Wide,
+    /// The same for a type id, which has 32 bits.
+    TypeId,
 }

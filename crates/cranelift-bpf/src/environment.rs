@@ -166,9 +166,8 @@ impl Environment for Names<'_> {
                     CoreKind::FieldOffset if let Some(size) = self.fields.plain_size(id) => {
                         CoreForm::Offset { size }
                     }
-                    CoreKind::EnumeratorValue | CoreKind::LocalTypeId | CoreKind::TargetTypeId => {
-                        CoreForm::Wide
-                    }
+                    CoreKind::EnumeratorValue => CoreForm::Wide,
+                    CoreKind::LocalTypeId | CoreKind::TargetTypeId => CoreForm::TypeId,
                     _ => CoreForm::Narrow,
                 },
             },

@@ -222,6 +222,7 @@ impl Emitter<'_> {
                 reference,
                 value,
                 wide,
+                ..
             } => {
                 self.relocate(RelocationKind::Core, reference);
                 if wide {

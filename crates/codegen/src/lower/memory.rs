@@ -90,7 +90,8 @@ impl Lower<'_> {
             Ok(Symbol::Core { local_value, form }) => Constant::Core {
                 reference,
                 value: local_value,
-                wide: form == CoreForm::Wide,
+                wide: matches!(form, CoreForm::Wide | CoreForm::TypeId),
+                is_type_id: form == CoreForm::TypeId,
             },
             Err(cause) => {
                 self.fail(ErrorKind::Invalid, cause);
@@ -127,6 +128,7 @@ impl Lower<'_> {
             reference,
             value,
             wide: false,
+            ..
         } = self.mir.ssa.constant(reg)?
         else {
             return None;

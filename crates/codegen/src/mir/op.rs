@@ -17,7 +17,9 @@ pub(crate) enum Constant {
     Core {
         reference: RefId,
         value: u64,
+        /// It takes two slots.
         wide: bool,
+        is_type_id: bool,
     },
 }
 

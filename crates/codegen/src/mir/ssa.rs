@@ -270,6 +270,15 @@ impl Ssa {
             ),
             Constant::Data(..) => (Known::NOTHING, Pointee::DATA),
             Constant::Address(_) => (Known::NOTHING, Pointee::NOT_CONTEXT),
+            Constant::Core {
+                is_type_id: true, ..
+            } => (
+                Known {
+                    exact: true,
+                    ..Known::visible(Range::unsigned(32))
+                },
+                Pointee::NUMBER,
+            ),
             Constant::Core { wide: true, .. } => (
                 Known {
                     exact: true,

@@ -148,7 +148,7 @@ impl<'a> Costs<'a> {
                         .map_or((0, 0), |it| (it.constant, it.address)),
                     (_, InstructionData::Load { .. }) => (0, cost),
                     // What the callee stores, its caller need not load.
-                    (_, InstructionData::Store { .. }) => (0, 2 * cost * operand),
+                    (_, InstructionData::Store { .. }) if operand == 1 => (0, 2 * cost),
                     (_, InstructionData::Call { func_ref, .. }) => {
                         match member.calls.callees[func_ref] {
                             None | Some(Callee::Intrinsic(_)) => (0, cost),
