@@ -320,8 +320,11 @@ impl rules::Context for Chooser<'_> {
         fn spanning_word_is_tested_whole(reg: VReg) -> bool = self.families.is_spanning_word_tested_whole(reg);
         fn signed_range_is_needed(reg: VReg, limit: i32) -> bool = {
             let family = self.families.of(reg);
-            let has_unsigned_range = limit >= 0 && self.is_fresh_from_memory(reg) && !self.families.may_span_zero(reg);
-            !has_unsigned_range && family.may_be_signed() && (family.tests != 1 || limit < 0 || family.is_shared)
+            family.may_be_signed() && (family.tests != 1 || limit < 0 || family.is_shared)
+        };
+        fn stays_unsigned(reg: VReg, limit: i32) -> bool = {
+            let is_alone = !self.families.of(reg).is_shared && !self.job.has_quirk(Quirk::Jump64LosesSignedWord);
+            limit >= 0 && is_alone && self.is_fresh_from_memory(reg) && !self.families.may_span_zero(reg)
         };
         fn copy() -> Unary = Unary::Copy;
         fn shift_pair(size: &NarrowSize) -> Unary = Unary::ShiftPair(*size);
