@@ -152,14 +152,17 @@ fn filled_on_every_latch(code: &Allocated) -> FxHashMap<BlockId, Vec<(Reg, SlotI
     let mut filled = FxHashMap::default();
     for (id, block) in &code.blocks {
         for &header in (block.exit.successors().iter()).filter(|&&it| it <= id) {
-            // The fills for an edge come last. A later one may overwrite an earlier one's register.
+            // The moves for an edge come last. A later one may overwrite a fill's register or its slot.
             let mut fills: Vec<(Reg, SlotId)> = Vec::new();
-            let mut written = 0u16;
+            let (mut written, mut spilled) = (0u16, SmallVec::<[SlotId; 4]>::new());
             for inst in block.insts.iter().rev() {
                 match inst.op {
-                    Op::Fill { dst, slot } if written >> dst as u8 & 1 == 0 => {
+                    Op::Fill { dst, slot }
+                        if written >> dst as u8 & 1 == 0 && !spilled.contains(&slot) =>
+                    {
                         fills.push((dst, slot));
                     }
+                    Op::Spill { slot, .. } if spilled.len() < REGISTERS => spilled.push(slot),
                     Op::Spill { .. } | Op::Call { .. } => break,
                     _ => {}
                 }
