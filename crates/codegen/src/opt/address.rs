@@ -9,6 +9,7 @@ use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, ValueDef};
 
 use super::body::{Atom, Body};
 use super::effect::Effect;
+use crate::analysis::accesses::MOST_PACKET_OFFSET;
 use crate::unit::{CallResult, Callee, Symbol};
 
 /// How many additions back a pointer is traced.
@@ -16,9 +17,6 @@ const MOST_STEPS: usize = 8;
 
 /// An offset up to this cannot wrap round to before its base.
 const MOST_INDEX: u64 = 1 << 60;
-
-/// The verifier gives a packet pointer no range beyond this.
-const MOST_PACKET_OFFSET: u64 = 0xffff;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Object {
@@ -238,7 +236,7 @@ impl Body<'_> {
         }
         self.is_loaded_word(base)
             && self.greatest(base) <= u32::MAX.into()
-            && offset <= MOST_PACKET_OFFSET
+            && offset <= MOST_PACKET_OFFSET as u64
     }
 
     /// No other pointer is loaded as 32 bits.

@@ -95,12 +95,11 @@ impl Cells {
             };
             let args = body.func.dfg.inst_args(inst);
             let may_write = |index: usize| {
-                let size = call.size_of(body, args, index);
                 body.slots
                     .slot_of(args[index])
                     .is_some_and(|it| it.0 == slot)
                     && !call.only_reads(index)
-                    && size.is_none_or(|it| {
+                    && call.size_of(body, args, index).is_none_or(|it| {
                         body.may_overlap(cell.place, body.place(args[index], 0, it))
                     })
             };

@@ -35,10 +35,10 @@ pub(super) fn hoist(body: &mut Body) -> bool {
 }
 
 fn invariants(body: &Body, header: BlockId) -> Option<Vec<Inst>> {
-    let (dfg, layout) = (&body.func.dfg, &body.func.layout);
+    let dfg = &body.func.dfg;
     body.graph.only_entrance(header)?;
     let blocks = body.innermost_loop(header, MOST_BLOCKS)?;
-    let insts = || (blocks.iter()).flat_map(|&it| layout.block_insts(body.graph.blocks[it]));
+    let insts = || body.instructions_in(&blocks);
     if insts().nth(MOST_INSTRUCTIONS).is_some() {
         return None;
     }

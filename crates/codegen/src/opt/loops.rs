@@ -59,6 +59,10 @@ impl Body<'_> {
         Some(blocks)
     }
 
+    pub fn instructions_in(&self, blocks: &[BlockId]) -> impl Iterator<Item = Inst> {
+        (blocks.iter()).flat_map(|&it| self.func.layout.block_insts(self.graph.blocks[it]))
+    }
+
     pub fn edges_between(&self, from: BlockId, to: BlockId) -> impl Iterator<Item = BlockCall> {
         let edges = self.edges(self.terminator(self.graph.blocks[from])).iter();
         (edges.copied()).filter(move |&edge| self.target(edge) == self.graph.blocks[to])

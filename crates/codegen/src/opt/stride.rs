@@ -33,9 +33,7 @@ pub(super) fn count_in_bytes(body: &mut Body) -> bool {
 fn products(body: &Body, header: BlockId, counter: &Counter) -> Option<(u64, SmallVec<[Inst; 2]>)> {
     let dfg = &body.func.dfg;
     let blocks = body.innermost_loop(header, MOST_BLOCKS)?;
-    let insts = blocks
-        .iter()
-        .flat_map(|&it| body.func.layout.block_insts(body.graph.blocks[it]));
+    let insts = body.instructions_in(&blocks);
     // The counter and its next value, and their extensions.
     let mut forms = Values::from_slice(&[counter.value, counter.next]);
     let (mut factor, mut products) = (None, SmallVec::new());

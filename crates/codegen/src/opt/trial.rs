@@ -32,9 +32,7 @@ pub(super) fn count_turns(
     most: usize,
 ) -> Option<usize> {
     let header = body.graph.blocks[blocks[0]];
-    let layout = &body.func.layout;
-    let insts =
-        Vec::from_iter((blocks.iter()).flat_map(|&it| layout.block_insts(body.graph.blocks[it])));
+    let insts = Vec::from_iter(body.instructions_in(blocks));
     let equalities = Vec::from_iter(insts.iter().filter_map(|&it| kept_equal(body, blocks, it)));
     let compared = (equalities.iter().flat_map(|it| it.1))
         .filter_map(|it| loaded_byte(body, body.unextended(it)));

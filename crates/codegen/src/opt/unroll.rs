@@ -48,11 +48,7 @@ pub(super) fn unroll(body: &mut Body, takes_context: bool) -> bool {
 fn plan(body: &Body, header: BlockId, takes_context: bool) -> Option<Loop> {
     let entrance = body.graph.only_entrance(header)?;
     let blocks = body.innermost_loop(header, MOST_BLOCKS)?;
-    let insts = || {
-        blocks
-            .iter()
-            .flat_map(|&block| body.func.layout.block_insts(body.graph.blocks[block]))
-    };
+    let insts = || body.instructions_in(&blocks);
     if insts().nth(MOST_INSTRUCTIONS).is_some() {
         return None;
     }

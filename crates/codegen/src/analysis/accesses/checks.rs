@@ -248,14 +248,14 @@ impl Collector<'_, '_> {
         }
         let mut ways = SmallVec::<[Site; MOST_WAYS]>::new();
         for &pred in cfg.preds(block) {
-            let branch = func.layout.last_inst(graph.blocks[pred])?;
+            let branch = accesses.terminator(pred);
             let mut indices = (edges(func, branch).iter().enumerate())
                 .filter(|(_, edge)| edge.block(&func.dfg.value_lists) == graph.blocks[block]);
             let (site, first) = (accesses.site(branch), indices.next()?.0);
             ways.push(indices.next().map_or(site.along(first), |_| site));
         }
         let from = accesses.site(func.layout.first_inst(graph.blocks[block])?);
-        let parting = accesses.site(func.layout.last_inst(graph.blocks[cfg.idom(block)])?);
+        let parting = accesses.site(accesses.terminator(cfg.idom(block)));
         let earlier = (self.comparisons).partition_point(|it| it.from.position < parting.position);
         let on_way = |way| accesses.holding(&self.comparisons[earlier..], way);
         let terms = |it: &Check| {
