@@ -89,6 +89,18 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
+    /// The module's function that `inst` calls, if any.
+    pub(crate) fn local_callee(&self, func: &ir::Function, inst: ir::Inst) -> Option<usize> {
+        match func.dfg.insts[inst] {
+            ir::InstructionData::Call { func_ref, .. }
+                if let Some(Callee::Local(callee)) = self.callees[func_ref] =>
+            {
+                Some(callee)
+            }
+            _ => None,
+        }
+    }
+
     /// The functions that it calls, or passes to be called.
     pub(crate) fn reached(&self) -> impl Iterator<Item = usize> + '_ {
         self.direct.iter().chain(&self.callbacks).copied()

@@ -342,7 +342,7 @@ impl Symbol<'_> {
 }
 
 /// The instructions in which a loader can patch a CO-RE value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CoreForm {
     /// A field's byte offset: the immediate of a move or add, or the offset of a load or store.
     /// libbpf then takes the access for one of the whole field, and may change or refuse its width.
@@ -356,4 +356,11 @@ pub enum CoreForm {
     Wide,
     /// The same for a type id, which has 32 bits.
     TypeId,
+}
+
+impl CoreForm {
+    /// Whether its instruction takes two slots.
+    pub(crate) fn is_wide(self) -> bool {
+        matches!(self, Self::Wide | Self::TypeId)
+    }
 }

@@ -221,11 +221,10 @@ impl Emitter<'_> {
             Constant::Core {
                 reference,
                 value,
-                wide,
-                ..
+                form,
             } => {
                 self.relocate(RelocationKind::Core, reference);
-                if wide {
+                if form.is_wide() {
                     self.wide(dst, value)
                 } else {
                     self.mov(Width::W64, dst, Operand::Imm(value as i32))

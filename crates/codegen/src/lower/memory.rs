@@ -90,8 +90,7 @@ impl Lower<'_> {
             Ok(Symbol::Core { local_value, form }) => Constant::Core {
                 reference,
                 value: local_value,
-                wide: matches!(form, CoreForm::Wide | CoreForm::TypeId),
-                is_type_id: form == CoreForm::TypeId,
+                form,
             },
             Err(cause) => {
                 self.fail(ErrorKind::Invalid, cause);
@@ -127,8 +126,7 @@ impl Lower<'_> {
         let Constant::Core {
             reference,
             value,
-            wide: false,
-            ..
+            form: form @ (CoreForm::Offset { .. } | CoreForm::Narrow),
         } = self.mir.ssa.constant(reg)?
         else {
             return None;
@@ -138,11 +136,8 @@ impl Lower<'_> {
             AluOp::Div | AluOp::SDiv | AluOp::Mod | AluOp::SMod => false,
             _ => true,
         };
-        let field_size = match self.symbol_of(reference)? {
-            Symbol::Core {
-                form: CoreForm::Offset { size },
-                ..
-            } => Some(size.try_into().unwrap_or(0)),
+        let field_size = match form {
+            CoreForm::Offset { size } => Some(size.try_into().unwrap_or(0)),
             _ => None,
         };
         Some(CoreValue {

@@ -3,7 +3,7 @@
 use cranelift_bpf_asm::{AddressSpace, AluOp, AtomicOp, NarrowSize, Reg, Size, SwapSize, Width};
 
 use super::{RefId, SlotId};
-use crate::unit::{Behaviour, Control};
+use crate::unit::{Behaviour, Control, CoreForm};
 
 /// A value that takes no operand to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,9 +17,7 @@ pub(crate) enum Constant {
     Core {
         reference: RefId,
         value: u64,
-        /// It takes two slots.
-        wide: bool,
-        is_type_id: bool,
+        form: CoreForm,
     },
 }
 

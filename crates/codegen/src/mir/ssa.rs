@@ -9,6 +9,7 @@ use cranelift_codegen::ir::SourceLoc;
 use smallvec::SmallVec;
 
 use super::{Addr, BlockId, Cfg, Constant, CoreValue, Exit, Op, Tables, Unary, VReg};
+use crate::unit::CoreForm;
 use crate::value::{Guess, Known, Pointee, Provenance, Range};
 
 /// Where a virtual register gets its value.
@@ -270,30 +271,19 @@ impl Ssa {
             ),
             Constant::Data(..) => (Known::NOTHING, Pointee::DATA),
             Constant::Address(_) => (Known::NOTHING, Pointee::NOT_CONTEXT),
-            Constant::Core {
-                is_type_id: true, ..
-            } => (
-                Known {
+            Constant::Core { form, .. } => {
+                let known = match form {
+                    CoreForm::Wide => Known::NOTHING,
+                    CoreForm::TypeId => Known::visible(Range::unsigned(32)),
+                    // An offset, a size, a count or a truth.
+                    _ => Known::visible(Range::unsigned(31)),
+                };
+                let exact = Known {
                     exact: true,
-                    ..Known::visible(Range::unsigned(32))
-                },
-                Pointee::NUMBER,
-            ),
-            Constant::Core { wide: true, .. } => (
-                Known {
-                    exact: true,
-                    ..Known::NOTHING
-                },
-                Pointee::NUMBER,
-            ),
-            // An offset, a size, a count or a truth.
-            Constant::Core { .. } => (
-                Known {
-                    exact: true,
-                    ..Known::visible(Range::unsigned(31))
-                },
-                Pointee::NUMBER,
-            ),
+                    ..known
+                };
+                (exact, Pointee::NUMBER)
+            }
         };
         self.vregs
             .push(VRegData::new(Def::Const(constant), known, pointee))

@@ -3,7 +3,7 @@
 //! The verifier goes through a static function at each call, so a copy gives it no more work.
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, GlobalValueData, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Function, GlobalValueData, InstructionData, Opcode, Value};
 
 use super::Module;
 use crate::abi::Convention;
@@ -50,6 +50,13 @@ struct Size {
     spared: [Counts; MOST_PARAMS],
 }
 
+impl Size {
+    /// What a constant and a slot's address spare as the argument for `param`.
+    fn spared_by(&self, param: usize) -> (usize, usize) {
+        (self.spared.get(param)).map_or((0, 0), |it| (it.constant, it.address))
+    }
+}
+
 pub(super) struct Costs<'a> {
     members: &'a [Member],
     uses: Vec<Uses>,
@@ -78,7 +85,7 @@ impl<'a> Costs<'a> {
             };
             (calls.direct.iter()).for_each(|&callee| uses[callee].calls += 1);
             let insts = instructions(func).take_while(|_| !calls.direct.is_empty());
-            for (call, callee) in insts.filter_map(|it| Some((it, local_callee(member, it)?))) {
+            for (call, callee) in insts.filter_map(|it| Some((it, calls.local_callee(func, it)?))) {
                 for (passed, &arg) in uses[callee].passed.iter_mut().zip(func.dfg.inst_args(call)) {
                     passed.constant += usize::from(constant(func, arg).is_some());
                     passed.address += usize::from(is_address(arg));
@@ -129,7 +136,10 @@ impl<'a> Costs<'a> {
         let (mut escaped, mut compares_bytes) = (member.kept_args, false);
         for inst in instructions(func) {
             let (data, args) = (func.dfg.insts[inst], func.dfg.inst_args(inst));
-            let inlined = local_callee(member, inst).filter(|&it| is_inlined(it));
+            let inlined = member
+                .calls
+                .local_callee(func, inst)
+                .filter(|&it| is_inlined(it));
             let cost = inlined.map_or(cost(func, inst), |it| self.sizes[it].whole);
             size.whole = size.whole.saturating_add(cost);
             compares_bytes |= data.cond_code().is_some_and(is_equality)
@@ -142,24 +152,13 @@ impl<'a> Costs<'a> {
             for (operand, param) in
                 (args.iter().enumerate()).filter_map(|(at, &it)| Some((at, sources[it]?)))
             {
-                let (constant, address) = match (inlined, data) {
-                    _ if is_derived => (cost, cost),
-                    (Some(callee), _) => (self.sizes[callee].spared.get(operand))
-                        .map_or((0, 0), |it| (it.constant, it.address)),
-                    (_, InstructionData::Load { .. }) => (0, cost),
-                    // What the callee stores, its caller need not load.
-                    (_, InstructionData::Store { .. }) if operand == 1 => (0, 2 * cost),
-                    (_, InstructionData::Call { func_ref, .. }) => {
-                        match member.calls.callees[func_ref] {
-                            None | Some(Callee::Intrinsic(_)) => (0, cost),
-                            _ => {
-                                escaped |= 1 << param;
-                                (0, 0)
-                            }
-                        }
-                    }
-                    _ => (0, 0),
+                let spared = match inlined {
+                    _ if is_derived => Some((cost, cost)),
+                    Some(callee) => Some(self.sizes[callee].spared_by(operand)),
+                    None => spared_by_operand(member, data, operand, cost),
                 };
+                escaped |= u8::from(spared.is_none()) << param;
+                let (constant, address) = spared.unwrap_or_default();
                 let spared = &mut size.spared[param];
                 spared.constant = (spared.constant + constant).min(MOST_SPARED);
                 spared.address = (spared.address + address).min(MOST_SPARED);
@@ -182,14 +181,24 @@ fn params(func: &Function) -> &[Value] {
     entry.map_or(&[], |it| func.dfg.block_params(it))
 }
 
-fn local_callee(member: &Member, inst: Inst) -> Option<usize> {
-    match member.function.body.dfg.insts[inst] {
-        InstructionData::Call { func_ref, .. }
-            if let Some(Callee::Local(callee)) = member.calls.callees[func_ref] =>
-        {
-            Some(callee)
-        }
-        _ => None,
+/// What a constant and a slot's address would spare as an `operand` of an instruction that is
+/// not inlined and takes `cost` slots. `None` if a callee is handed the address.
+fn spared_by_operand(
+    member: &Member,
+    data: InstructionData,
+    operand: usize,
+    cost: usize,
+) -> Option<(usize, usize)> {
+    match data {
+        InstructionData::Load { .. } => Some((0, cost)),
+        // What the callee stores, its caller need not load.
+        InstructionData::Store { .. } if operand == 1 => Some((0, 2 * cost)),
+        InstructionData::Call { func_ref, .. } => matches!(
+            member.calls.callees[func_ref],
+            None | Some(Callee::Intrinsic(_))
+        )
+        .then_some((0, cost)),
+        _ => Some((0, 0)),
     }
 }
 

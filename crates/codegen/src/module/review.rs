@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use cranelift_codegen::ir::InstructionData;
-
 use super::Result;
 use super::optimise::{optimise, resurvey};
 use crate::analysis::accesses::Accesses;
@@ -11,7 +9,7 @@ use crate::clif::instructions;
 use crate::facts::Context;
 use crate::job::Member;
 use crate::opt::{self, Surroundings};
-use crate::unit::{Callee, Environment, Role};
+use crate::unit::{Environment, Role};
 use crate::verifier::accesses::{self, Round, Setting};
 use crate::{BpfIsa, CompileWarning, CompiledFunction, Guard};
 
@@ -115,9 +113,7 @@ pub(super) fn hand_contexts_down(members: &mut [Member], bottom_up: &[usize]) {
         let func = &function.body;
         let own = (func.layout.entry_block()).and_then(|it| func.dfg.block_params(it).first());
         for inst in instructions(func).take_while(|_| !calls.direct.is_empty()) {
-            if let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst]
-                && let Some(Callee::Local(callee)) = calls.callees[func_ref]
-            {
+            if let Some(callee) = calls.local_callee(func, inst) {
                 let context = function
                     .context
                     .filter(|_| func.dfg.inst_args(inst).first() == own);

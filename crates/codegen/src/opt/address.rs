@@ -184,8 +184,24 @@ impl Body<'_> {
     }
 
     /// Whether `pointer` lies at a constant offset in data or a map value.
-    pub fn is_in_map(&self, pointer: Value) -> bool {
+    fn is_in_map(&self, pointer: Value) -> bool {
         self.starts_bytes(self.displaced(pointer).0) == Some(true)
+    }
+
+    /// Whether `place` lies wholly in a slot, a variable or a map value.
+    pub fn is_within_object(&self, place: Place) -> bool {
+        let size = match place.base {
+            Atom::Slot(slot, 0) => Some(self.func.sized_stack_slots[slot].size),
+            Atom::Symbol(data, 0) if self.symbols.get(data).is_data() => {
+                self.symbols.size(self.func, data)
+            }
+            Atom::Value(base) if let Some(map) = self.lookup_of(base) => match self.atom(map) {
+                Atom::Symbol(map, 0) => self.symbols.size(self.func, map),
+                _ => None,
+            },
+            _ => None,
+        };
+        size.is_some_and(|size| place.offset >= 0 && place.end() <= size.into())
     }
 
     /// Of a symbol or the result of a lookup, whether it leads to plain bytes.

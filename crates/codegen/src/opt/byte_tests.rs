@@ -157,21 +157,15 @@ impl Group {
     }
 
     fn can_be_read(&self, body: &Body, checked: &CheckedBytes) -> bool {
-        let exists = |Read {
-                          load,
-                          access,
-                          place,
-                      }| {
+        let exists = |read: Read| {
             let place = Place {
-                offset: place.offset - self.lead(),
+                offset: read.place.offset - self.lead(),
                 size: self.ty.bytes(),
-                ..place
+                ..read.place
             };
-            let is_within = match place.slot() {
-                Some(slot) => place.end() <= body.func.sized_stack_slots[slot].size.into(),
-                None => body.is_in_map(access.pointer) || checked.has(body, place, load),
-            };
-            place.offset >= 0 && is_within && body.may_widen(access.pointer, place)
+            let is_checked = || place.offset >= 0 && checked.has(body, place, read.load);
+            (body.is_within_object(place) || is_checked())
+                && body.may_widen(read.access.pointer, place)
         };
         exists(self.first.read)
             && match self.first.expected {

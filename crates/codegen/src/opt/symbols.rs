@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::body::Atom;
 use crate::clif::name_of;
+use crate::facts::Object;
 use crate::unit::{Environment, Symbol};
 
 struct Entry<'a> {
@@ -92,6 +93,18 @@ impl<'a> Symbols<'a> {
 
     pub fn get(&self, global: GlobalValue) -> Symbol<'a> {
         self.entries[global].symbol
+    }
+
+    /// The size of a variable, or of each of a map's values, if it is known.
+    pub fn size(&self, func: &ir::Function, global: GlobalValue) -> Option<u32> {
+        let GlobalValueData::Symbol { name, .. } = &func.global_values[global] else {
+            return None;
+        };
+        match self.environment.object(&name_of(func, name)?)? {
+            Object::Data { size, .. } => Some(size),
+            Object::Map(shape, _) => shape.holds_bytes.then_some(shape.value_size),
+            Object::Kernel => None,
+        }
     }
 
     /// One symbol may have both a number and a name.

@@ -49,7 +49,7 @@ struct Plan {
 fn slots_to_make(constant: Constant) -> u32 {
     match constant {
         Constant::Int(_, value) if is_short(value) => 1,
-        Constant::Core { wide: false, .. } => 1,
+        Constant::Core { form, .. } if !form.is_wide() => 1,
         _ => 2,
     }
 }

@@ -288,3 +288,37 @@ fn a_helpers_verdict_is_returned_as_it_is() {
     assert_eq!(slots_with(Helper::Redirect, 2), 2);
     assert_eq!(slots_with(Helper::KtimeGetNs, 0), 3);
 }
+
+/// Compares the first two bytes of `data` with "hi" in turn. Gives the result, and the loads left.
+fn greeting_in(data: &[u8]) -> (u32, usize) {
+    let mut module = new_module();
+    let text = module.add_data("text", DataKind::Mutable, data).unwrap();
+    let built = module.program("main", "xdp", |b| {
+        let start = b.address_of(text);
+        let other = b.create_block();
+        for (offset, letter) in [(0, b'h'), (1, b'i')] {
+            let byte = b.ins().load(I8, TRUSTED, start, offset);
+            let matches = b.ins().icmp_imm_u(IntCC::Equal, byte, i64::from(letter));
+            let next = b.create_block();
+            b.ins().brif(matches, next, &[], other, &[]);
+            b.switch_to_block(next);
+        }
+        let found = b.ins().iconst(I32, 2);
+        b.ins().return_(&[found]);
+        b.switch_to_block(other);
+        b.ins().iconst(I32, 1)
+    });
+    built.unwrap();
+    let module = module.finish().unwrap();
+    let mut packet = Packet::new(vec![0; 14]);
+    let result = module.interpreter().unwrap().run_xdp("main", &mut packet);
+    let insts = module.function("main").unwrap().insts.iter();
+    let loads = insts.filter(|inst| matches!(inst, Inst::Load { .. }));
+    (result.unwrap(), loads.count())
+}
+
+#[test]
+fn tests_of_bytes_merge_only_within_their_variable() {
+    assert_eq!(greeting_in(b"hi"), (2, 1));
+    assert_eq!(greeting_in(b"x"), (1, 2));
+}
