@@ -8,14 +8,15 @@
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Width};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::types::I16;
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
 use super::checks::{Check, MOST_LINKS};
 use super::length::MOST_PACKET_LENGTH;
 use super::operations::{
     admits, before_division, before_scaling, binary, bits_counted, both, extend, extended,
-    followed, refined,
+    followed, refined, seen_if,
 };
 use super::{Accesses, Address, Site, Span};
 use crate::clif::{constant, constant_divisor, constant_factor, definition, is_merge};
@@ -436,6 +437,11 @@ impl Question<'_, '_> {
                     }
                     known
                 }
+                // A sum of `i16`s may leave a carry above it, and a byte's extension takes off only a few.
+                Opcode::Ireduce if accesses.ty(arg) == I16 && is_sum(accesses.func, arg) => {
+                    let sum = operand(arg);
+                    seen_if(sum.exact, sum)
+                }
                 Opcode::Ireduce => operand(arg),
                 Opcode::Ineg => followed(AluOp::Sub, width(ty), Known::constant(0), operand(arg)),
                 Opcode::Clz | Opcode::Ctz | Opcode::Popcnt => {
@@ -466,4 +472,8 @@ impl Question<'_, '_> {
             _ => Known::NOTHING,
         }
     }
+}
+
+fn is_sum(func: &Function, value: Value) -> bool {
+    definition(func, value).is_some_and(|it| matches!(it.opcode(), Opcode::Iadd | Opcode::Isub))
 }

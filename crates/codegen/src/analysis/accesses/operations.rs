@@ -109,9 +109,10 @@ pub(super) fn refined(range: Range, ty: Type, cond: JumpCond, rhs: Range) -> Ran
         let Span { min, max } = Span::of(&whole);
         let sides = [(min, -1), (0, max)].map(|(min, max)| Range::between(min as u64, max as u64));
         if min < 0 && max >= 0 {
+            let within = |side| refined_whole(both(side, range, ty), ty, cond, rhs);
             match sides.map(|it| admits(it, ty, cond, rhs)) {
-                [true, false] => return refined_whole(whole.intersect(sides[0]), ty, cond, rhs),
-                [false, true] => return refined_whole(whole.intersect(sides[1]), ty, cond, rhs),
+                [true, false] => return within(sides[0]),
+                [false, true] => return within(sides[1]),
                 _ => {}
             }
         }
@@ -209,7 +210,7 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
     }
 }
 
-fn seen_if(is_seen: bool, known: Known) -> Known {
+pub(super) fn seen_if(is_seen: bool, known: Known) -> Known {
     if is_seen {
         known
     } else {

@@ -133,7 +133,14 @@ impl Finder<'_> {
         let is_signed = size(&signed) < size(&unsigned);
         let span = Span::of(&if is_signed { signed } else { unsigned }.actual);
         let is_hidden = width(&unsigned.seen).min(width(&signed.seen)) > span.width();
-        let clamp = Clamp::new(inst, value, span, is_signed);
+        // A clamp keeps one reading of a narrow number. Its choices, each on its path, keep both.
+        let other = if is_signed { unsigned } else { signed };
+        let clamp = Clamp {
+            is_foreign: self.accesses.ty(value).bits() <= 16
+                && is_merge(self.accesses.func, value)
+                && width(&other.actual) > span.width(),
+            ..Clamp::new(inst, value, span, is_signed)
+        };
         // A shift narrows even a number of which nothing is known.
         let is_shifted = is_shifted(self.accesses.func, value);
         (
@@ -152,6 +159,7 @@ impl Finder<'_> {
         let site = self.accesses.site(user);
         // A clamp of the whole would leave the verifier no more than we know.
         let is_foreign = match (clamp.is_some(), is_unbounded) {
+            _ if clamp.as_ref().is_some_and(|it| it.is_foreign) => true,
             (false, false) => self.purpose == Purpose::UnprovedIndex,
             (true, false) | (false, true) if self.purpose == Purpose::Operand => {
                 self.has_foreign_part(value, None, &mut { MOST_PARTS })
