@@ -51,7 +51,7 @@ impl<'a> Names<'a> {
             fields: CoreFields::new(symbols, types),
             lines,
             target,
-            has_arena: symbols.arenas().next().is_some(),
+            has_arena: symbols.has_linked_arena || symbols.arenas().next().is_some(),
         }
     }
 

@@ -227,6 +227,8 @@ pub(crate) struct Symbols {
     pub declarations: ModuleDeclarations,
     pub functions: PrimaryMap<FuncId, Function>,
     pub data: PrimaryMap<DataId, Data>,
+    /// Casts may rely on the arena of another object.
+    pub has_linked_arena: bool,
 }
 
 impl Symbols {
@@ -311,6 +313,19 @@ impl Symbols {
             }
             _ => None,
         })
+    }
+
+    /// Whether a function or a variable is left for another object to define.
+    pub fn needs_linker(&self) -> bool {
+        let of_functions = self.functions.values().filter_map(|it| match it.kind {
+            FunctionKind::Extern(source) => Some(source),
+            _ => None,
+        });
+        let of_data = self.data.values().filter_map(|it| match *it {
+            Data::Extern { source, .. } => Some(source),
+            _ => None,
+        });
+        (of_functions.chain(of_data)).any(|it| it.provider == Provider::Linker)
     }
 
     pub fn is_of_kind(&self, id: DataId, kind: DataKind) -> bool {

@@ -41,6 +41,9 @@ pub(crate) fn import(
         data_bytes: 0,
         listing: is_listed.then(String::new),
     };
+    if exports.is_none() {
+        importer.module.allow_linked_arena();
+    }
     for root in importer.linker.roots(exports)? {
         if root.global().section.as_deref() == Some("license") {
             importer

@@ -163,6 +163,13 @@ impl Translator<'_> {
         returns: &[ir::Type],
     ) -> Outcome<Values> {
         let (function, signature) = self.function(global)?;
+        // A body that reads its variable arguments is refused for its `va_start`.
+        let args = match self.body.module.global(global) {
+            it if it.is_defined() && self.is_variadic(it.ty) => {
+                &args[..args.len().min(signature.params.len())]
+            }
+            _ => args,
+        };
         let results = signature.returns.iter().map(|param| param.value_type);
         if !takes(&signature, args) || !(returns.is_empty() || results.eq(returns.iter().copied()))
         {
@@ -176,16 +183,18 @@ impl Translator<'_> {
         Ok(self.builder.inst_results(call).into())
     }
 
+    fn is_variadic(&self, function: TypeId) -> bool {
+        matches!(self.types[function], Type::Function { is_variadic, .. } if is_variadic)
+    }
+
     /// The code generator takes this if it finds that the pointer is one function's address.
     fn call_indirect(&mut self, call: &Call, args: &[Word]) -> Outcome<Values> {
         let attributes = self.body.module.attributes(call.attributes);
         let signature = signature(self.types, call.ty, attributes)?;
         if !takes(&signature, args) {
-            return Err(match self.types[call.ty] {
-                Type::Function {
-                    is_variadic: true, ..
-                } => unsupported("an indirect call with variable arguments"),
-                _ => wrong_type(),
+            return Err(match self.is_variadic(call.ty) {
+                true => unsupported("an indirect call with variable arguments"),
+                false => wrong_type(),
             });
         }
         let (pointer, args) = (

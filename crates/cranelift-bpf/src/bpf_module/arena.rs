@@ -16,9 +16,14 @@ use crate::{
 const PAGE_BYTES: u64 = 4096;
 
 impl BpfModule {
+    /// Lets the module use an arena whose map is in another object, for a static linker to join.
+    pub fn allow_linked_arena(&mut self) {
+        self.may_link_arena = true;
+    }
+
     /// Whether the target and the module have what each variable's kind needs.
     pub(super) fn check_data_kinds(&self) -> Result<()> {
-        let (target, mut arena) = (self.isa.target(), None);
+        let (target, mut has_room) = (self.isa.target(), false);
         for (id, data) in &self.symbols.data {
             let Data::Variable(variable) = data else {
                 continue;
@@ -27,9 +32,9 @@ impl BpfModule {
                 DataKind::Arena if !target.has(Feature::Arenas) => {
                     "the target lacks arenas: name a kernel that has them, Linux 6.9 or later"
                 }
-                DataKind::Arena if arena.is_none() => {
-                    arena = self.only_arena()?;
-                    if arena.is_some() {
+                DataKind::Arena if !has_room => {
+                    has_room = self.only_arena()?.is_some() || self.may_link_arena;
+                    if has_room {
                         continue;
                     }
                     "it is in an arena, and the module declares no map of type arena"
@@ -62,27 +67,42 @@ impl BpfModule {
         if self.symbols.arenas().next().is_none() {
             return Ok(());
         }
-        let mut pending: Vec<usize> = (0..unit.len())
-            .filter(|&it| casts(&unit[it].body))
-            .collect();
-        let arena = pending.first().map(|_| self.only_arena()).transpose()?;
-        let Some(arena) = arena.flatten() else {
-            return Ok(());
-        };
+        let entries = self.entries_that_cast(unit);
+        if !entries.is_empty()
+            && let Some(arena) = self.only_arena()?
+        {
+            (entries.into_iter()).for_each(|it| refer_to(&mut unit[it].body, arena));
+        }
+        Ok(())
+    }
+
+    /// A program that casts must refer to the map, if only through a function of another object.
+    pub(super) fn links_arena(&self, unit: &[UnitFunction]) -> bool {
+        let is_program = |index: usize| matches!(unit[index].role, Role::Program { .. });
+        self.may_link_arena
+            && self.isa.target().has(Feature::Arenas)
+            && (self.symbols.needs_linker()
+                || !self.entries_that_cast(unit).into_iter().any(is_program))
+    }
+
+    /// The functions that are not static, and reach a cast.
+    fn entries_that_cast(&self, unit: &[UnitFunction]) -> Vec<usize> {
+        let mut pending = Vec::from_iter((0..unit.len()).filter(|&it| casts(&unit[it].body)));
+        if pending.is_empty() {
+            return pending;
+        }
         let mut callers = vec![Vec::new(); unit.len()];
         for (caller, function) in unit.iter().enumerate() {
             (self.symbols.referred_to(&function.body)).for_each(|it| callers[it].push(caller));
         }
-        let mut is_seen = vec![false; unit.len()];
+        let (mut is_seen, mut entries) = (vec![false; unit.len()], Vec::new());
         while let Some(index) = pending.pop() {
             if !std::mem::replace(&mut is_seen[index], true) {
                 pending.append(&mut callers[index]);
-                if unit[index].role != Role::Static {
-                    refer_to(&mut unit[index].body, arena);
-                }
+                entries.extend((unit[index].role != Role::Static).then_some(index));
             }
         }
-        Ok(())
+        entries
     }
 }
 

@@ -40,6 +40,7 @@ impl BpfModule {
         self.settle_throws(&mut unit, &ids)?;
         self.inline_under_locks(&mut unit);
         self.check_data_kinds()?;
+        self.symbols.has_linked_arena = self.links_arena(&unit);
         self.refer_to_arena(&mut unit)?;
 
         let target = self.isa.target();

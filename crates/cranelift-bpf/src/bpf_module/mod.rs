@@ -50,6 +50,7 @@ pub struct BpfModule {
     license: Option<String>,
     threads: usize,
     guards: bool,
+    may_link_arena: bool,
     pub(crate) shared: crate::build::Shared,
 }
 
@@ -79,6 +80,7 @@ impl BpfModule {
             license: None,
             threads: 1,
             guards: false,
+            may_link_arena: false,
             shared: Default::default(),
         }
     }

@@ -71,6 +71,28 @@ fn an_arena_needs_a_kernel_to_be_named() -> Result<()> {
 }
 
 #[test]
+fn the_arena_may_be_that_of_another_object() -> Result<()> {
+    let library = "
+        long __attribute__((address_space(1))) total;
+        __attribute__((weak)) long add(long __attribute__((address_space(1))) *p) { return total += *p; }";
+    let program = |result| {
+        let source = format!(
+            r#"{library} long elsewhere(void);
+            __attribute__((section("syscall"))) long run(void *context) {{ return {result}; }}"#
+        );
+        compile(22, "-O2", &source)
+    };
+    for compiled in [program("0")?, program("elsewhere() + add(0)")?] {
+        let mut insts = compiled.function("add").unwrap().insts.iter();
+        assert!(insts.any(|it| it.to_string().contains("addr_space_cast")));
+        compiled.emit()?;
+    }
+    let message = program("add(0)").unwrap_err().to_string();
+    assert!(message.contains("no map of type arena"), "{message}");
+    Ok(())
+}
+
+#[test]
 fn the_section_percpu_holds_per_cpu_variables() -> Result<()> {
     let source = r#"long n __attribute__((section(".percpu"))) = 4; long f(void) { return ++n; }"#;
     let compiled = compile(22, "-O2", source)?;

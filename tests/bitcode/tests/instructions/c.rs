@@ -43,6 +43,21 @@ fn structs_many_arguments_and_wide_integers() {
 }
 
 #[test]
+fn variable_arguments_that_nothing_reads_are_still_computed() {
+    let source = r#"
+        static inline __attribute__((format(printf, 2, 3)))
+        long checked(long result, const char *format, ...) { return result; }
+        long f(long x) {
+            long result = checked(7, "%ld %s", x++, "text");
+            return 10 * result + x;
+        }"#;
+    for_each_build(source, |compiled, _| {
+        assert_eq!(compiled.interpreter()?.run("f", &[2])?, 73);
+        Ok(())
+    });
+}
+
+#[test]
 fn control_builtins_and_helpers() {
     let source = r#"
         typedef unsigned long u64;

@@ -58,7 +58,7 @@ impl Accesses<'_> {
                 (start, moved.span().filter(|_| prover.is_followed(&moved))?)
             }
         };
-        (span.lies_within(0, MOST_PACKET_OFFSET)).then_some((anchor, offset + span.max))
+        (span.lies_within(0, MOST_PACKET_OFFSET)).then(|| (anchor, offset + span.max))
     }
 
     /// The same, supposing that it sees that the pointer lies near enough to the packet's start.
