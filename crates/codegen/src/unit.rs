@@ -11,6 +11,9 @@ use crate::Name;
 use crate::facts::{Context, Custody, Object, Prototype, Resource};
 use crate::float::Operation;
 
+/// Accesses that are this close after one address in an arena may share its cast.
+pub(crate) const MOST_ARENA_OFFSET: i64 = 1 << 14;
+
 /// A function of the module, and what CLIF does not say about it.
 #[derive(Clone, Debug)]
 pub struct UnitFunction {

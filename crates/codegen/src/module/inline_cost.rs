@@ -4,6 +4,7 @@
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Function, GlobalValueData, InstructionData, Opcode, Value};
+use rustc_hash::FxHashSet;
 
 use super::Module;
 use crate::abi::Convention;
@@ -72,7 +73,9 @@ impl<'a> Costs<'a> {
             ..
         } = module;
         let mut uses = vec![Uses::default(); members.len()];
-        for &index in bottom_up.iter().rev() {
+        // A general form is compiled only for who runs it by name, and so adds nothing to the object.
+        let general = FxHashSet::from_iter(members.iter().filter_map(|it| it.general_form));
+        for &index in bottom_up.iter().rev().filter(|it| !general.contains(it)) {
             let (member, own) = (&members[index], uses[index].clone());
             let (func, calls) = (&member.function.body, &member.calls);
             (calls.callbacks.iter().chain(&calls.deferred))

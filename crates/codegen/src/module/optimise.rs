@@ -2,12 +2,12 @@
 
 use std::cell::OnceCell;
 
-use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::types::{I8, I16, I32};
 use cranelift_codegen::ir::{AbiParam, ArgumentExtension, Opcode};
 
 use super::parallel::in_parallel;
 use super::{Module, Result, graph};
-use crate::clif::{Flow, check, constant, is_merge};
+use crate::clif::{Flow, check, constant, is_merge, is_truth, operands_of};
 use crate::job::{Calls, Member};
 use crate::opt::{self, Surroundings};
 use crate::unit::{Role, UnitFunction};
@@ -51,11 +51,11 @@ pub(super) fn each_alone(module: Module) -> Result<Vec<Member>> {
     Ok(members)
 }
 
-/// A constant is extended at no cost, and then no caller need do it.
+/// A constant, a truth or a mask's result is extended at no cost, and then no caller need do it.
 fn promise_extended_result(function: &mut UnitFunction) {
     let func = &mut function.body;
     if function.role != Role::Static
-        || !matches!(func.signature.returns[..], [it] if it == AbiParam::new(I32))
+        || !matches!(func.signature.returns[..], [it] if [I8, I16, I32].map(AbiParam::new).contains(&it))
     {
         return;
     }
@@ -73,7 +73,8 @@ fn promise_extended_result(function: &mut UnitFunction) {
         }
     }
     while let Some(value) = work.pop() {
-        if constant(func, value).is_some() {
+        let mask = operands_of(func, value, Opcode::Band).map_or(value, |it| it[1]);
+        if constant(func, mask).is_some() || is_truth(func, value) {
             continue;
         } else if !is_merge(func, value) || steps.next().is_none() {
             return;

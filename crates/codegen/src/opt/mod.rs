@@ -8,6 +8,7 @@ mod byte_tests;
 mod bytes;
 mod carries;
 mod cases;
+mod casts;
 mod cells;
 mod chain;
 mod copy;
@@ -63,8 +64,14 @@ const MOST_PROMOTIONS: usize = 6;
 /// It tells whether it changed anything.
 type Pass = fn(&mut Body) -> bool;
 
+/// These run in each round, for a function that uses an arena.
+const CAST_PASSES: &[(&str, Pass)] = &[
+    ("offsets", casts::move_offsets),
+    ("casts", casts::merge_casts),
+];
+
 /// These run once, after the rounds.
-const LAST_PASSES: [(&str, Pass); 8] = [
+const LAST_PASSES: &[(&str, Pass)] = &[
     ("tables", tables::read_in_place),
     ("counters", counters::count_walks),
     ("strides", stride::count_in_bytes),
@@ -117,6 +124,9 @@ pub(crate) fn optimise(
     let (mut may_shadow, mut may_unroll) = (true, true);
     for _ in 0..MOST_ROUNDS {
         promote(body, log);
+        if body.has_casts() {
+            run(body, CAST_PASSES, log);
+        }
         propagate::propagate(body);
         let outcome = simplify::simplify(body);
         let threads = !outcome.shortcuts.is_empty();
@@ -143,12 +153,7 @@ pub(crate) fn optimise(
         tidy(body);
     }
     promote(body, log);
-    for (name, pass) in LAST_PASSES {
-        if pass(body) {
-            tidy(body);
-            show(body, name, log);
-        }
-    }
+    run(body, LAST_PASSES, log);
     shrink::shrink_slots(body);
     log.rules.append(&mut body.fired);
     // Any other function may be replaced by one that keeps more.
@@ -156,6 +161,15 @@ pub(crate) fn optimise(
         Slots::kept_args(body)
     } else {
         u8::MAX
+    }
+}
+
+fn run(body: &mut Body, passes: &[(&'static str, Pass)], log: &mut Log) {
+    for &(name, pass) in passes {
+        if pass(body) {
+            tidy(body);
+            show(body, name, log);
+        }
     }
 }
 

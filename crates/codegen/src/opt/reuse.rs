@@ -150,6 +150,7 @@ impl Reuse {
         let (data, result) = (body.func.dfg.insts[inst], body.func.dfg.first_result(inst));
         let operands = match data {
             InstructionData::Unary { arg, .. } => [arg, arg],
+            InstructionData::Call { .. } => [body.cast_address(inst)?; 2],
             // A packet check that fails takes the range from its register.
             InstructionData::Binary {
                 args: [base, by], ..
@@ -171,9 +172,10 @@ impl Reuse {
         let expression = Expression(data.opcode(), body.ty(result), atoms);
         if let Some(&earlier) = self.computed.get(&expression)
             && body.graph.cfg.dominates(earlier.block, block)
-            && !operands
-                .into_iter()
-                .any(|operand| self.is_outdated(body, earlier, operand))
+            && (data.opcode().is_call()
+                || !operands
+                    .into_iter()
+                    .any(|it| self.is_outdated(body, earlier, it)))
             && self.may_keep(body, earlier.value, result)
         {
             return Some(earlier.value);

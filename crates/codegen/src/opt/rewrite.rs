@@ -45,6 +45,8 @@ impl rules::Context for Simplifier<'_, '_> {
         fn widened(value: Value) -> Value = self.resized(value, I64, false);
         fn distance(a: Value, b: Value) -> Option<u64> = self.body.distance(a, b).map(|it| it as u64);
         fn exact_quotient(a: u64, b: u64) -> Option<u64> = a.checked_div(b).filter(|it| it * b == a);
+        fn shifted_exactly(ty: Type, value: u64, count: u64) -> Option<u64> = self.exact_quotient(value, 1 << (count % u64::from(ty.bits())));
+        fn below_upper_bits(value: Value, mask: u64) -> Option<u64> = self.below_run(value, mask);
         fn both_counts(ty: Type, a: u64, b: u64) -> Option<u64> = Some([a, b].map(|it| it % u64::from(ty.bits())).iter().sum()).filter(|&it| it < ty.bits().into());
         fn fits_above(ty: Type, value: u64, count: u64) -> bool = count < ty.bits().into() && value <= low_mask(ty.bits()) >> count;
         fn has_jump32() -> bool = self.body.isa.target.has(Feature::Jump32);

@@ -215,6 +215,7 @@ impl Simplifier<'_, '_> {
             return None;
         };
         let decided = match data {
+            InstructionData::Call { .. } if self.body.cast_address(inst).is_some() => None,
             InstructionData::Call { .. } => Some(self.body.fold(inst, |it| self.body.int(it))?),
             InstructionData::IntCompare { .. } => self
                 .facts
@@ -269,6 +270,22 @@ impl Simplifier<'_, '_> {
             (step > i8::MIN).then_some((base, i64::from(step)))
         });
         is_natural(value, 0) || stepped.is_some_and(|(base, step)| is_natural(base, step))
+    }
+
+    /// The greatest number below the run of bits in `mask`, if `value` has none set above the run.
+    pub fn below_run(&self, value: Value, mask: u64) -> Option<u64> {
+        let below = low_mask(mask.trailing_zeros());
+        let (all, body) = (mask | below, &*self.body);
+        // Flags and the fields of a byte are better tested as they are, since such tests merge.
+        let is_top =
+            !mask.is_power_of_two() && all > u16::MAX.into() && body.greatest(value) <= all;
+        let is_checked = || {
+            let (cond, limit) = (IntCC::UnsignedLessThanOrEqual, Atom::Int(all));
+            self.facts.outcome(body, self.block, cond, value, limit) == Some(true)
+        };
+        let is_run = mask != 0 && below != 0 && all & all.wrapping_add(1) == 0;
+        (is_run && (is_top || (all != low_mask(body.ty(value).bits()) && is_checked())))
+            .then_some(below)
     }
 
     pub fn int(&mut self, ty: Type, value: u64) -> Value {

@@ -67,11 +67,15 @@ impl BpfModule {
         if self.symbols.arenas().next().is_none() {
             return Ok(());
         }
-        let entries = self.entries_that_cast(unit);
-        if !entries.is_empty()
-            && let Some(arena) = self.only_arena()?
-        {
-            (entries.into_iter()).for_each(|it| refer_to(&mut unit[it].body, arena));
+        let reaching = self.reaching_casts(unit);
+        let arena = reaching.first().map(|_| self.only_arena()).transpose()?;
+        let Some(arena) = arena.flatten() else {
+            return Ok(());
+        };
+        for index in reaching {
+            if unit[index].role != Role::Static {
+                refer_to(&mut unit[index].body, arena);
+            }
         }
         Ok(())
     }
@@ -82,11 +86,11 @@ impl BpfModule {
         self.may_link_arena
             && self.isa.target().has(Feature::Arenas)
             && (self.symbols.needs_linker()
-                || !self.entries_that_cast(unit).into_iter().any(is_program))
+                || !self.reaching_casts(unit).into_iter().any(is_program))
     }
 
-    /// The functions that are not static, and reach a cast.
-    fn entries_that_cast(&self, unit: &[UnitFunction]) -> Vec<usize> {
+    /// The functions that have a cast, and those that reach one.
+    fn reaching_casts(&self, unit: &[UnitFunction]) -> Vec<usize> {
         let mut pending = Vec::from_iter((0..unit.len()).filter(|&it| casts(&unit[it].body)));
         if pending.is_empty() {
             return pending;
@@ -95,14 +99,14 @@ impl BpfModule {
         for (caller, function) in unit.iter().enumerate() {
             (self.symbols.referred_to(&function.body)).for_each(|it| callers[it].push(caller));
         }
-        let (mut is_seen, mut entries) = (vec![false; unit.len()], Vec::new());
+        let (mut is_seen, mut reaching) = (vec![false; unit.len()], Vec::new());
         while let Some(index) = pending.pop() {
             if !std::mem::replace(&mut is_seen[index], true) {
                 pending.append(&mut callers[index]);
-                entries.extend((unit[index].role != Role::Static).then_some(index));
+                reaching.push(index);
             }
         }
-        entries
+        reaching
     }
 }
 

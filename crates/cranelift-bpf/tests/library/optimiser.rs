@@ -322,3 +322,41 @@ fn tests_of_bytes_merge_only_within_their_variable() {
     assert_eq!(greeting_in(b"hi"), (2, 1));
     assert_eq!(greeting_in(b"x"), (1, 2));
 }
+
+#[test]
+fn the_only_callee_of_a_function_that_is_always_passed_a_constant_is_inlined() {
+    let mut module = new_module();
+    let [inner, outer] = [("inner", &[I64][..]), ("outer", &[I64, I64])].map(|(name, params)| {
+        let declared = module.declare_function(name, Linkage::Local, &signature(params, &[I64]));
+        declared.unwrap()
+    });
+    let built = module.build(inner, |_, b, params| {
+        let square = |value, _| b.ins().imul(value, value);
+        let power = (0..30).fold(params[0], square);
+        b.ins().return_(&[power]);
+        Ok(())
+    });
+    built.unwrap();
+    let built = module.build(outer, |module, b, params| {
+        let power = call(module, b, inner, &params[..1]);
+        let sum = b.ins().iadd(power, params[1]);
+        b.ins().return_(&[sum]);
+        Ok(())
+    });
+    built.unwrap();
+    program(&mut module, "main", "raw_tp", |module, b, _| {
+        let (time, three) = (
+            b.call_helper(Helper::KtimeGetNs, &[]),
+            b.ins().iconst(I64, 3),
+        );
+        let first = call(module, b, outer, &[time, three]);
+        call(module, b, outer, &[first, three])
+    });
+    let module = module.finish().unwrap();
+    assert!(makes_a_call(&module));
+    assert!(module.function("inner").unwrap().is_inlined);
+    assert_eq!(
+        module.interpreter().unwrap().run("outer", &[1, 5]).unwrap(),
+        6
+    );
+}

@@ -19,11 +19,9 @@ use smallvec::SmallVec;
 use self::classes::{Class, Classes, constant};
 use crate::clif::import_intrinsic;
 use crate::job::Callees;
-use crate::unit::{Environment, Intrinsic, UnitFunction};
+use crate::unit::{Environment, Intrinsic, MOST_ARENA_OFFSET, UnitFunction};
 use crate::{BpfIsa, CompileError, ErrorKind, Feature};
 
-/// Accesses that are this close after one address share its cast.
-const MOST_OFFSET: i64 = 1 << 14;
 /// How many constant terms of an address are looked through.
 const MOST_TERMS: usize = 8;
 
@@ -220,7 +218,7 @@ impl Placer<'_> {
                     },
                     _,
                 ) if let Some(term) = constant(self.func, term)
-                    && (0..MOST_OFFSET - offset).contains(&term) =>
+                    && (0..MOST_ARENA_OFFSET - offset).contains(&term) =>
                 {
                     offset += term;
                     x
