@@ -352,6 +352,8 @@ pub enum CoreForm {
     Offset {
         /// The field's size in bytes.
         size: u32,
+        /// The module asks for the size, and may have an access of each width that it expects.
+        may_vary: bool,
     },
     /// The immediate of a move or of an operation.
     Narrow,

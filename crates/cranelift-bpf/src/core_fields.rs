@@ -2,6 +2,7 @@
 
 use cranelift_bpf_asm::Endianness;
 use cranelift_bpf_btf::{Btf, CoreKind, CoreRelocation, Type};
+use cranelift_bpf_codegen::unit::CoreForm;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_module::DataId;
 use rustc_hash::FxHashSet;
@@ -13,7 +14,7 @@ const MOST_STEPS: usize = 64;
 
 pub(crate) struct CoreFields<'a> {
     types: &'a Btf,
-    plain_sizes: SecondaryMap<DataId, Option<u32>>,
+    forms: SecondaryMap<DataId, Option<CoreForm>>,
 }
 
 impl<'a> CoreFields<'a> {
@@ -27,23 +28,29 @@ impl<'a> CoreFields<'a> {
                 _ => None,
             })
         };
-        // A module that asks for a field's size or shifts reads it at any width.
-        let of_any_width: FxHashSet<_> = those_of(&[FieldSize, FieldLeftShift, FieldRightShift])
-            .map(|(_, field)| (field.root(), field.access()))
-            .collect();
-        let mut plain_sizes = SecondaryMap::new();
+        let [is_sized, is_shifted] =
+            [&[FieldSize][..], &[FieldLeftShift, FieldRightShift]].map(|kinds| {
+                FxHashSet::from_iter(
+                    those_of(kinds).map(|(_, field)| (field.root(), field.access())),
+                )
+            });
+        let mut forms = SecondaryMap::new();
         for (id, field) in those_of(&[FieldOffset]) {
-            if !of_any_width.contains(&(field.root(), field.access())) {
-                plain_sizes[id] = size_unless_bitfield(types, field);
-            }
+            let key = (field.root(), field.access());
+            // A module that asks for a field's shifts is ready to find a bitfield there.
+            let size = size_unless_bitfield(types, field).filter(|_| !is_shifted.contains(&key));
+            forms[id] = size.map(|size| CoreForm::Offset {
+                size,
+                may_vary: is_sized.contains(&key),
+            });
         }
-        Self { types, plain_sizes }
+        Self { types, forms }
     }
 
-    /// The size of a field whose offset may stand in an access. libbpf spoils such an access if the
-    /// field is a bitfield on one side only, or if it changes size and is not unsigned.
-    pub fn plain_size(&self, offset: DataId) -> Option<u32> {
-        self.plain_sizes[offset]
+    /// The form of a field's offset, if that may stand in an access. libbpf spoils such an access if
+    /// the field is a bitfield on one side only, or if it changes size and is not unsigned.
+    pub fn form(&self, offset: DataId) -> Option<CoreForm> {
+        self.forms[offset]
     }
 
     /// The path to the innermost member or element that starts `offset` bytes past a field.

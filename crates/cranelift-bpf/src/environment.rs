@@ -163,9 +163,7 @@ impl Environment for Names<'_> {
             } => Symbol::Core {
                 local_value: *local_value,
                 form: match relocation.kind() {
-                    CoreKind::FieldOffset if let Some(size) = self.fields.plain_size(id) => {
-                        CoreForm::Offset { size }
-                    }
+                    CoreKind::FieldOffset if let Some(form) = self.fields.form(id) => form,
                     CoreKind::EnumeratorValue => CoreForm::Wide,
                     CoreKind::LocalTypeId | CoreKind::TargetTypeId => CoreForm::TypeId,
                     _ => CoreForm::Narrow,

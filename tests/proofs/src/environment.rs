@@ -115,8 +115,20 @@ impl Data {
             Data::Variable => Symbol::Data,
             Data::Placed(offset) => Symbol::Placed { section: 0, offset },
             Data::Map => Symbol::Map { holds_bytes: true },
-            Data::Field => core(8, CoreForm::Offset { size: 4 }),
-            Data::FarField => core(65_544, CoreForm::Offset { size: 4 }),
+            Data::Field => core(
+                8,
+                CoreForm::Offset {
+                    size: 4,
+                    may_vary: false,
+                },
+            ),
+            Data::FarField => core(
+                65_544,
+                CoreForm::Offset {
+                    size: 4,
+                    may_vary: false,
+                },
+            ),
             Data::Size => core(4, CoreForm::Narrow),
             Data::Enumerator => core(1, CoreForm::Wide),
         }

@@ -136,14 +136,15 @@ impl Lower<'_> {
             AluOp::Div | AluOp::SDiv | AluOp::Mod | AluOp::SMod => false,
             _ => true,
         };
-        let field_size = match form {
-            CoreForm::Offset { size } => Some(size.try_into().unwrap_or(0)),
-            _ => None,
+        let (field_size, may_vary) = match form {
+            CoreForm::Offset { size, may_vary } => (Some(size.try_into().unwrap_or(0)), may_vary),
+            _ => (None, false),
         };
         Some(CoreValue {
             reference,
             value: i32::try_from(value).ok().filter(|_| fits)?,
             field_size,
+            may_vary,
         })
     }
 
@@ -157,7 +158,7 @@ impl Lower<'_> {
     ) -> Option<Addr<VReg>> {
         let is_whole = field.field_size == Some(ty.bytes() as u8);
         let may_be_context = matches!(self.mir.ssa.vregs[base].def, Def::Param(..));
-        (i16::try_from(field.value).is_ok() && (is_whole || may_be_context))
+        (i16::try_from(field.value).is_ok() && (is_whole || (may_be_context && !field.may_vary)))
             .then_some(Addr::Field(base, field))
     }
 

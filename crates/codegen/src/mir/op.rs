@@ -29,6 +29,8 @@ pub(crate) struct CoreValue {
     /// If it is a field's offset, which may stand in a load or a store: the field's size, or 0 if
     /// no access has that size.
     pub field_size: Option<u8>,
+    /// An access of another size may be meant for a kernel in which the field has that size.
+    pub may_vary: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

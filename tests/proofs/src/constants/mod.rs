@@ -26,7 +26,7 @@ pub const RULES: [&str; 24] = [
     "crossing_nothing",
     "jump_immediate",
     "is_equal",
-    "any_bits_masked",
+    "any_bits_low_half",
     "any_bits_jset",
     "any_bits_constant",
     "matches_register",
