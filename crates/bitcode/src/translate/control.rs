@@ -6,7 +6,7 @@ use cranelift_bpf::frontend::Switch;
 use rustc_hash::FxHashMap;
 
 use super::callee::Callee;
-use super::plan::only_successor;
+use super::plan::{default_of, only_successor};
 use super::word::{Scalar, Word};
 use super::{Translator, UNREACHABLE, wrong_type};
 use crate::error::{Outcome, malformed};
@@ -104,7 +104,7 @@ impl Translator<'_> {
         default: BlockId,
         cases: &[(ValueId, BlockId)],
     ) -> Outcome<()> {
-        let value = self.int(value)?;
+        let (value, default) = (self.int(value)?, default_of(self.body, default, cases));
         let (mut entries, mut edges) = (FxHashMap::default(), Vec::new());
         for to in [default].into_iter().chain(cases.iter().map(|case| case.1)) {
             if self.phis[to.0 as usize].is_empty() {
@@ -117,7 +117,7 @@ impl Translator<'_> {
         }
 
         let mut switch = Switch::new();
-        for &(case, to) in cases {
+        for &(case, to) in cases.iter().filter(|case| case.1 != default) {
             let number = self.number(case)?;
             if number > value.ty.mask() || switch.entries().contains_key(&number) {
                 return Err(malformed("a case that is repeated or out of range"));

@@ -82,9 +82,13 @@ impl Plan {
     fn successors(&self, body: &Body, block: BlockId) -> Vec<BlockId> {
         let mut successors = Vec::new();
         if let (None, Some(last)) = (self.trap(block), body.block(block).last()) {
-            match only_successor(body, &last.op) {
-                Some(only) => successors.push(only),
-                None => last.op.for_each_successor(|next| successors.push(next)),
+            match (only_successor(body, &last.op), &last.op) {
+                (Some(only), _) => successors.push(only),
+                (_, Op::Switch { default, cases, .. }) => {
+                    successors.push(default_of(body, *default, cases));
+                    successors.extend(cases.iter().map(|case| case.1));
+                }
+                _ => last.op.for_each_successor(|next| successors.push(next)),
             }
         }
         successors
@@ -217,6 +221,15 @@ pub(super) fn only_successor(body: &Body, op: &Op) -> Option<BlockId> {
     } else {
         taken
     })
+}
+
+/// A `switch` that cannot reach its default need not test for its last case. clang ends each
+/// cleanup with one, and a trap there would make every caller test for it.
+pub(super) fn default_of(body: &Body, default: BlockId, cases: &[(ValueId, BlockId)]) -> BlockId {
+    match (body.block(default), cases.last()) {
+        ([only], Some(&(_, last))) if matches!(only.op, Op::Unreachable) => last,
+        _ => default,
+    }
 }
 
 fn effect(body: &Body, inst: &Inst) -> Effect {

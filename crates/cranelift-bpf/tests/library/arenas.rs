@@ -137,6 +137,17 @@ fn a_page_holds_something_only_while_it_is_allocated() {
 }
 
 #[test]
+fn an_access_to_an_arena_needs_no_guard() {
+    let mut module = BpfModule::for_target(linux(6, 12));
+    module.set_guards(true);
+    module.declare_map("arena", arena(4)).unwrap();
+    define_text(&mut module, SWAP).unwrap();
+    let compiled = module.finish().unwrap();
+    assert_eq!(compiled.guards().count(), 0);
+    assert!(compiled.warnings().is_empty(), "{:?}", compiled.warnings());
+}
+
+#[test]
 fn each_cpu_has_its_own_variable() {
     let start = 7u64.to_le_bytes();
     let compiled = compile(linux(7, 3), 0, Some((DataKind::PerCpu, &start)), COUNT).unwrap();

@@ -58,6 +58,31 @@ fn variable_arguments_that_nothing_reads_are_still_computed() {
 }
 
 #[test]
+fn a_cleanup_gives_its_function_no_trap() {
+    let source = r#"
+        long closed;
+        static void close(long *resource) { closed += *resource; }
+        static __attribute__((noinline)) long find(long x) {
+            for (long i = 1; i < 9; i++) {
+                long resource __attribute__((cleanup(close))) = i;
+                if (i == x) return 10 * i;
+                if (i & x) continue;
+                if (i > 5) break;
+            }
+            return 0;
+        }
+        long f(long x) { return find(x) + find(x + 1); }
+        long total(void) { return closed; }"#;
+    for_each_build(source, |compiled, _| {
+        assert!(compiled.function("find").unwrap().has_plain_convention);
+        let mut instance = compiled.interpreter()?;
+        assert_eq!(instance.run("f", &[2])?, 50);
+        assert_eq!(instance.run("total", &[])?, 9);
+        Ok(())
+    });
+}
+
+#[test]
 fn control_builtins_and_helpers() {
     let source = r#"
         typedef unsigned long u64;

@@ -39,6 +39,8 @@ pub(crate) enum Pointer {
     PacketEnd(u32),
     /// An object that the verifier checks by its type.
     Kernel,
+    /// Any access is safe there.
+    Arena,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -336,6 +338,9 @@ impl Accesses<'_> {
             InstructionData::Call { .. } => match (self.callee(inst), func.dfg.inst_args(inst)) {
                 (Some(Callee::Intrinsic(Intrinsic::Opaque | Intrinsic::Forget)), &[arg]) => {
                     self.origin(arg)
+                }
+                (Some(Callee::Intrinsic(Intrinsic::ArenaPointer)), [_]) => {
+                    Origin::start_of(Pointer::Arena, false).moved(None)
                 }
                 (Some(Callee::Intrinsic(Intrinsic::VolatileLoad)), [_]) => {
                     self.origin_of_loaded(result, epoch)

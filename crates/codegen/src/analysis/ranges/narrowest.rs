@@ -161,9 +161,9 @@ impl Narrowest {
             }
             Op::Load { size, .. } | Op::LoadAcquire { size, .. } => Span::Bits(size.bits()),
             Op::Call {
-                kind: CallKind::Linked(_),
+                kind: CallKind::Linked(callee),
                 ..
-            } => ANY_RANGE,
+            } if ssa.tables.is_function(callee) => ANY_RANGE,
             _ => NO_RANGE,
         }
     }
