@@ -221,3 +221,17 @@ pub(crate) mod isle_types {
     /// A list, from an index on.
     pub(crate) type ValueSlice = (ValueList, usize);
 }
+
+pub(crate) fn params(func: &ir::Function) -> &[Value] {
+    let entry = func.layout.entry_block();
+    entry.map_or(&[], |it| func.dfg.block_params(it))
+}
+
+/// Whether a bound of an operand gives one of the result.
+pub(crate) fn keeps_bounds(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(
+        opcode,
+        Iadd | Isub | Imul | Ishl | Ushr | Sshr | Uextend | Sextend | Ireduce
+    )
+}

@@ -10,6 +10,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use rustc_hash::FxHashSet;
 
 use super::Module;
+use super::checkers::Checkers;
 use crate::analysis::accesses::{Accesses, Origin, Pointer, Reach, Source, Varieties};
 use crate::clif::{definition, operands_of};
 use crate::unit::Callee;
@@ -36,6 +37,7 @@ struct Passed {
 pub(super) struct Callers<'a> {
     module: Module<'a>,
     has_packets: bool,
+    checkers: Checkers<'a>,
     passed: OnceCell<Vec<Passed>>,
 }
 
@@ -45,6 +47,7 @@ impl<'a> Callers<'a> {
         Self {
             module,
             has_packets: contexts.any(|it| it.packet.is_some()),
+            checkers: Checkers::new(module),
             passed: OnceCell::new(),
         }
     }
@@ -57,6 +60,7 @@ impl<'a> Callers<'a> {
             || (relates_two_pointers(accesses) && passed().in_bytes > 1)
             || (moves_a_cursor(accesses) && passed().has_record)
             || (self.module.may_forget && shares_an_accumulator(accesses))
+            || self.checkers.contain(index)
     }
 
     fn accesses(&self, index: usize) -> Accesses<'a> {

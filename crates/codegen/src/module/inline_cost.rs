@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::Module;
 use crate::abi::Convention;
-use crate::clif::{constant, definition, instructions, is_equality, name_of, operands_of};
+use crate::clif::{constant, definition, instructions, is_equality, name_of, operands_of, params};
 use crate::job::Member;
 use crate::opt::cost;
 use crate::unit::{Callee, Environment, Role, Symbol};
@@ -177,11 +177,6 @@ impl<'a> Costs<'a> {
         }
         size
     }
-}
-
-fn params(func: &Function) -> &[Value] {
-    let entry = func.layout.entry_block();
-    entry.map_or(&[], |it| func.dfg.block_params(it))
 }
 
 /// What a constant and a slot's address would spare as an `operand` of an instruction that is

@@ -4,6 +4,7 @@ mod arena;
 mod attempts;
 mod build;
 mod callers;
+mod checkers;
 mod entry;
 mod fields;
 mod floats;

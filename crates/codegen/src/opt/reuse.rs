@@ -1,6 +1,7 @@
 //! Finds an earlier result for a repeated expression, where that costs no bound and no spill.
 
 use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::types::{I8, I16, I32};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 use rustc_hash::FxHashMap;
 
@@ -124,6 +125,21 @@ impl Reuse {
 
     pub fn is_checked(&self, body: &Body, value: Value) -> bool {
         self.history[body.unextended(value)].register_checked > 0
+    }
+
+    /// A low part of `value` that has been checked since the whole was.
+    pub fn checked_part(&self, body: &Body, block: BlockId, value: Value) -> Option<Value> {
+        let types = [I32, I16, I8]
+            .into_iter()
+            .take_while(|_| self.is_checked(body, value));
+        let parts = types.filter_map(|ty| {
+            self.computed
+                .get(&Expression(Opcode::Ireduce, ty, [body.atom(value); 2]))
+        });
+        parts
+            .filter(|it| body.graph.cfg.dominates(it.block, block))
+            .map(|it| it.value)
+            .find(|&it| self.history[it].checked > self.history[value].checked)
     }
 
     /// Whether `value` may be kept until now, in place of `instead`.

@@ -38,6 +38,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn natural(value: Value) -> Option<Value> = (self.body.greatest(value) <= low_mask(self.body.ty(value).bits().min(64) - 1)).then_some(value);
         fn natural_here(value: Value) -> Option<Value> = self.natural(value).or_else(|| self.is_checked_natural(value).then_some(value));
         fn unchecked(value: Value) -> Option<Value> = (!self.reuse.is_checked(self.body, value)).then_some(value);
+        fn with_checked_part(value: Value) -> Option<Value> = self.reuse.checked_part(self.body, self.block, value);
         fn is_number(value: Value) -> bool = self.body.is_number(value);
         fn is_indexed_by(base: Value, index: Value) -> bool = self.body.is_indexed_by(base, index);
         fn multiple(value: Value) -> Option<(Value, u64)> = self.body.as_multiple(value);
@@ -47,6 +48,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn exact_quotient(a: u64, b: u64) -> Option<u64> = a.checked_div(b).filter(|it| it * b == a);
         fn shifted_exactly(ty: Type, value: u64, count: u64) -> Option<u64> = self.exact_quotient(value, 1 << (count % u64::from(ty.bits())));
         fn below_upper_bits(value: Value, mask: u64) -> Option<u64> = self.below_run(value, mask);
+        fn left_of_part(ty: Type, up: u64, down: u64) -> Option<u64> = up.checked_sub(down).filter(|_| up == (64 - ty.bits()).into());
         fn both_counts(ty: Type, a: u64, b: u64) -> Option<u64> = Some([a, b].map(|it| it % u64::from(ty.bits())).iter().sum()).filter(|&it| it < ty.bits().into());
         fn fits_above(ty: Type, value: u64, count: u64) -> bool = count < ty.bits().into() && value <= low_mask(ty.bits()) >> count;
         fn has_jump32() -> bool = self.body.isa.target.has(Feature::Jump32);

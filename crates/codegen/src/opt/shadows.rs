@@ -1,4 +1,4 @@
-//! Keeps a counter or an index in a value too, if it lives in a slot whose address a call gets.
+//! Keeps a counter or an index in a value too, if it lives in a slot that a call gets or that is indexed.
 //!
 //! A verifier forgets what such a slot holds, even if the helper only reads it, as it does a key.
 //! So the loads go to a private copy, which `promote` makes a variable.
@@ -92,8 +92,14 @@ fn wanted_fields(body: &Body) -> Vec<Field> {
         } else {
             let is_narrow = body.greatest(value) < low_mask(field.ty.bits().min(32) - 1);
             role.is_bounded |= is_narrow && body.int(value).is_none();
-            role.counts |=
-                body.graph.cfg.cycle_around(mention.block).is_some() && is_step(body, value, field);
+            role.counts |= match body.slots.is_indexed(field.slot) && field.ty.bits() < 64 {
+                // Such as the length of an array. A store to the other half of its word makes the verifier forget it.
+                true => body.int(value).is_some() || is_step(body, value, field),
+                false => {
+                    body.graph.cfg.cycle_around(mention.block).is_some()
+                        && is_step(body, value, field)
+                }
+            };
         }
         wanted.extend((role.is_wanted() && !was_wanted).then_some(field));
     }

@@ -17,7 +17,9 @@ enum Exposure {
     Private,
     /// Some of it is also a helper's buffer, of a constant size.
     Buffer,
-    /// It is indexed, compared, or passed to something that does not keep it.
+    /// Some access has a variable offset.
+    Indexed,
+    /// It is compared, or passed to something that does not keep it.
     Lent,
     /// Any pointer may lead to it.
     Escaped,
@@ -95,6 +97,11 @@ impl Slots {
 
     pub fn is_private(&self, slot: StackSlot) -> bool {
         self.exposures[slot.index()] == Exposure::Private
+    }
+
+    /// Whether only an index keeps all its accesses from being in sight.
+    pub fn is_indexed(&self, slot: StackSlot) -> bool {
+        self.exposures[slot.index()] == Exposure::Indexed
     }
 
     /// The bytes outside which nothing reads or writes the slot, if it is used and they are known.
@@ -217,7 +224,7 @@ impl Slots {
                     offset,
                 },
             )),
-            None if self.slot_of(pointer).is_some() => self.expose(pointer, Exposure::Lent),
+            None if self.slot_of(pointer).is_some() => self.expose(pointer, Exposure::Indexed),
             None => {}
         }
     }

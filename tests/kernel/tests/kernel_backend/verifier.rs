@@ -63,7 +63,12 @@ fn every_program_loads_everywhere_and_agrees_with_the_interpreter() -> Result<()
 /// With no optimiser these are refused as they are written.
 #[test]
 fn the_optimiser_makes_these_load() -> Result<()> {
-    for name in ["field-address-is-passed", "pointer-meets-its-end"] {
+    for name in [
+        "field-address-is-passed",
+        "index-is-checked-by-a-callee",
+        "pointer-meets-its-end",
+        "two-lengths-share-a-word",
+    ] {
         let file = read(&format!("tests/filetests/optimiser/{name}.clif"))?;
         for (guest, config) in every_target().filter(|(_, config)| config.optimise) {
             load_and_compare(guest, config, &file).with_context(|| format!("[{config}] {name}"))?;

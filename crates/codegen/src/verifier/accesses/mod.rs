@@ -26,6 +26,7 @@ mod unreachable;
 use cranelift_codegen::ir::Inst;
 
 pub(crate) use self::apply::apply;
+pub(crate) use self::operands::unproved_terms;
 pub(crate) use self::plan::Plan;
 use crate::analysis::accesses::Accesses;
 use crate::job::Member;

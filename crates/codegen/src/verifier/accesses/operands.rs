@@ -12,7 +12,7 @@ use crate::analysis::accesses::{
     Accesses, Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Site, Span,
 };
 use crate::analysis::needs::MOST_PACKET_STEP;
-use crate::clif::{definition, is_merge, operands_of};
+use crate::clif::{definition, is_merge, keeps_bounds, operands_of};
 use crate::unit::Callee;
 use crate::value::{Known, Range};
 
@@ -265,6 +265,26 @@ fn is_short_step(accesses: &Accesses, sum: Inst, step: Value) -> bool {
     Span::of(&seen).lies_within(0, MOST_PACKET_STEP.into())
 }
 
+/// The variables of the addresses that may leave their objects, by all that this function shows.
+pub(crate) fn unproved_terms<'a>(accesses: &'a Accesses) -> impl Iterator<Item = Value> + 'a {
+    let of_reach = |reach: &Reach| {
+        let address = accesses.address(reach.pointer);
+        let is_unbounded = || {
+            let terms = accesses.bounds_of_terms(&address, accesses.site(reach.inst));
+            !Span::of(&terms.actual).lies_within(0, MOST_OFFSET)
+        };
+        let is_unproved = !address.terms.is_empty()
+            && accesses.origin(reach.pointer).object() != Some(Pointer::Arena)
+            && is_within_object(accesses, reach, &address).map_or_else(is_unbounded, |it| !it);
+        is_unproved.then_some(address.terms).into_iter().flatten()
+    };
+    accesses
+        .reaches
+        .iter()
+        .flat_map(of_reach)
+        .map(|it| it.value)
+}
+
 /// Whether an index is known to stay in an object of a known size. The access then restates all of it.
 pub(super) fn is_within_object(
     accesses: &Accesses,
@@ -301,14 +321,6 @@ pub(super) fn is_within_if(
         accesses
             .terms_within(address, &terms, wanted, site)
             .is_some(),
-    )
-}
-
-fn keeps_bounds(opcode: Opcode) -> bool {
-    use Opcode::*;
-    matches!(
-        opcode,
-        Iadd | Isub | Imul | Ishl | Ushr | Sshr | Uextend | Sextend | Ireduce
     )
 }
 

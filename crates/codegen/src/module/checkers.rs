@@ -1,0 +1,147 @@
+//! Finds the static functions that check an index for their callers.
+//!
+//! ```text
+//! if (!is_valid(cpu)) return 0;
+//! return capacity[cpu];
+//! ```
+//!
+//! The verifier carries such a bound back only to an exact copy of the register, so these are
+//! inlined. A wrong answer costs slots or a refusal, and never a result.
+
+use std::cell::OnceCell;
+
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Function, InstructionData, Opcode, Value};
+use rustc_hash::FxHashSet;
+
+use super::Module;
+use crate::analysis::accesses::Accesses;
+use crate::clif::{definition, instructions, is_equality, keeps_bounds, params};
+use crate::job::Member;
+use crate::unit::Role;
+use crate::verifier::accesses::unproved_terms;
+
+/// Some of a function's first parameters, as bits.
+type Params = u8;
+
+pub(super) struct Checkers<'a> {
+    module: Module<'a>,
+    /// For each function, the parameters whose order it compares, itself or in a callee.
+    tested: Vec<Params>,
+    /// And those that some caller goes on to use as an index, with no bound of its own.
+    relied_on: OnceCell<Vec<Params>>,
+}
+
+impl<'a> Checkers<'a> {
+    pub fn new(module: Module<'a>) -> Self {
+        let mut tested = vec![0; module.members.len()];
+        for &index in module.bottom_up {
+            let member = &module.members[index];
+            if member.function.role == Role::Static {
+                tested[index] = tested_params(member, &tested);
+            }
+        }
+        Self {
+            module,
+            tested,
+            relied_on: OnceCell::new(),
+        }
+    }
+
+    pub fn contain(&self, index: usize) -> bool {
+        let relied_on = || self.relied_on.get_or_init(|| relied_on(self.module))[index];
+        self.tested[index] != 0 && self.tested[index] & relied_on() != 0
+    }
+}
+
+fn relied_on(module: Module) -> Vec<Params> {
+    let Module {
+        members, bottom_up, ..
+    } = module;
+    let [mut indices, mut relied_on] = [(); 2].map(|()| vec![0; members.len()]);
+    for &index in bottom_up {
+        let member = &members[index];
+        let func = &member.function.body;
+        let unproved = unproved_values(module, member, &indices);
+        indices[index] = those_of(params(func), |it| unproved.contains(it));
+        for (callee, args) in local_calls(member) {
+            relied_on[callee] |= those_of(args, |it| unproved.contains(register(func, it)));
+        }
+    }
+    // A function may leave the test to another.
+    for &index in bottom_up.iter().rev() {
+        let (member, own) = (&members[index], relied_on[index]);
+        let func = &member.function.body;
+        for (callee, args) in local_calls(member) {
+            let is_own = |arg| own & those_of(params(func), |it| it == register(func, arg)) != 0;
+            relied_on[callee] |= those_of(args, is_own);
+        }
+    }
+    relied_on
+}
+
+fn tested_params(member: &Member, tests: &[Params]) -> Params {
+    let func = &member.function.body;
+    let passed = local_calls(member).flat_map(|(callee, args)| among(args, tests[callee]));
+    (compared(func).chain(passed))
+        .map(|value| those_of(params(func), |it| it == register(func, value)))
+        .fold(0, |all, it| all | it)
+}
+
+/// The operands of its comparisons for order.
+fn compared(func: &Function) -> impl Iterator<Item = Value> {
+    let operands = instructions(func).flat_map(|inst| match func.dfg.insts[inst] {
+        InstructionData::IntCompare { cond, .. } if !is_equality(cond) => func.dfg.inst_args(inst),
+        _ => &[],
+    });
+    operands.copied()
+}
+
+/// What an index with no bound and no check is computed from, here or in a callee that takes such `indices`.
+fn unproved_values(module: Module, member: &Member, indices: &[Params]) -> EntitySet<Value> {
+    let accesses = Accesses::new(member, module.environment, module.isa.target);
+    let passed = local_calls(member).flat_map(|(callee, args)| among(args, indices[callee]));
+    let mut work = Vec::from_iter(unproved_terms(&accesses).chain(passed));
+    let (dfg, mut found) = (&accesses.func.dfg, EntitySet::new());
+    let checked =
+        FxHashSet::from_iter(compared(accesses.func).map(|it| register(accesses.func, it)));
+    while let Some(value) = work.pop() {
+        if !checked.contains(&register(accesses.func, value))
+            && found.insert(value)
+            && let Some(inst) = dfg.value_def(value).inst()
+            && keeps_bounds(dfg.insts[inst].opcode())
+        {
+            work.extend(dfg.inst_args(inst));
+        }
+    }
+    found
+}
+
+fn local_calls(member: &Member) -> impl Iterator<Item = (usize, &[Value])> {
+    let (func, calls) = (&member.function.body, &member.calls);
+    (instructions(func).take_while(|_| !calls.direct.is_empty()))
+        .filter_map(|it| Some((calls.local_callee(func, it)?, func.dfg.inst_args(it))))
+}
+
+/// What `value` is made from by a change of width.
+fn register(func: &Function, value: Value) -> Value {
+    match definition(func, value) {
+        Some(InstructionData::Unary {
+            opcode: Opcode::Uextend | Opcode::Sextend | Opcode::Ireduce,
+            arg,
+        }) => arg,
+        _ => value,
+    }
+}
+
+fn those_of(values: &[Value], is_wanted: impl Fn(Value) -> bool) -> Params {
+    (0..Params::BITS).zip(values).fold(0, |bits, (index, &it)| {
+        bits | Params::from(is_wanted(it)) << index
+    })
+}
+
+fn among(values: &[Value], bits: Params) -> impl Iterator<Item = Value> {
+    (0..Params::BITS)
+        .zip(values)
+        .filter_map(move |(index, &it)| (bits >> index & 1 == 1).then_some(it))
+}
