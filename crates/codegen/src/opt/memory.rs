@@ -225,11 +225,11 @@ impl Simplifier<'_, '_> {
     }
 }
 
-/// The instruction, among the next few, that adds what `load` gives to a pointer or passes it on,
+/// The instruction, among the next few, that adds what `first` gives to a pointer or passes it on,
 /// and the operand that it has by then become.
-fn use_as_offset(body: &Body, load: Inst) -> Option<(Inst, Value)> {
+fn use_as_offset(body: &Body, first: Inst) -> Option<(Inst, Value)> {
     const MOST_STEPS: usize = 12;
-    let (mut inst, mut value) = (load, body.func.dfg.first_result(load));
+    let (mut inst, mut value) = (first, body.func.dfg.first_result(first));
     for _ in 0..MOST_STEPS {
         inst = body.func.layout.next_inst(inst)?;
         if body.func.dfg.inst_args(inst).contains(&value) {
@@ -247,9 +247,9 @@ fn use_as_offset(body: &Body, load: Inst) -> Option<(Inst, Value)> {
     None
 }
 
-/// Whether what `load` gives is soon added to a pointer, or is the size of a helper's buffer.
-pub(super) fn becomes_index(body: &Body, load: Inst) -> bool {
-    use_as_offset(body, load).is_some_and(|(user, value)| match body.effect(user) {
+/// Whether what `inst` gives is soon added to a pointer, or is the size of a helper's buffer.
+pub(super) fn becomes_index(body: &Body, inst: Inst) -> bool {
+    use_as_offset(body, inst).is_some_and(|(user, value)| match body.effect(user) {
         Effect::Call(call) => {
             let mut sizes = body.func.dfg.inst_args(user).iter().skip(1).enumerate();
             sizes.any(|(buffer, &size)| size == value && call.has_size(buffer))

@@ -11,7 +11,7 @@ use crate::mutants::mutants;
 use crate::solver::{Solver, Verdict};
 
 /// The rules that work on a constant with too many values to try.
-pub const RULES: [&str; 24] = [
+pub const RULES: [&str; 25] = [
     "alu_immediate",
     "alu_fold",
     "alu_imm",
@@ -26,8 +26,9 @@ pub const RULES: [&str; 24] = [
     "crossing_nothing",
     "jump_immediate",
     "is_equal",
-    "any_bits_low_half",
+    "any_bits_masked",
     "any_bits_jset",
+    "any_bits_wide",
     "any_bits_constant",
     "matches_register",
     "matches_no_bits",
