@@ -226,13 +226,19 @@ fn an_offset_beyond_a_field_of_the_context() {
 #[test]
 fn only_a_whole_plain_field_has_its_offset_in_the_load() {
     let size = r#";;! core.size = { kind = "field_size", type = "__sk_buff", path = "cb[1]" }"#;
-    for (path, access, more, is_folded) in [
-        ("cb[1]", "load.i32 v3", "", true),
-        ("cb[1]", "uload8.i32 v3", "", false),
-        ("cb[1]", "load.i32 v3", size, false),
-        ("flag", "load.i32 v3", "", false),
+    let shift =
+        r#";;! core.shift = { kind = "field_left_shift", type = "__sk_buff", path = "len" }"#;
+    for (path, base, access, more, is_folded) in [
+        ("cb[1]", "v1", "load.i32 v3", "", true),
+        ("cb[1]", "v1", "uload8.i32 v3", "", false),
+        ("cb[1]", "v0", "uload8.i32 v3", "", true),
+        // libbpf narrows the first for a kernel in which the field is a byte, and would refuse the second.
+        ("cb[1]", "v1", "load.i32 v3", size, true),
+        ("cb[1]", "v0", "uload8.i32 v3", size, false),
+        ("len", "v1", "load.i32 v3", shift, false),
+        ("flag", "v1", "load.i32 v3", "", false),
     ] {
-        let module = compile(&field_access(path, "v1", access, more), "v3");
+        let module = compile(&field_access(path, base, access, more), "v3");
         let function = module.function("p").unwrap();
         let patched = function.insts[function.relocations[0].slot as usize];
         let is_load = matches!(patched, cranelift_bpf::asm::Inst::Load { .. });

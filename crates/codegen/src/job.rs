@@ -6,6 +6,7 @@ use cranelift_codegen::ir;
 use rustc_hash::FxHashSet;
 
 use crate::abi::Interface;
+use crate::clif::instructions;
 use crate::target::Quirk;
 use crate::unit::{Callee, Environment, Intrinsic, UnitFunction};
 use crate::{BpfIsa, CompileError, CompileWarning, ErrorKind, Feature, WarningKind};
@@ -54,6 +55,13 @@ impl Member {
             general_form: None,
             log: Log::default(),
         }
+    }
+
+    /// Each call of one of the module's functions, as the callee and the arguments.
+    pub(crate) fn local_calls(&self) -> impl Iterator<Item = (usize, &[ir::Value])> {
+        let (func, calls) = (&self.function.body, &self.calls);
+        (instructions(func).take_while(|_| !calls.direct.is_empty()))
+            .filter_map(|it| Some((calls.local_callee(func, it)?, func.dfg.inst_args(it))))
     }
 }
 

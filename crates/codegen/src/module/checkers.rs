@@ -64,7 +64,7 @@ fn relied_on(module: Module) -> Vec<Params> {
         let func = &member.function.body;
         let unproved = unproved_values(module, member, &indices);
         indices[index] = those_of(params(func), |it| unproved.contains(it));
-        for (callee, args) in local_calls(member) {
+        for (callee, args) in member.local_calls() {
             relied_on[callee] |= those_of(args, |it| unproved.contains(register(func, it)));
         }
     }
@@ -72,7 +72,7 @@ fn relied_on(module: Module) -> Vec<Params> {
     for &index in bottom_up.iter().rev() {
         let (member, own) = (&members[index], relied_on[index]);
         let func = &member.function.body;
-        for (callee, args) in local_calls(member) {
+        for (callee, args) in member.local_calls() {
             let is_own = |arg| own & those_of(params(func), |it| it == register(func, arg)) != 0;
             relied_on[callee] |= those_of(args, is_own);
         }
@@ -82,7 +82,9 @@ fn relied_on(module: Module) -> Vec<Params> {
 
 fn tested_params(member: &Member, tests: &[Params]) -> Params {
     let func = &member.function.body;
-    let passed = local_calls(member).flat_map(|(callee, args)| among(args, tests[callee]));
+    let passed = member
+        .local_calls()
+        .flat_map(|(callee, args)| among(args, tests[callee]));
     (compared(func).chain(passed))
         .map(|value| those_of(params(func), |it| it == register(func, value)))
         .fold(0, |all, it| all | it)
@@ -100,7 +102,9 @@ fn compared(func: &Function) -> impl Iterator<Item = Value> {
 /// What an index with no bound and no check is computed from, here or in a callee that takes such `indices`.
 fn unproved_values(module: Module, member: &Member, indices: &[Params]) -> EntitySet<Value> {
     let accesses = Accesses::new(member, module.environment, module.isa.target);
-    let passed = local_calls(member).flat_map(|(callee, args)| among(args, indices[callee]));
+    let passed = member
+        .local_calls()
+        .flat_map(|(callee, args)| among(args, indices[callee]));
     let mut work = Vec::from_iter(unproved_terms(&accesses).chain(passed));
     let (dfg, mut found) = (&accesses.func.dfg, EntitySet::new());
     let checked =
@@ -115,12 +119,6 @@ fn unproved_values(module: Module, member: &Member, indices: &[Params]) -> Entit
         }
     }
     found
-}
-
-fn local_calls(member: &Member) -> impl Iterator<Item = (usize, &[Value])> {
-    let (func, calls) = (&member.function.body, &member.calls);
-    (instructions(func).take_while(|_| !calls.direct.is_empty()))
-        .filter_map(|it| Some((calls.local_callee(func, it)?, func.dfg.inst_args(it))))
 }
 
 /// What `value` is made from by a change of width.

@@ -7,7 +7,7 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 
 use super::Module;
-use crate::clif::{constant, definition, instructions};
+use crate::clif::{constant, definition};
 use crate::facts::Outcome;
 use crate::job::Member;
 use crate::unit::Callee;
@@ -31,17 +31,13 @@ pub(super) fn takes_a_field(module: Module) -> Vec<bool> {
     let mut params = vec![Params::default(); module.members.len()];
     for &index in module.bottom_up.iter().rev() {
         let member = &module.members[index];
-        let (func, mut own) = (&member.function.body, params[index]);
+        let mut own = params[index];
         if member.function.context.is_some() {
             own[0] = Pointer::Rigid;
         }
-        for inst in instructions(func).take_while(|_| !member.calls.direct.is_empty()) {
-            if let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst]
-                && let Some(Callee::Local(callee)) = member.calls.callees[func_ref]
-            {
-                for (param, &arg) in params[callee].iter_mut().zip(func.dfg.inst_args(inst)) {
-                    *param = classify(module, member, own, arg, MOST_STEPS).max(*param);
-                }
+        for (callee, args) in member.local_calls() {
+            for (param, &arg) in params[callee].iter_mut().zip(args) {
+                *param = classify(module, member, own, arg, MOST_STEPS).max(*param);
             }
         }
     }

@@ -87,9 +87,8 @@ impl<'a> Costs<'a> {
                     || handed_on.any(|(&param, it)| param == base && it.address == own.calls.max(1))
             };
             (calls.direct.iter()).for_each(|&callee| uses[callee].calls += 1);
-            let insts = instructions(func).take_while(|_| !calls.direct.is_empty());
-            for (call, callee) in insts.filter_map(|it| Some((it, calls.local_callee(func, it)?))) {
-                for (passed, &arg) in uses[callee].passed.iter_mut().zip(func.dfg.inst_args(call)) {
+            for (callee, args) in member.local_calls() {
+                for (passed, &arg) in uses[callee].passed.iter_mut().zip(args) {
                     passed.constant += usize::from(constant(func, arg).is_some());
                     passed.address += usize::from(is_address(arg));
                     passed.text += usize::from(is_constant_data(func, arg, environment));

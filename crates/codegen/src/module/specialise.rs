@@ -11,7 +11,7 @@ use super::optimise::optimise;
 use super::{Module, Result, turns};
 use crate::clif::{constant, definition, instructions, slot_alignment};
 use crate::job::{MOST_ASSUMED, Member};
-use crate::unit::{Callee, Role};
+use crate::unit::Role;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Passed {
@@ -96,22 +96,14 @@ pub(super) fn install(members: &mut Vec<Member>, specialised: Vec<(usize, Member
 /// It is empty for a function that has no calls, or has some that are out of sight.
 fn passed_to_each(members: &[Member]) -> Vec<Vec<Passed>> {
     let mut all = vec![Vec::new(); members.len()];
-    for Member {
-        function, calls, ..
-    } in members.iter().filter(|it| !it.calls.direct.is_empty())
-    {
-        let func = &function.body;
-        for inst in instructions(func) {
-            if let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst]
-                && let Some(Callee::Local(callee)) = calls.callees[func_ref]
-            {
-                let known: &mut Vec<Passed> = &mut all[callee];
-                for (index, &arg) in func.dfg.inst_args(inst).iter().enumerate() {
-                    let passed = Passed::of(func, arg);
-                    match known.get_mut(index) {
-                        Some(known) => *known = known.or(passed),
-                        None => known.push(passed),
-                    }
+    for member in members {
+        for (callee, args) in member.local_calls() {
+            let known: &mut Vec<Passed> = &mut all[callee];
+            for (index, &arg) in args.iter().enumerate() {
+                let passed = Passed::of(&member.function.body, arg);
+                match known.get_mut(index) {
+                    Some(known) => *known = known.or(passed),
+                    None => known.push(passed),
                 }
             }
         }
