@@ -3,7 +3,7 @@
 use cranelift_bpf::codegen::ir::condcodes::IntCC;
 use cranelift_bpf::codegen::ir::{self, BlockArg, InstBuilder};
 use cranelift_bpf::frontend::Switch;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::callee::Callee;
 use super::plan::{default_of, only_successor};
@@ -116,13 +116,15 @@ impl Translator<'_> {
             });
         }
 
-        let mut switch = Switch::new();
-        for &(case, to) in cases.iter().filter(|case| case.1 != default) {
+        let (mut switch, mut numbers) = (Switch::new(), FxHashSet::default());
+        for &(case, to) in cases {
             let number = self.number(case)?;
-            if number > value.ty.mask() || switch.entries().contains_key(&number) {
+            if number > value.ty.mask() || !numbers.insert(number) {
                 return Err(malformed("a case that is repeated or out of range"));
             }
-            switch.set_entry(number, entries[&to]);
+            if to != default {
+                switch.set_entry(number, entries[&to]);
+            }
         }
         let place = self.builder.current_block();
         let last = self.builder.func.layout.last_block();

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Result;
 use super::optimise::{optimise, resurvey};
 use crate::analysis::accesses::Accesses;
-use crate::clif::instructions;
+use crate::clif::{instructions, params};
 use crate::facts::Context;
 use crate::job::Member;
 use crate::opt::{self, Surroundings};
@@ -111,7 +111,7 @@ pub(super) fn hand_contexts_down(members: &mut [Member], bottom_up: &[usize]) {
             function.context = passed[index].flatten();
         }
         let func = &function.body;
-        let own = (func.layout.entry_block()).and_then(|it| func.dfg.block_params(it).first());
+        let own = params(func).first();
         for inst in instructions(func).take_while(|_| !calls.direct.is_empty()) {
             if let Some(callee) = calls.local_callee(func, inst) {
                 let context = function

@@ -9,7 +9,7 @@ use cranelift_codegen::ir::{self, ExternalName, InstBuilder, InstructionData, Op
 use super::inline::{self, Wanted};
 use super::optimise::optimise;
 use super::{Module, Result, turns};
-use crate::clif::{constant, definition, instructions, slot_alignment};
+use crate::clif::{constant, definition, instructions, params, slot_alignment};
 use crate::job::{MOST_ASSUMED, Member};
 use crate::unit::Role;
 
@@ -128,13 +128,9 @@ fn gains(member: &Member, passed: &[Passed]) -> bool {
     let func = &member.function.body;
     let copies =
         || (func.dfg.ext_funcs.values()).any(|it| matches!(it.name, ExternalName::LibCall(_)));
-    let params = func
-        .layout
-        .entry_block()
-        .map_or(&[][..], |it| func.dfg.block_params(it));
     let is_used =
         |param| instructions(func).any(|it| func.dfg.inst_values(it).any(|it| it == param));
-    (passed.iter().zip(params).take(MOST_ASSUMED)).any(|(&passed, &param)| match passed {
+    (passed.iter().zip(params(func)).take(MOST_ASSUMED)).any(|(&passed, &param)| match passed {
         Passed::Int(_) => is_used(param),
         Passed::Aligned(align) => align > 1 && copies(),
     })

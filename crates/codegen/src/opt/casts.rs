@@ -14,6 +14,7 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, Value};
 
 use super::body::{Atom, Body, Values};
+use crate::clif::scopes::intrinsic;
 use crate::mir::BlockId;
 use crate::unit::{Callee, CoreForm, Intrinsic, MOST_ARENA_OFFSET, Symbol};
 
@@ -28,15 +29,9 @@ impl Body<'_> {
     /// The address that `inst` casts to an arena's pointer.
     pub fn cast_address(&self, inst: Inst) -> Option<Value> {
         let dfg = &self.func.dfg;
-        let InstructionData::Call { func_ref, .. } = dfg.insts[inst] else {
-            return None;
-        };
-        match (
-            self.callees[func_ref],
-            dfg.inst_args(inst),
-            dfg.inst_results(inst),
-        ) {
-            (Some(Callee::Intrinsic(Intrinsic::ArenaPointer)), &[address], &[pointer]) => {
+        intrinsic(self.func, self.callees, inst).filter(|&it| it == Intrinsic::ArenaPointer)?;
+        match (dfg.inst_args(inst), dfg.inst_results(inst)) {
+            (&[address], &[pointer]) => {
                 (self.ty(address) == I64 && self.ty(pointer) == I64).then_some(address)
             }
             _ => None,
@@ -81,8 +76,7 @@ fn passed_on(body: &Body) -> EntitySet<Value> {
     for inst in body.instructions() {
         match dfg.insts[inst] {
             InstructionData::Store { args, .. } => _ = passed.insert(args[0]),
-            InstructionData::Call { func_ref, .. }
-                if matches!(body.callees[func_ref], Some(Callee::Intrinsic(_))) => {}
+            _ if intrinsic(body.func, body.callees, inst).is_some() => {}
             data if data.opcode().is_call() || data.opcode().is_terminator() => {
                 passed.extend(dfg.inst_values(inst))
             }

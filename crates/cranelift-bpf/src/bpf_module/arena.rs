@@ -84,6 +84,7 @@ impl BpfModule {
     pub(super) fn links_arena(&self, unit: &[UnitFunction]) -> bool {
         let is_program = |index: usize| matches!(unit[index].role, Role::Program { .. });
         self.may_link_arena
+            && self.symbols.arenas().next().is_none()
             && self.isa.target().has(Feature::Arenas)
             && (self.symbols.needs_linker()
                 || !self.reaching_casts(unit).into_iter().any(is_program))
