@@ -293,6 +293,8 @@ impl Question<'_, '_> {
         let rhs = check.rhs.map_or(Known::constant(0), |rhs| {
             self.of_number(rhs, before, before)
         });
+        // Where both sides are constants on each path, no path gets past the jump with another.
+        let is_known_then = is_known_then || (known.exact && rhs.exact && !check.is_hidden);
         if check.lhs != value {
             let compared = match *derived {
                 Some((lhs, range)) if lhs == check.lhs => range,
