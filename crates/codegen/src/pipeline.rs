@@ -73,7 +73,7 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
         "tails" if shares_code => tidy::merge_tails(&mut code, &mut live);
         "common" if shares_code => tidy::share_moves(&mut code, &mut live);
         "arms" if shares_code => tidy::hoist_arms(&mut code, &mut live);
-        "flow" => emit::order_blocks(job, &mut code);
+        "flow" => emit::order_blocks(job, &mut code, &[]);
         "untested" if code.has_lost_tests => Liveness::of(&code).drop_dead(&mut code);
         "arena" if optimises => verifier::drop_arena_reference(job, &mut code);
         "fast" if code.tables.fast.kept > 0 => fast_calls::protect(&mut code);

@@ -1,4 +1,4 @@
-//! Chains of many thousand rules load, as a front end would write them.
+//! Large programs load as a front end would write them: chains of many thousand rules, and many clamps.
 
 use anyhow::{Result, ensure};
 use cranelift_bpf::codegen::ir::Endianness;
@@ -144,4 +144,47 @@ fn thirty_thousand_rules_load_on_6_12() -> Result<()> {
     check(Kernel::V6_12, 150, Style::Joined)?;
     check(Kernel::V6_12, 10_000, Style::Nested)?;
     check(Kernel::V6_12, 30_000, Style::Joined)
+}
+
+/// Weights are each capped and stored, and only then is each tested.
+#[test]
+fn a_capped_number_does_not_double_the_paths() -> Result<()> {
+    const WEIGHTS: i32 = 24;
+    for kernel in Kernel::X86 {
+        let guest = kernel.guest();
+        let mut module = BpfModule::for_target(kernel_tests::config(guest).target());
+        let bytes = Vec::from_iter((0..WEIGHTS).flat_map(|it| (100 * it).to_le_bytes()));
+        let weights = module.add_data("weights", DataKind::Mutable, &bytes)?;
+        let program = module.declare_program("main", "xdp", &signature(&[I64], &[I32]))?;
+        module.build(program, |_, b, _| {
+            let (trusted, table) = (MemFlagsData::trusted(), b.address_of(weights));
+            let capped = Vec::from_iter((0..WEIGHTS).map(|index| {
+                let weight = b.ins().load(I32, trusted, table, 4 * index);
+                let most = b.ins().iconst(I32, 1000);
+                let weight = b.ins().umin(weight, most);
+                b.ins().store(trusted, weight, table, 4 * index);
+                weight
+            }));
+            for weight in capped {
+                let next = b.create_block();
+                let is_heavy = b.ins().icmp_imm_u(IntCC::UnsignedGreaterThan, weight, 500);
+                b.continue_if(is_heavy, next);
+                b.ins()
+                    .atomic_rmw(I32, trusted, AtomicRmwOp::Add, table, weight);
+                b.ins().jump(next, &[]);
+                b.switch_to_block(next);
+            }
+            let total = b.ins().load(I32, trusted, table, 0);
+            b.ins().return_(&[total]);
+            Ok(())
+        })?;
+        let flat = Flat::load(guest, &module.finish()?, "main", program_type::XDP)?;
+        let processed = flat.program.processed().unwrap_or(u64::MAX);
+        println!("{kernel}: {processed} processed");
+        ensure!(processed <= 100 * WEIGHTS as u64);
+        let heavy = (0..WEIGHTS as u32).map(|it| (100 * it).min(1000));
+        let total = flat.program.run(&Input::packet(&[0; 64]))?.value;
+        assert_eq!(total, heavy.filter(|&it| it > 500).sum::<u32>());
+    }
+    Ok(())
 }

@@ -45,9 +45,19 @@ pub(super) fn encodable(mut test: Test<Reg>, opposite: bool, target: Target) -> 
 }
 
 /// Only edges that go forwards fall through: older verifiers refuse a loop that is closed by one.
-pub(crate) fn order_blocks(job: &Job, code: &mut Allocated) {
+/// `firsts` are sides of branches that should fall through, even at the cost of a jump.
+pub(crate) fn order_blocks(job: &Job, code: &mut Allocated, firsts: &[(BlockId, usize)]) {
     let (mut entrances, target) = (code.thread_jumps(), job.isa.target);
-    end_paths_first(job, code, &entrances);
+    if !end_paths_first(job, code, &entrances) {
+        for &(id, first) in firsts {
+            if let Exit::Branch(test, sides) = code.blocks[id].exit
+                && sides.iter().all(|&side| follows(code, id, side))
+                && encodable(test, first == 0, target).is_some()
+            {
+                fall_to_jump(code, id, first);
+            }
+        }
+    }
     entrances.resize(code.blocks.len(), 1);
     let blocks = &code.blocks;
     let key = |block: BlockId| (blocks[block].place, block);
@@ -93,23 +103,24 @@ pub(crate) fn order_blocks(job: &Job, code: &mut Allocated) {
         .copied()
         .filter(|&block| block == ENTRY || !is_claimed[block.index()]);
     let chain = |head| std::iter::successors(Some(head), |block: &BlockId| next[block.index()]);
+    code.order.clear();
     code.order.reserve(reachable.len());
     code.order.extend(heads.flat_map(chain));
 }
 
 /// The verifier follows a branch's fallthrough, and keeps its other side pending until that path ends.
 /// So where there would be very many, a side that soon returns or that leaves a long loop is reached by
-/// falling through to a jump.
-fn end_paths_first(job: &Job, code: &mut Allocated, entrances: &[u32]) {
+/// falling through to a jump. Tells whether the function is such a one.
+fn end_paths_first(job: &Job, code: &mut Allocated, entrances: &[u32]) -> bool {
     let is_branch = |&id: &BlockId| {
         entrances[id.index()] > 0 && matches!(code.blocks[id].exit, Exit::Branch(..))
     };
     let has_many = code.blocks.keys().filter(is_branch).count() > MANY_BRANCHES;
     if !has_many && !job.has_long_paths {
-        return;
+        return false;
     }
     for id in Vec::from_iter(code.blocks.keys().filter(is_branch)) {
-        let Exit::Branch(test, mut sides) = code.blocks[id].exit else {
+        let Exit::Branch(_, sides) = code.blocks[id].exit else {
             continue;
         };
         let leaves =
@@ -124,16 +135,21 @@ fn end_paths_first(job: &Job, code: &mut Allocated, entrances: &[u32]) {
         if follows(code, id, sides[other])
             && (leaves(sides[first]) || entrances[sides[first].index()] > 1)
         {
-            let side = &mut sides[first];
-            let jump = Block {
-                insts: Vec::new(),
-                exit: Exit::Jump(*side),
-                ..code.blocks[id]
-            };
-            *side = code.blocks.push(jump);
-            code.blocks[id].exit = Exit::Branch(test, sides);
+            fall_to_jump(code, id, first);
         }
     }
+    true
+}
+
+/// Puts an empty block on one side of a branch. No other block wants it, and none comes sooner.
+fn fall_to_jump(code: &mut Allocated, branch: BlockId, side: usize) {
+    let jump = Block {
+        insts: Vec::new(),
+        exit: Exit::Jump(code.blocks[branch].exit.successors()[side]),
+        ..code.blocks[branch]
+    };
+    let jump = code.blocks.push(jump);
+    code.blocks[branch].exit.successors_mut()[side] = jump;
 }
 
 fn returns_soon(code: &Allocated, block: BlockId) -> bool {

@@ -140,6 +140,12 @@ impl Prepared<'_> {
         built.extend(self.compile_from(count)?);
 
         let jobs = self.jobs();
+        let wide_sides = precision::wide_sides(&jobs, &self.bottom_up, &built);
+        for (index, sides) in wide_sides.iter().enumerate().filter(|it| !it.1.is_empty()) {
+            let (code, output) = &mut built[index];
+            emit::order_blocks(&jobs[index], code, sides);
+            pipeline::after(&jobs[index], "order", code, output)?;
+        }
         if protects {
             precision::protect_calls(&jobs, &self.bottom_up, &mut built);
             for &index in &self.bottom_up {
