@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use cranelift_bpf_btf::{Btf, CoreKind};
+use cranelift_bpf_btf::{Btf, CoreKind, Param, Type};
 use cranelift_bpf_codegen::facts::{Custody, MapShape, Object, Prototype, Resource};
 use cranelift_bpf_codegen::unit::{CallResult, Callee, CoreForm, Environment, Symbol};
 use cranelift_codegen::ir::{AbiParam, Signature, SourceLoc, UserExternalName};
 use cranelift_module::{FuncId, FuncOrDataId, Linkage};
 
+use crate::bpf_module::THROW;
 use crate::core_fields::CoreFields;
 use crate::imports::{intrinsic_at, intrinsic_named, namespace};
 use crate::object::Layout;
@@ -29,6 +30,7 @@ const UNCHECKED_ARGS: [(&str, u8); 4] = [
 
 pub(crate) struct Names<'a> {
     symbols: &'a Symbols,
+    types: &'a Btf,
     /// Of the data that has its place already.
     layout: &'a Layout,
     fields: CoreFields<'a>,
@@ -47,6 +49,7 @@ impl<'a> Names<'a> {
     ) -> Self {
         Self {
             symbols,
+            types,
             layout,
             fields: CoreFields::new(symbols, types),
             lines,
@@ -110,7 +113,7 @@ fn same_types(left: &[AbiParam], right: &[AbiParam]) -> bool {
 
 impl Environment for Names<'_> {
     fn thrower(&self) -> Option<Name> {
-        Some(Name::Text(crate::bpf_module::THROW.into()))
+        Some(Name::Text(THROW.into()))
     }
 
     fn callee(&self, name: &Name, signature: &Signature) -> Result<Callee, String> {
@@ -267,9 +270,15 @@ impl Environment for Names<'_> {
     }
 
     fn unchecked_args(&self, name: &Name) -> u8 {
-        let row = (self.kernel_function(name))
-            .and_then(|name| UNCHECKED_ARGS.iter().find(|it| it.0 == name));
-        row.map_or(0, |it| it.1)
+        let Some(symbol) = self.kernel_function(name) else {
+            return 0;
+        };
+        match UNCHECKED_ARGS.iter().find(|it| it.0 == symbol) {
+            Some(row) => row.1,
+            // Its number may become the program's result.
+            None if symbol == THROW => 0,
+            None => self.numbers_after_no_pointer(name).unwrap_or(0),
+        }
     }
 
     fn releaser(&self, resource: Resource) -> Option<i32> {
@@ -278,6 +287,22 @@ impl Environment for Names<'_> {
 }
 
 impl Names<'_> {
+    /// The arguments that cannot be a buffer's size, by the function's prototype, as bits.
+    fn numbers_after_no_pointer(&self, name: &Name) -> Option<u8> {
+        let FuncOrDataId::Func(id) = self.symbols.find(name)? else {
+            return None;
+        };
+        let prototype = self.symbols.functions[id].prototype?;
+        let is_number = |param: &Param| {
+            let ty = self.types.underlying(param.ty).map(|it| it.1);
+            matches!(ty, Ok(Type::Int(_) | Type::Enum(_)))
+        };
+        let params = self.types.prototype(prototype).ok()?.1.iter();
+        let numbers = (0..u8::BITS).zip(params).filter(|it| is_number(it.1));
+        let numbers = numbers.fold(0, |bits, (index, _)| bits | 1 << index);
+        Some(numbers & (numbers << 1 | 1))
+    }
+
     /// What the kernel calls `name`, if that is one of its functions.
     fn kernel_function(&self, name: &Name) -> Option<Cow<'_, str>> {
         let FuncOrDataId::Func(id) = self.symbols.find(name)? else {
