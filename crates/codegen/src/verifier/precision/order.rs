@@ -61,16 +61,25 @@ pub(crate) fn wide_sides(
 /// The sides opposite an arm that only moves values, with a constant among them that `matters`.
 fn sides_without(code: &Allocated, matters: impl Fn(&Block, usize) -> bool) -> Vec<Side> {
     const MOST_MOVES: usize = 6;
-    let sets_constant = |side: BlockId| {
+    let sets_constant = |branch: &Block, side: BlockId| {
         let arm = &code.blocks[side];
+        // A side that only skips the arm keeps what was set before the branch.
+        let is_skipped =
+            matches!(arm.exit, Exit::Jump(it) if branch.exit.successors().contains(&it));
+        let replaces_constant = |inst: &Inst| {
+            let mut earlier = branch.insts.iter().rev().take(MOST_MOVES);
+            let last = earlier.find(|it| it.op.dst().is_some() && it.op.dst() == inst.op.dst());
+            is_skipped && last.is_some_and(is_constant)
+        };
         matches!(arm.exit, Exit::Jump(_))
             && arm.insts.len() <= MOST_MOVES
             && arm.insts.iter().all(|it| is_constant(it) || is_move(it))
-            && (arm.insts.iter().enumerate()).any(|(at, it)| is_constant(it) && matters(arm, at))
+            && (arm.insts.iter().enumerate())
+                .any(|(at, it)| is_constant(it) && !replaces_constant(it) && matters(arm, at))
     };
     let wide_side = |&id: &BlockId| match code.blocks[id].exit {
         exit if exit.compare().is_some_and(|it| it.is_in_table) => None,
-        Exit::Branch(_, sides) => match sides.map(sets_constant) {
+        Exit::Branch(_, sides) => match sides.map(|it| sets_constant(&code.blocks[id], it)) {
             [false, true] => Some((id, 0)),
             [true, false] => Some((id, 1)),
             _ => None,
