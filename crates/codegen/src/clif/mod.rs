@@ -235,3 +235,18 @@ pub(crate) fn keeps_bounds(opcode: Opcode) -> bool {
         Iadd | Isub | Imul | Ishl | Ushr | Sshr | Uextend | Sextend | Ireduce
     )
 }
+
+/// What `value` was made from by changes of width alone.
+pub(crate) fn unextended(func: &ir::Function, mut value: Value) -> Value {
+    const MOST_STEPS: usize = 8;
+    for _ in 0..MOST_STEPS {
+        match definition(func, value) {
+            Some(InstructionData::Unary {
+                opcode: Opcode::Uextend | Opcode::Sextend | Opcode::Ireduce,
+                arg,
+            }) => value = arg,
+            _ => break,
+        }
+    }
+    value
+}

@@ -11,12 +11,12 @@
 use std::cell::OnceCell;
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Function, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Function, InstructionData, Value};
 use rustc_hash::FxHashSet;
 
 use super::Module;
 use crate::analysis::accesses::Accesses;
-use crate::clif::{definition, instructions, is_equality, keeps_bounds, params};
+use crate::clif::{instructions, is_equality, keeps_bounds, params, unextended};
 use crate::job::Member;
 use crate::unit::Role;
 use crate::verifier::accesses::unproved_terms;
@@ -65,7 +65,7 @@ fn relied_on(module: Module) -> Vec<Params> {
         let unproved = unproved_values(module, member, &indices);
         indices[index] = those_of(params(func), |it| unproved.contains(it));
         for (callee, args) in member.local_calls() {
-            relied_on[callee] |= those_of(args, |it| unproved.contains(register(func, it)));
+            relied_on[callee] |= those_of(args, |it| unproved.contains(unextended(func, it)));
         }
     }
     // A function may leave the test to another.
@@ -73,7 +73,7 @@ fn relied_on(module: Module) -> Vec<Params> {
         let (member, own) = (&members[index], relied_on[index]);
         let func = &member.function.body;
         for (callee, args) in member.local_calls() {
-            let is_own = |arg| own & those_of(params(func), |it| it == register(func, arg)) != 0;
+            let is_own = |arg| own & those_of(params(func), |it| it == unextended(func, arg)) != 0;
             relied_on[callee] |= those_of(args, is_own);
         }
     }
@@ -86,7 +86,7 @@ fn tested_params(member: &Member, tests: &[Params]) -> Params {
         .local_calls()
         .flat_map(|(callee, args)| among(args, tests[callee]));
     (compared(func).chain(passed))
-        .map(|value| those_of(params(func), |it| it == register(func, value)))
+        .map(|value| those_of(params(func), |it| it == unextended(func, value)))
         .fold(0, |all, it| all | it)
 }
 
@@ -108,9 +108,9 @@ fn unproved_values(module: Module, member: &Member, indices: &[Params]) -> Entit
     let mut work = Vec::from_iter(unproved_terms(&accesses).chain(passed));
     let (dfg, mut found) = (&accesses.func.dfg, EntitySet::new());
     let checked =
-        FxHashSet::from_iter(compared(accesses.func).map(|it| register(accesses.func, it)));
+        FxHashSet::from_iter(compared(accesses.func).map(|it| unextended(accesses.func, it)));
     while let Some(value) = work.pop() {
-        if !checked.contains(&register(accesses.func, value))
+        if !checked.contains(&unextended(accesses.func, value))
             && found.insert(value)
             && let Some(inst) = dfg.value_def(value).inst()
             && keeps_bounds(dfg.insts[inst].opcode())
@@ -119,17 +119,6 @@ fn unproved_values(module: Module, member: &Member, indices: &[Params]) -> Entit
         }
     }
     found
-}
-
-/// What `value` is made from by a change of width.
-fn register(func: &Function, value: Value) -> Value {
-    match definition(func, value) {
-        Some(InstructionData::Unary {
-            opcode: Opcode::Uextend | Opcode::Sextend | Opcode::Ireduce,
-            arg,
-        }) => arg,
-        _ => value,
-    }
 }
 
 fn those_of(values: &[Value], is_wanted: impl Fn(Value) -> bool) -> Params {

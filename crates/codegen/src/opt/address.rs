@@ -10,6 +10,7 @@ use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, ValueDef};
 use super::body::{Atom, Body};
 use super::effect::Effect;
 use crate::analysis::accesses::MOST_PACKET_OFFSET;
+use crate::clif::unextended;
 use crate::unit::{CallResult, Callee, Symbol};
 
 /// How many additions back a pointer is traced.
@@ -216,27 +217,13 @@ impl Body<'_> {
     }
 
     pub fn is_core_value(&self, value: Value) -> bool {
-        matches!(self.atom(self.unextended(value)), Atom::Symbol(global, _)
+        matches!(self.atom(unextended(self.func, value)), Atom::Symbol(global, _)
             if matches!(self.symbols.get(global), Symbol::Core { .. }))
-    }
-
-    /// What `value` was made from by changes of width alone.
-    pub fn unextended(&self, mut value: Value) -> Value {
-        for _ in 0..MOST_STEPS {
-            match self.definition(value) {
-                Some(&InstructionData::Unary {
-                    opcode: Opcode::Uextend | Opcode::Sextend | Opcode::Ireduce,
-                    arg,
-                }) => value = arg,
-                _ => break,
-            }
-        }
-        value
     }
 
     /// Whether `value` was loaded as 32 bits, as a pointer into the packet is.
     pub fn is_loaded_word(&self, value: Value) -> bool {
-        let load = self.func.dfg.value_def(self.unextended(value)).inst();
+        let load = self.func.dfg.value_def(unextended(self.func, value)).inst();
         load.is_some_and(|load| match self.effect(load) {
             Effect::Load(access) => access.ty == I32 && !access.is_swapped,
             _ => false,

@@ -7,6 +7,7 @@ use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{BlockArg, Inst, InstBuilder, InstructionData, Opcode, Value};
 
 use super::body::{Body, Values};
+use crate::clif::unextended;
 use crate::mir::BlockId;
 
 const MOST_BLOCKS: usize = 32;
@@ -47,8 +48,8 @@ fn invariants(body: &Body, header: BlockId) -> Option<Vec<Inst>> {
         let tests = insts().filter(|&it| {
             dfg.insts[it].opcode() == Opcode::Icmp || dfg.insts[it].opcode().is_branch()
         });
-        let register = body.unextended(value);
-        (tests.flat_map(|it| dfg.inst_args(it))).any(|&it| body.unextended(it) == register)
+        let register = unextended(body.func, value);
+        (tests.flat_map(|it| dfg.inst_args(it))).any(|&it| unextended(body.func, it) == register)
     };
     // What an outer loop needs again keeps its register.
     let outermost = body.graph.cfg.cycle_around(header)?.0;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::body::{Atom, Body};
 use crate::analysis::sharing::Sharing;
-use crate::clif::operands_of;
+use crate::clif::{operands_of, unextended};
 use crate::mir::BlockId;
 
 /// How many values of a condition are looked at, to see what it checks.
@@ -87,7 +87,7 @@ impl Reuse {
         self.compared.push(tested);
         while let Some(&value) = self.compared.get(done).filter(|_| done < most) {
             done += 1;
-            match body.definition(body.unextended(value)) {
+            match body.definition(unextended(body.func, value)) {
                 Some(&InstructionData::IntCompare { args, .. }) => self.note_compared(body, args),
                 Some(InstructionData::Binary {
                     opcode: Opcode::Band | Opcode::Bor | Opcode::Bxor,
@@ -102,7 +102,7 @@ impl Reuse {
             .filter(|&value| body.int(value).is_none())
         {
             self.history[value].checked = self.time;
-            self.history[body.unextended(value)].register_checked = self.time;
+            self.history[unextended(body.func, value)].register_checked = self.time;
         }
     }
 
@@ -124,7 +124,7 @@ impl Reuse {
     }
 
     pub fn is_checked(&self, body: &Body, value: Value) -> bool {
-        self.history[body.unextended(value)].register_checked > 0
+        self.history[unextended(body.func, value)].register_checked > 0
     }
 
     /// A low part of `value` that has been checked since the whole was.
@@ -205,9 +205,9 @@ impl Reuse {
 
     /// The verifier does not carry a new bound of an operand over to what was computed before.
     fn is_outdated(&self, body: &Body, earlier: Earlier, operand: Value) -> bool {
-        let register = body.unextended(operand);
+        let register = unextended(body.func, operand);
         let checked = self.history[register].register_checked;
-        let was_itself_checked = register == body.unextended(earlier.value)
+        let was_itself_checked = register == unextended(body.func, earlier.value)
             && self.history[earlier.value].checked == checked
             && self.history[operand].checked <= earlier.time;
         checked > earlier.time && !was_itself_checked

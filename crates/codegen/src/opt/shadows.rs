@@ -12,7 +12,7 @@ use super::address::{Object, Place};
 use super::body::{Atom, Body};
 use super::effect::{Access, Effect};
 use super::memory::becomes_index;
-use crate::clif::{instructions, is_equality};
+use crate::clif::{instructions, is_equality, unextended};
 use crate::value::low_mask;
 
 /// Each write to a slot is compared with all its shadows.
@@ -83,7 +83,7 @@ fn wanted_fields(body: &Body) -> Vec<Field> {
     for (mention, field, value, is_load) in accesses {
         let role = roles.entry(field).or_default();
         let was_wanted = role.is_wanted();
-        let comparison = compared.get(&body.unextended(value));
+        let comparison = compared.get(&unextended(body.func, value));
         let is_checked = comparison == Some(&true);
         role.is_compared |= comparison.is_some();
         role.is_bounded |= is_checked;
@@ -128,7 +128,7 @@ fn compared_values(body: &Body) -> FxHashMap<Value, bool> {
             .iter()
             .filter(|&&it| body.int(it).is_none())
         {
-            *compared.entry(body.unextended(arg)).or_default() |= is_ordered;
+            *compared.entry(unextended(body.func, arg)).or_default() |= is_ordered;
         }
     }
     compared
@@ -138,11 +138,11 @@ fn compared_values(body: &Body) -> FxHashMap<Value, bool> {
 fn is_step(body: &Body, value: Value, field: Field) -> bool {
     let Some(&InstructionData::Binary {
         args: [from, step], ..
-    }) = body.definition(body.unextended(value))
+    }) = body.definition(unextended(body.func, value))
     else {
         return false;
     };
-    let load = body.func.dfg.value_def(body.unextended(from)).inst();
+    let load = body.func.dfg.value_def(unextended(body.func, from)).inst();
     body.int(step).is_some()
         && matches!(load.map(|it| body.effect(it)), Some(Effect::Load(it)) if field_of(body, it) == Some(field))
 }

@@ -12,6 +12,7 @@ use super::body::{Atom, Body, is_placeless};
 use super::chain::Test;
 use super::cost::cost;
 use super::effect::{Access, Effect};
+use crate::clif::unextended;
 use crate::mir::BlockId;
 use crate::unit::Symbol;
 use crate::value::low_mask;
@@ -35,7 +36,7 @@ pub(super) fn count_turns(
     let insts = Vec::from_iter(body.instructions_in(blocks));
     let equalities = Vec::from_iter(insts.iter().filter_map(|&it| kept_equal(body, blocks, it)));
     let compared = (equalities.iter().flat_map(|it| it.1))
-        .filter_map(|it| loaded_byte(body, body.unextended(it)));
+        .filter_map(|it| loaded_byte(body, unextended(body.func, it)));
     let copied = copied_bytes(body, &insts);
     let mut turn = Turn {
         merging: compared
@@ -161,7 +162,7 @@ impl Turn {
             && let Some(number) = pair.iter().find_map(|&it| self.number(body, it))
         {
             self.known
-                .extend(pair.map(|it| (body.unextended(it), number)));
+                .extend(pair.map(|it| (unextended(body.func, it), number)));
         }
         if is_offset || self.merging.contains(&inst) || is_placeless(&body.func.dfg.insts[inst]) {
             0
