@@ -50,6 +50,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn below_upper_bits(value: Value, mask: u64) -> Option<u64> = self.below_run(value, mask);
         fn left_of_part(ty: Type, up: u64, down: u64) -> Option<u64> = up.checked_sub(down).filter(|_| up == (64 - ty.bits()).into());
         fn both_counts(ty: Type, a: u64, b: u64) -> Option<u64> = Some([a, b].map(|it| it % u64::from(ty.bits())).iter().sum()).filter(|&it| it < ty.bits().into());
+        fn both_divisors(ty: Type, a: u64, b: u64) -> Option<u64> = a.checked_mul(b).filter(|it| (1..=low_mask(ty.bits().min(31))).contains(it));
         fn fits_above(ty: Type, value: u64, count: u64) -> bool = count < ty.bits().into() && value <= low_mask(ty.bits()) >> count;
         fn has_jump32() -> bool = self.body.isa.target.has(Feature::Jump32);
         fn is_only_compared(inst: Inst) -> bool = super::reuse::is_only_compared(self.body, self.body.func.dfg.first_result(inst));
@@ -60,6 +61,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_same(a: Value, b: Value) -> bool = self.body.atom(a) == self.body.atom(b);
         fn is_either(value: Value, a: Value, b: Value) -> bool = value == a || value == b;
         fn bits(ty: Type) -> u64 = ty.bits().into();
+        fn are_disjoint(a: u64, b: u64) -> bool = a & b == 0;
         fn is_one_bit(value: u64) -> bool = value.is_power_of_two();
         fn never_carries(a: Value, b: Value) -> bool = self.body.greatest(a) <= low_mask(self.body.ty(a).bits()) - self.body.greatest(b);
         fn commutes(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Iadd | Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor);
