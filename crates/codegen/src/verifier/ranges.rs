@@ -2,6 +2,8 @@
 //!
 //! The rules in `isle/ranges.isle` choose the forms, and `emit/ranges.rs` spells them out.
 
+use std::cell::OnceCell;
+
 use cranelift_bpf_asm::{AluOp, JumpCond, NarrowSize, Size, Width};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
@@ -159,12 +161,19 @@ fn test_bits_apart(ssa: &mut Ssa) {
 fn doubtful_equalities(job: &Job, ssa: &Ssa, needs: &Needs) -> Vec<(BlockId, i64, bool)> {
     let may_be_foreign = job.interface.has_known_callers() || job.calls.enter_any();
     let (mut is_ordered, mut is_clamped) = (EntitySet::new(), EntitySet::new());
-    let mut equalities = Vec::new();
+    let (mut equalities, last_uses) = (Vec::new(), OnceCell::new());
     for (id, block) in &ssa.blocks {
         if let Exit::Jump(target) = block.exit {
             for (&argument, &param) in block.args.iter().zip(&ssa.blocks[target].params) {
                 if is_ordered.contains(argument) && needs.is_bounded(param) {
                     is_clamped.insert(argument);
+                }
+                // A test of the parameter is one of its copy too.
+                if needs.is_bounded(argument)
+                    && ssa.constant(argument).is_none()
+                    && last_uses.get_or_init(|| find_last_uses(ssa))[argument] >= Some(target)
+                {
+                    is_clamped.insert(param);
                 }
             }
         } else if let Some(test) = block.exit.compare()
@@ -185,6 +194,15 @@ fn doubtful_equalities(job: &Job, ssa: &Ssa, needs: &Needs) -> Vec<(BlockId, i64
         }
     }
     equalities
+}
+
+/// The last block whose instructions read each register.
+fn find_last_uses(ssa: &Ssa) -> SecondaryMap<VReg, Option<BlockId>> {
+    let mut last = SecondaryMap::<VReg, Option<BlockId>>::with_capacity(ssa.vregs.len());
+    for inst in ssa.live_insts() {
+        (inst.op).each_use(|reg| last[reg] = last[reg].max(Some(inst.block)));
+    }
+    last
 }
 
 fn is_unsigned_limit(test: &Compare<VReg>) -> bool {

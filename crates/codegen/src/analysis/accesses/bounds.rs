@@ -247,12 +247,13 @@ impl Question<'_, '_> {
                 known = self.checked(known, value, check, is_known_then, &mut derived, now);
                 known.actual = self.below_later_limits(known.actual, value, check, now);
             }
-            // The loss is on both sides of the test, and so outlasts their join.
+            // The loss is on both sides of the test, and so outlasts their join. What was computed
+            // from the value before the test may be scheduled after it.
             if ty.bits() == 32
                 && accesses.target.has_quirk(Quirk::Jump64LosesSignedWord)
                 && !known.exact
                 && Span::of(&extend(known.seen, ty, true)).min < 0
-                && accesses.is_equated_before(value, then)
+                && accesses.is_equated_before(value, now)
             {
                 known.seen = Range::ANY;
             }

@@ -169,7 +169,7 @@ impl Accesses<'_> {
     /// Whether `value` is tested for equality before `site`, on any path.
     pub(super) fn is_equated_before(&self, value: Value, site: Site) -> bool {
         let mut all = latest(self.checks().of_numbers.of(value), site).iter();
-        all.any(|check| check.lhs == value && check.cond == IntCC::NotEqual)
+        all.any(|check| check.lhs == value && is_equality(check.cond))
     }
 
     /// The edges of `branch` on which a comparison that `is_wanted` would contradict what else is known.
