@@ -1,7 +1,7 @@
 //! Finds the numbers whose true range must be shown before the access that needs it: on their way
 //! into a packet pointer, into another function, or into a sum with what is not known here.
 
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Function, Inst, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
 use super::buffers::related_buffer;
@@ -12,7 +12,7 @@ use crate::analysis::accesses::{
     Accesses, Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Site, Span,
 };
 use crate::analysis::needs::MOST_PACKET_STEP;
-use crate::clif::{definition, is_merge, keeps_bounds, operands_of};
+use crate::clif::{definition, is_merge, keeps_bounds, operands_of, unextended};
 use crate::unit::Callee;
 use crate::value::{Known, Range};
 
@@ -325,15 +325,6 @@ pub(super) fn is_within_if(
 }
 
 fn is_shifted(func: &Function, value: Value) -> bool {
-    let is_shift = |value| {
-        let opcode = definition(func, value).map(|it| it.opcode());
-        matches!(opcode, Some(Opcode::Ishl | Opcode::Ushr | Opcode::Sshr))
-    };
-    match definition(func, value) {
-        Some(InstructionData::Unary {
-            opcode: Opcode::Uextend | Opcode::Sextend,
-            arg,
-        }) => is_shift(arg),
-        _ => is_shift(value),
-    }
+    let opcode = definition(func, unextended(func, value)).map(|it| it.opcode());
+    matches!(opcode, Some(Opcode::Ishl | Opcode::Ushr | Opcode::Sshr))
 }
