@@ -70,3 +70,21 @@ fn flipped_bits_never_give_invalid_clif() -> Result<()> {
     assert!(damaged_bodies > 20, "{damaged_bodies}");
     Ok(())
 }
+
+/// LLVM's assembler writes no such switch, but one flipped bit does.
+#[test]
+fn a_repeated_case_is_an_error_even_if_it_leads_to_the_default() -> Result<()> {
+    let ir = "define i8 @f(i8 %x) {
+        switch i8 %x, label %other [i8 2, label %other  i8 3, label %other]
+    other:
+        ret i8 0
+    }";
+    let original = bitcode(Endianness::Little, ir)?;
+    let repeats_a_case = |bit: usize| {
+        let mut bytes = original.clone();
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        read(&bytes).is_err_and(|it| it.to_string().contains("a case that is repeated"))
+    };
+    assert!((0..8 * original.len()).any(repeats_a_case));
+    Ok(())
+}
