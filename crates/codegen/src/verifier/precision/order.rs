@@ -9,14 +9,21 @@
 //! so becomes precise, and all that follows is walked again for the range. A constant that comes
 //! second lies within the range, and is pruned.
 
+use cranelift_codegen::entity::SecondaryMap;
+
 use super::precise::Precise;
 use super::{Callers, Subject, as_callees};
 use crate::job::Job;
-use crate::mir::{Addr, Allocated, Block, BlockId, Constant, Exit, Inst, Op, Src, Unary, bit};
+use crate::mir::{
+    Addr, Allocated, Block, BlockId, CALLER_SAVED, Constant, ENTRY, Exit, Inst, Op, Places, Src,
+    Unary, bit,
+};
 use crate::{CompiledFunction, RelocationTarget};
 
 /// Each may double the verifier's work. With fewer in a program, it is not worth a jump for each.
 const MANY_CHOICES: usize = 8;
+
+const MOST_IN_ARM: usize = 6;
 
 /// A block that ends in a branch, and the index of one of its sides.
 type Side = (BlockId, usize);
@@ -28,7 +35,9 @@ pub(crate) fn wide_sides(
     bottom_up: &[usize],
     built: &[(Allocated, CompiledFunction)],
 ) -> Vec<Vec<Side>> {
-    let choices = |(code, _): &(Allocated, _)| sides_without(code, |_, _| true);
+    let choices = |(code, _): &(Allocated, _)| {
+        sides_opposite(code, |arm, _| arm.insts.iter().any(is_constant))
+    };
     let mut sides = Vec::from_iter(built.iter().map(choices));
     keep_where_many(&mut sides, jobs, bottom_up, built);
     if sides.iter().all(Vec::is_empty) {
@@ -45,41 +54,26 @@ pub(crate) fn wide_sides(
             },
             ..Subject::new(job, code, &callbacks, &callees)
         };
-        let precise = Precise::new(subject);
-        *sides = sides_without(code, |arm, index| {
-            let (op, later) = (arm.insts[index].op, arm.insts[index + 1..].iter().rev());
-            let after = later.fold(precise.at_end(arm), |after, it| {
-                precise.before(it.op, after)
-            });
-            after & op.dst().map_or(subject.word_of(op), bit) != 0
+        let (precise, constants) = (Precise::new(subject), constants_at_starts(subject));
+        *sides = sides_opposite(code, |arm, join| {
+            constants_after(subject, arm, 0) & precise.at_start(join) & !constants[join] != 0
         });
     }
     keep_where_many(&mut sides, jobs, bottom_up, built);
     sides
 }
 
-/// The sides opposite an arm that only moves values, with a constant among them that `matters`.
-fn sides_without(code: &Allocated, matters: impl Fn(&Block, usize) -> bool) -> Vec<Side> {
-    const MOST_MOVES: usize = 6;
-    let sets_constant = |branch: &Block, side: BlockId| {
+/// The sides opposite an arm that only moves values and `is_narrow`, which is told where the arm leads.
+fn sides_opposite(code: &Allocated, is_narrow: impl Fn(&Block, BlockId) -> bool) -> Vec<Side> {
+    let is_narrow = |side: BlockId| {
         let arm = &code.blocks[side];
-        // A side that only skips the arm keeps what was set before the branch.
-        let is_skipped =
-            matches!(arm.exit, Exit::Jump(it) if branch.exit.successors().contains(&it));
-        let replaces_constant = |inst: &Inst| {
-            let mut earlier = branch.insts.iter().rev().take(MOST_MOVES);
-            let last = earlier.find(|it| it.op.dst().is_some() && it.op.dst() == inst.op.dst());
-            is_skipped && last.is_some_and(is_constant)
-        };
-        matches!(arm.exit, Exit::Jump(_))
-            && arm.insts.len() <= MOST_MOVES
+        arm.insts.len() <= MOST_IN_ARM
             && arm.insts.iter().all(|it| is_constant(it) || is_move(it))
-            && (arm.insts.iter().enumerate())
-                .any(|(at, it)| is_constant(it) && !replaces_constant(it) && matters(arm, at))
+            && matches!(arm.exit, Exit::Jump(join) if is_narrow(arm, join))
     };
     let wide_side = |&id: &BlockId| match code.blocks[id].exit {
         exit if exit.compare().is_some_and(|it| it.is_in_table) => None,
-        Exit::Branch(_, sides) => match sides.map(|it| sets_constant(&code.blocks[id], it)) {
+        Exit::Branch(_, sides) => match sides.map(is_narrow) {
             [false, true] => Some((id, 0)),
             [true, false] => Some((id, 1)),
             _ => None,
@@ -87,6 +81,34 @@ fn sides_without(code: &Allocated, matters: impl Fn(&Block, usize) -> bool) -> V
         _ => None,
     };
     code.order.iter().filter_map(wide_side).collect()
+}
+
+/// The places that hold some constant on each way to a block, other than round a loop. No order helps those.
+fn constants_at_starts(subject: Subject) -> SecondaryMap<BlockId, Places> {
+    let (code, mut at_start) = (subject.code, SecondaryMap::with_default(Places::MAX));
+    let mut forwards = code.order.clone();
+    forwards.sort_by_key(|&id| (code.blocks[id].place, id));
+    at_start[ENTRY] = 0;
+    for id in forwards {
+        let at_end = constants_after(subject, &code.blocks[id], at_start[id]);
+        (code.blocks[id].exit.successors().iter()).for_each(|&next| at_start[next] &= at_end);
+    }
+    at_start
+}
+
+fn constants_after(subject: Subject, block: &Block, before: Places) -> Places {
+    block.insts.iter().fold(before, |constants, inst| {
+        let (op, word) = (inst.op, subject.word_of(inst.op));
+        let (read, written) = match (op, op.dst()) {
+            (Op::Call { .. }, _) => return constants & !CALLER_SAVED,
+            (_, Some(dst)) => (op.registers() | word, bit(dst)),
+            (_, None) => (op.registers(), word),
+        };
+        match is_constant(inst) || (is_move(inst) && read & constants != 0) {
+            true => constants | written,
+            false => constants & !written,
+        }
+    })
 }
 
 fn is_constant(inst: &Inst) -> bool {
