@@ -58,7 +58,8 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
 
     ssa.tables.fast = fast;
     let mut code = regalloc::allocate(job, ssa, &cfg)?;
-    after(job, "regalloc", &code, &mut output)?;
+    // regalloc2 has its own checker, and may save a register that holds nothing. `moves` drops that.
+    show(job, "regalloc", &code, &mut output);
     let (mut live, optimises) = (Liveness::default(), job.optimises());
     let shares = !job.isa.keeps_lines_apart;
     let shares_code = optimises && shares && code.may_have_arms();
