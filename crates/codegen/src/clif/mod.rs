@@ -60,7 +60,10 @@ pub(crate) fn constant(func: &ir::Function, value: Value) -> Option<u64> {
 }
 
 /// The operation of two operands that gives `value`, and its type, if that has at most 64 bits.
-fn word_operation(func: &ir::Function, value: Value) -> Option<(Opcode, [Value; 2], ir::Type)> {
+pub(crate) fn word_operation(
+    func: &ir::Function,
+    value: Value,
+) -> Option<(Opcode, [Value; 2], ir::Type)> {
     let ty = func.dfg.value_type(value);
     match definition(func, value)? {
         InstructionData::Binary { opcode, args } if ty.bits() <= 64 => Some((opcode, args, ty)),

@@ -64,7 +64,7 @@ pub(super) struct Question<'a, 'b> {
 }
 
 impl<'b> Accesses<'b> {
-    fn question(&self) -> Question<'_, 'b> {
+    pub(super) fn question(&self) -> Question<'_, 'b> {
         let savings = self.savings.get().saturating_add(STEPS_EARNED);
         let steps = savings.min(MOST_STEPS);
         self.savings.set(savings - steps);
@@ -454,14 +454,7 @@ impl Question<'_, '_> {
             },
             InstructionData::Binary { opcode, args } => {
                 let mut known = binary(opcode, ty, operand(args[0]), operand(args[1]));
-                let related = match opcode {
-                    Opcode::Isub => self.of_checked_difference(args, now),
-                    Opcode::Iadd if accesses.signed(args[1]).is_none() => {
-                        self.of_filled_room(args, now)
-                    }
-                    _ => None,
-                };
-                if let Some(range) = related {
+                if let Some(range) = self.of_related(opcode, args, now) {
                     known.actual = both(range, known.actual, ty);
                 }
                 known

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Accesses, Pointer, Site};
 use crate::clif::{
     constant, constant_divisor, constant_factor, definition, edges, is_equality, is_merge,
-    is_truth, operands_of,
+    is_truth, operands_of, word_operation,
 };
 use crate::collections::Lists;
 use crate::mir::BlockId;
@@ -401,6 +401,7 @@ impl Collector<'_, '_> {
             );
         }
         self.note_other_term(check);
+        self.note_lesser_parts(check, MOST_LINKS);
         let is_of_numbers = check.rhs.is_some() && accesses.origin(check.lhs).object().is_none();
         self.comparisons.extend(is_of_numbers.then_some(check));
         let limit = check.rhs.map(|it| accesses.origin(it));
@@ -440,6 +441,55 @@ impl Collector<'_, '_> {
         if constant(func, lhs).is_none() {
             self.note_number(lhs, implied, MOST_LINKS);
         }
+    }
+
+    /// What stays below a limit keeps all that it is the greatest of below it too, and so does a union of bits.
+    fn note_lesser_parts(&mut self, check: Check, links: usize) {
+        let func = self.accesses.func;
+        let is_signed = match check.cond.without_equal() {
+            IntCC::UnsignedLessThan if links > 0 => false,
+            IntCC::SignedLessThan if links > 0 => true,
+            _ => return,
+        };
+        let parts = match word_operation(func, check.lhs) {
+            Some((Opcode::Bor | Opcode::Umax, args, _)) if !is_signed => Some(args),
+            Some((Opcode::Smax, args, _)) if is_signed => Some(args),
+            _ => self.as_greater_choice(check.lhs, is_signed),
+        };
+        for lhs in parts
+            .into_iter()
+            .flatten()
+            .filter(|&it| constant(func, it).is_none())
+        {
+            let is_hidden = true;
+            let implied = Check {
+                lhs,
+                is_hidden,
+                ..check
+            };
+            self.note_number(lhs, implied, MOST_LINKS);
+            self.note_lesser_parts(implied, links - 1);
+        }
+    }
+
+    /// The two numbers of `a > b ? a : b`.
+    fn as_greater_choice(&self, value: Value, is_signed: bool) -> Option<[Value; 2]> {
+        let accesses = self.accesses;
+        let mut choices = accesses.few_choices(value)?;
+        let [Some(a), Some(b), None] = [(); 3].map(|()| choices.next()) else {
+            return None;
+        };
+        let greater = if is_signed {
+            IntCC::SignedGreaterThan
+        } else {
+            IntCC::UnsignedGreaterThan
+        };
+        let is_greater = |(chosen, edge), other| {
+            (accesses.holding(&self.comparisons, edge)).any(|it| {
+                (it.cond.without_equal(), it.lhs, it.rhs) == (greater, chosen, Some(other))
+            })
+        };
+        (is_greater(a, b.0) && is_greater(b, a.0)).then_some([a.0, b.0])
     }
 
     fn note_number(&mut self, value: Value, check: Check, links: usize) {

@@ -17,7 +17,7 @@ const MOST_PARAMS: usize = 8;
 const MOST_TERMS: usize = 32;
 
 /// Each turn leaves the verifier a pending branch or two, and it allows 8,192.
-const MOST_TURNS: u64 = 4096;
+pub(super) const MOST_TURNS: u64 = 4096;
 
 /// A parameter of a loop that has one way in and one way round.
 #[derive(Clone, Copy)]

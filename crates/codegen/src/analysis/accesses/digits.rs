@@ -1,58 +1,22 @@
-//! The loops that take a digit or a bit off a number in each turn, or fold it, and so soon end.
+//! The loops that take a digit, a bit or a portion off a number in each turn, or fold it, and so soon end.
 //!
 //! The verifier follows no division, no `x & (x - 1)` and no test of `x >> 16`, and would go round for ever.
 
-use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
+use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 
 use super::checks::Check;
-use super::counters::Carried;
+use super::counters::{Carried, MOST_TURNS};
 use super::operations::{admits, extended};
 use super::{Accesses, Span};
-use crate::clif::{constant_divisor, operands_of};
-use crate::mir::BlockId;
+use crate::clif::{constant_divisor, definition, operands_of};
 use crate::value::numbers::jump_cond;
 use crate::value::{Known, Order};
 
 const MOST_FOLDS: u32 = 64;
 
-/// `branch` takes the edge that stays in its loop at most `turns` times in a row.
-pub(crate) struct Digits {
-    pub header: Block,
-    /// The branches into the loop and round it.
-    pub entrance: Inst,
-    pub latch: Inst,
-    pub branch: Inst,
-    pub edge: usize,
-    pub turns: u32,
-}
-
 impl Accesses<'_> {
-    pub fn digits(&self, header: BlockId) -> Option<Digits> {
-        self.all_carried(header).find_map(|number| {
-            let (test, turns) = self
-                .until_folded(number)
-                .or_else(|| self.until_zero(number))?;
-            let branch = self.terminator(test.from.block());
-            let is_branch = self.site(branch) == test.from.before()
-                && self.func.dfg.insts[branch].opcode() == Opcode::Brif;
-            is_branch.then_some(Digits {
-                header: self.graph.blocks[header],
-                entrance: self.terminator(number.entrance.block()),
-                latch: self.terminator(number.latch.block()),
-                branch,
-                edge: test.from.edge? as usize,
-                turns,
-            })
-        })
-    }
-
-    fn tests_of(&self, number: Carried) -> impl Iterator<Item = &Check> {
-        let values = [number.value, number.next].into_iter();
-        values.flat_map(move |it| self.checks_of(it, number.latch))
-    }
-
     /// The test that the number is not zero, and how often it may hold.
-    fn until_zero(&self, number: Carried) -> Option<(&Check, u32)> {
+    pub(super) fn until_zero(&self, number: Carried) -> Option<(&Check, u32)> {
         let (digits, bits) = (self.most_digits(number)?, self.ty(number.value).bits());
         let test = self.tests_of(number).find(|it| {
             [number.value, number.next].contains(&it.lhs)
@@ -65,7 +29,7 @@ impl Accesses<'_> {
     }
 
     /// The same for a number whose range shrinks quickly, if the verifier does not see it end the loop.
-    fn until_folded(&self, number: Carried) -> Option<(&Check, u32)> {
+    pub(super) fn until_folded(&self, number: Carried) -> Option<(&Check, u32)> {
         let ty = self.ty(number.value);
         if number.step.is_some() || ty.bits() > 64 || self.origin(number.value).object().is_some() {
             return None;
@@ -106,6 +70,9 @@ impl Accesses<'_> {
             return None;
         } else if self.is_without_lowest_bit(next, value) {
             return Some(at_first(false).bits.max().count_ones());
+        } else if let Some(portion) = self.least_portion(number) {
+            let turns = at_first(false).interval(Order::U64).max.div_ceil(portion);
+            return (turns <= MOST_TURNS).then_some(turns as u32);
         }
         let (_, base, is_signed) = constant_divisor(self.func, next).filter(|it| it.0 == value)?;
         let base = u64::try_from(base)
@@ -118,16 +85,48 @@ impl Accesses<'_> {
         Some(most.checked_ilog(base).map_or(0, |it| it + 1))
     }
 
+    /// How much a turn takes off the number at least, unless it takes all that is left.
+    fn least_portion(&self, number: Carried) -> Option<u64> {
+        let Carried { value, latch, .. } = number;
+        let [_, taken] =
+            operands_of(self.func, number.next, Opcode::Isub).filter(|it| it[0] == value)?;
+        let mut question = self.question();
+        question.unsigned_order([taken, value], latch)?;
+        let operands = operands_of(self.func, taken, Opcode::Umin)
+            .into_iter()
+            .flatten();
+        let portions = (operands
+            .map(|it| (it, latch))
+            .chain(self.few_choices(taken).into_iter().flatten()))
+        .filter(|it| it.0 != value)
+        .map(|(portion, site)| question.unsigned(portion, site).min);
+        portions.min().filter(|&it| it > 0)
+    }
+
+    /// As `x & (x - 1)` is, and `x - (x & -x)`.
     fn is_without_lowest_bit(&self, result: Value, value: Value) -> bool {
+        let func = self.func;
+        let is_masked_by = |result, is_mask: &dyn Fn(Value) -> bool| {
+            operands_of(func, result, Opcode::Band)
+                .is_some_and(|[a, b]| (a == value && is_mask(b)) || (b == value && is_mask(a)))
+        };
+        let second = |result, opcode| {
+            operands_of(func, result, opcode).and_then(|[a, b]| (a == value).then_some(b))
+        };
         let is_one_less = |less| {
-            let by = |opcode| {
-                operands_of(self.func, less, opcode)
-                    .filter(|it| it[0] == value)
-                    .and_then(|it| self.signed(it[1]))
-            };
+            let by = |opcode| self.signed(second(less, opcode)?);
             by(Opcode::Iadd) == Some(-1) || by(Opcode::Isub) == Some(1)
         };
-        operands_of(self.func, result, Opcode::Band)
-            .is_some_and(|[a, b]| (a == value && is_one_less(b)) || (b == value && is_one_less(a)))
+        let is_negation = |negated| match definition(func, negated) {
+            Some(InstructionData::Unary {
+                opcode: Opcode::Ineg,
+                arg,
+            }) => arg == value,
+            _ => operands_of(func, negated, Opcode::Isub)
+                .is_some_and(|[a, b]| self.signed(a) == Some(0) && b == value),
+        };
+        is_masked_by(result, &is_one_less)
+            || (second(result, Opcode::Isub).or_else(|| second(result, Opcode::Bxor)))
+                .is_some_and(|it| is_masked_by(it, &is_negation))
     }
 }

@@ -160,10 +160,15 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
         (Opcode::Sshr, Some(count)) if b.exact => {
             followed(AluOp::Arsh, Width::W64, as_read(a, true), count)
         }
-        (Opcode::Ushr, _) => Known::hidden(Range::between(
-            0,
-            as_read(a, false).actual.interval(Order::U64).max,
-        )),
+        (Opcode::Ushr, _) => {
+            let counts = b.actual.interval(Order::U64);
+            let is_whole = counts.min <= counts.max && counts.max < ty.bits().into();
+            let most = as_read(a, false).actual.interval(Order::U64).max;
+            Known::hidden(Range::between(
+                0,
+                most >> if is_whole { counts.min } else { 0 },
+            ))
+        }
         (Opcode::Ishl, _) if b.actual.bits.max() < ty.bits().into() => {
             let powers = Range::between(1, 1 << b.actual.interval(Order::U64).max.min(63));
             Known::hidden(Range::apply(

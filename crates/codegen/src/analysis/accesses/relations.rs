@@ -1,13 +1,13 @@
 //! What a comparison of two variables shows in truth. The verifier keeps no such relation.
 
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Value};
 
 use super::bounds::Question;
 use super::checks::Check;
 use super::operations::{extend, refined};
+use super::order::Below;
 use super::{Site, Span};
-use crate::clif::{constant, operands_of};
+use crate::clif::{constant, constant_factor, operands_of};
 use crate::value::Range;
 use crate::value::numbers::{jump_cond, truncated};
 
@@ -45,8 +45,25 @@ impl Question<'_, '_> {
         })
     }
 
-    /// The true range of `used + more`, if `more` is at most `room - used` for a constant room that `used` does not exceed.
-    pub fn of_filled_room(&mut self, [used, more]: [Value; 2], now: Site) -> Option<Range> {
+    /// The true range of a result whose operands are related.
+    pub fn of_related(&mut self, opcode: Opcode, [a, b]: [Value; 2], now: Site) -> Option<Range> {
+        let range = match opcode {
+            _ if self.accesses.signed(b).is_some() => None,
+            Opcode::Iadd => self.of_filled_room([a, b], now),
+            Opcode::Isub => self.of_difference([a, b], now),
+            Opcode::Imul => {
+                (self.of_multiple([a, b], now)).or_else(|| self.of_multiple([b, a], now))
+            }
+            Opcode::Udiv => self.of_share([a, b], now),
+            Opcode::Sdiv => (self.of_share([a, b], now))
+                .filter(|_| self.is_natural(a, now) && self.is_natural(b, now)),
+            _ => None,
+        };
+        range.filter(|it| Span::of(it).min >= 0)
+    }
+
+    /// That of `used + more`, if `more` is at most `room - used` for a constant room that `used` does not exceed.
+    fn of_filled_room(&mut self, [used, more]: [Value; 2], now: Site) -> Option<Range> {
         let (accesses, ty) = (self.accesses, self.accesses.ty(used));
         let room_of = |rest| {
             let [room, _] =
@@ -54,15 +71,11 @@ impl Question<'_, '_> {
             accesses.signed(room).filter(|&it| it > 0)
         };
         let room_at = |(value, site): (Value, Site)| {
-            let is_limit =
-                |it: &&Check| it.lhs == value && it.cond.without_equal() == IntCC::UnsignedLessThan;
             let least = operands_of(accesses.func, value, Opcode::Umin)
                 .into_iter()
                 .flatten();
-            let checked = accesses
-                .checks_of(value, site)
-                .filter(is_limit)
-                .filter_map(|it| it.rhs);
+            let checked = (accesses.limits(value, site))
+                .filter_map(|(limit, below)| (!below.is_signed).then_some(limit));
             [value]
                 .into_iter()
                 .chain(least)
@@ -81,25 +94,94 @@ impl Question<'_, '_> {
             .then(|| Range::between(span.min as u64, room as u64))
     }
 
-    /// The true range of `a - b`, if a check has shown that it does not go below zero.
-    pub fn of_checked_difference(&mut self, [a, b]: [Value; 2], now: Site) -> Option<Range> {
+    /// That of `a - b`, if it does not go below zero, or `a` counts up from `b`.
+    fn of_difference(&mut self, [a, b]: [Value; 2], now: Site) -> Option<Range> {
         let (accesses, ty) = (self.accesses, self.accesses.ty(a));
-        let is_order = |it: &&Check| {
-            (it.lhs, it.rhs) == (a, Some(b))
-                && it.cond.without_equal().unsigned() == IntCC::UnsignedGreaterThan
-        };
-        let check = accesses
-            .checks_of(a, now)
-            .find(is_order)
-            .filter(|_| accesses.signed(b).is_none())?;
-        let is_signed = check.cond != check.cond.unsigned();
+        if let Some(steps) = self.steps_taken([b, a], now) {
+            return Some(Range::between(0, steps));
+        }
+        let Below {
+            is_signed,
+            is_strict,
+        } = self.order([b, a], now)?;
+        let mut limits = accesses
+            .limits(a, now)
+            .filter(|it| it.1.is_signed == is_signed);
+        let window = limits.find_map(|(limit, below)| {
+            (self.most_between([b, limit], now)?).checked_sub(below.is_strict.into())
+        });
         let [a, b] = [a, b].map(|it| extend(self.of_number(it, now, now).actual, ty, is_signed));
         let (most, least) = (Span::of(&a), Span::of(&b).min);
-        let is_strict = check.cond == check.cond.without_equal();
-        let greatest = most
+        let greatest = (most
             .max
-            .checked_sub(if is_signed { least } else { least.max(0) })?;
-        let is_small = (is_signed || most.min >= 0) && greatest < 1 << (ty.bits() - 1).min(62);
-        (is_small && greatest > 0).then(|| Range::between(is_strict.into(), greatest as u64))
+            .checked_sub(if is_signed { least } else { least.max(0) }))
+        .filter(|_| is_signed || most.min >= 0)
+        .and_then(|it| u64::try_from(it).ok());
+        let greatest = greatest.into_iter().chain(window).min()?;
+        (1..1 << (ty.bits() - 1).min(62))
+            .contains(&greatest)
+            .then(|| Range::between(is_strict.into(), greatest))
+    }
+
+    /// How far a counter may have risen from its start, if it stops at a limit that is near to that.
+    fn steps_taken(&mut self, [start, value]: [Value; 2], now: Site) -> Option<u64> {
+        let accesses = self.accesses;
+        let counter =
+            (accesses.carried(value)).filter(|it| it.start == start && it.step == Some(1))?;
+        accesses.tests_of(counter).find_map(|test| {
+            let steps = self.most_steps(counter, test)?;
+            let is_short =
+                test.lhs == counter.next || accesses.are_unequal([value, test.rhs?], now);
+            steps.checked_sub(is_short.into())
+        })
+    }
+
+    /// That of `times * unit`, if `times` does not exceed a quotient by `unit`.
+    fn of_multiple(&mut self, [times, unit]: [Value; 2], now: Site) -> Option<Range> {
+        let accesses = self.accesses;
+        let limits = (accesses.limits(times, now).filter(|it| !it.1.is_signed))
+            .map(|(limit, below)| (limit, below.is_strict));
+        let (whole, is_strict) =
+            [(times, false)]
+                .into_iter()
+                .chain(limits)
+                .find_map(|(limit, is_strict)| {
+                    let [whole, _] = operands_of(accesses.func, limit, Opcode::Udiv)
+                        .filter(|it| it[1] == unit)?;
+                    Some((whole, is_strict))
+                })?;
+        let spare = if is_strict {
+            self.unsigned(unit, now).min.max(1)
+        } else {
+            0
+        };
+        Some(Range::between(
+            0,
+            self.unsigned(whole, now).max.checked_sub(spare)?,
+        ))
+    }
+
+    /// That of `part * scale / whole`, if `part` does not exceed `whole`. A product that wraps only gets smaller.
+    fn of_share(&mut self, [product, whole]: [Value; 2], now: Site) -> Option<Range> {
+        let func = self.accesses.func;
+        let (below, scale) = match constant_factor(func, product) {
+            Some((part, scale)) => (
+                self.unsigned_order([part, whole], now)?,
+                u64::try_from(scale).ok()?,
+            ),
+            None => {
+                let [a, b] = operands_of(func, product, Opcode::Imul)?;
+                [[a, b], [b, a]].into_iter().find_map(|[part, scale]| {
+                    Some((
+                        self.unsigned_order([part, whole], now)?,
+                        self.unsigned(scale, now).max,
+                    ))
+                })?
+            }
+        };
+        Some(Range::between(
+            0,
+            scale.saturating_sub(below.is_strict.into()),
+        ))
     }
 }

@@ -19,7 +19,7 @@ pub(super) fn find_uncounted(accesses: &Accesses) -> Plan {
     let uncounted = cycles
         .flat_map(|&it| accesses.headers_in(it))
         .filter_map(|header| {
-            (accesses.digits(header)).filter(|it| {
+            (accesses.uncounted(header)).filter(|it| {
                 accesses
                     .most_turns(header, |_| true)
                     .is_none_or(|most| most > 2 * it.turns + 2)

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Block, FuncRef, Inst, Value};
 use smallvec::SmallVec;
 
-use crate::analysis::accesses::{Address, Digits, LastTurn, Reach, Span, Term};
+use crate::analysis::accesses::{Address, LastTurn, Reach, Span, Term, Uncounted};
 use crate::facts::PacketFields;
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub(crate) struct Plan {
     pub(super) moved_ends: Vec<MovedEnd>,
     pub(super) last_turns: Vec<LastTurn>,
     /// The loops that are to get a counter.
-    pub(super) uncounted: Vec<Digits>,
+    pub(super) uncounted: Vec<Uncounted>,
     pub(super) handovers: Vec<Handover>,
     pub(super) chains: Vec<Chain>,
     /// Comparisons, branches and conditional traps, each with the outcome that it always has.

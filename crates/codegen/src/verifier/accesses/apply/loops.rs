@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{
 
 use super::clamps::clamped;
 use super::imports::Imports;
-use crate::analysis::accesses::{Digits, LastTurn};
+use crate::analysis::accesses::{LastTurn, Uncounted};
 use crate::clif::{before, edges, is_truth, set_edges};
 use crate::value::numbers::truncated;
 use crate::verifier::accesses::plan::Clamp;
@@ -25,7 +25,7 @@ pub(super) fn clamp_start(
     });
 }
 
-pub(super) fn add_counter(func: &mut Function, it: &Digits) {
+pub(super) fn add_counter(func: &mut Function, it: &Uncounted) {
     let counter = func.dfg.append_block_param(it.header, I64);
     let first = before(func, it.entrance).ins().iconst(I64, 0);
     let next = before(func, it.latch).ins().iadd_imm_s(counter, 1);
