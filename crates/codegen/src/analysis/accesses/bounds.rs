@@ -20,7 +20,6 @@ use super::operations::{
 };
 use super::{Accesses, Address, Site, Span};
 use crate::clif::{constant, constant_divisor, constant_factor, definition, is_merge};
-use crate::mir::BlockId;
 use crate::target::Quirk;
 use crate::unit::Intrinsic;
 use crate::value::numbers::{jump_cond, truncated, width};
@@ -149,12 +148,6 @@ impl<'b> Accesses<'b> {
         ruled_out.map(|it| it == 1)
     }
 
-    /// How often the verifier may reach a loop's header, by those of its counters that are trusted.
-    pub fn most_turns(&self, header: BlockId, is_trusted: impl Fn(Value) -> bool) -> Option<u32> {
-        let [_, seen] = self.question().most_turns(header, is_trusted)?;
-        Some(seen).filter(|&it| it < u32::MAX)
-    }
-
     /// The range of a number read without its sign, and with it.
     pub fn both_bounds(&self, value: Value, site: Site) -> [Known; 2] {
         let known = self.question().of(value, site, site);
@@ -233,7 +226,10 @@ impl Question<'_, '_> {
             ValueDef::Result(inst, 0) if !is_merge(accesses.func, value) => {
                 self.of_result(inst, value, now)
             }
-            _ => self.of_choice(value),
+            _ => {
+                let known = self.of_choice(value);
+                self.before_the_last_turn(value, known, [now, then])
+            }
         };
         if origin.object().is_none() {
             let mut derived = None;

@@ -13,6 +13,9 @@ use crate::value::Known;
 /// How many of a header's parameters are looked at.
 const MOST_PARAMS: usize = 8;
 
+/// How many joins of paths may lie between a counter's step and its loop's end.
+const MOST_JOINS: u32 = 2;
+
 /// How many values a parameter's low bits are traced through.
 const MOST_TERMS: usize = 32;
 
@@ -51,12 +54,8 @@ impl Accesses<'_> {
         else {
             return None;
         };
-        let by = |opcode| {
-            let [_, by] = operands_of(self.func, next, opcode).filter(|it| it[0] == value)?;
-            Some(i64::from(i32::try_from(self.signed(by)?).ok()?))
-        };
-        let step = by(Opcode::Iadd)
-            .or_else(|| Some(-by(Opcode::Isub)?))
+        let step = self
+            .step_between([value, next], MOST_JOINS)
             .filter(|&it| it != 0);
         let is_loop = entrance.block() < header && self.graph.cfg.dominates(header, latch.block());
         is_loop.then_some(Carried {
@@ -67,6 +66,21 @@ impl Accesses<'_> {
             next,
             latch,
             step,
+        })
+    }
+
+    /// The constant that every path adds to `value` to give `next`.
+    fn step_between(&self, [value, next]: [Value; 2], joins: u32) -> Option<i64> {
+        let by = |opcode| {
+            let [_, by] = operands_of(self.func, next, opcode).filter(|it| it[0] == value)?;
+            Some(i64::from(i32::try_from(self.signed(by)?).ok()?))
+        };
+        (by(Opcode::Iadd).or_else(|| Some(-by(Opcode::Isub)?))).or_else(|| {
+            let joins = joins.checked_sub(1)?;
+            let mut steps =
+                (self.few_choices(next)?).map(|it| self.step_between([value, it.0], joins));
+            let first = steps.next()??;
+            steps.all(|it| it == Some(first)).then_some(first)
         })
     }
 

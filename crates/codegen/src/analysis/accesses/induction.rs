@@ -141,11 +141,11 @@ impl Question<'_, '_> {
         // One that falls may stop at zero by a test that has no sign.
         let stops_at_zero = start.min >= 0 && Span::of(&any.actual).min < 0;
         let ends = [
-            (Some(start.min), None),
-            (None, Some(start.max)),
-            (Some(0), Some(start.max)),
+            Some((Some(start.min), None)),
+            stops_at_zero.then_some((Some(0), Some(start.max))),
+            Some((None, Some(start.max))),
         ];
-        for (min, max) in ends.into_iter().take(2 + usize::from(stops_at_zero)) {
+        for (min, max) in ends.into_iter().flatten() {
             let supposed = any.map(|range| {
                 let all = Span::of(&range);
                 Range::between(min.unwrap_or(all.min) as u64, max.unwrap_or(all.max) as u64)

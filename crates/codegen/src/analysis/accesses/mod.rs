@@ -24,6 +24,7 @@ mod relations;
 mod rings;
 mod span;
 mod sums;
+mod turns;
 mod uncounted;
 mod variety;
 
@@ -115,6 +116,7 @@ pub(crate) struct Accesses<'a> {
     savings: Cell<u32>,
     /// The bounds of block parameters and selects.
     settled: RefCell<FxHashMap<Value, Known>>,
+    accumulators: RefCell<FxHashMap<Value, sums::Accumulator>>,
     answers: RefCell<Answers>,
 }
 
@@ -142,6 +144,7 @@ impl<'a> Accesses<'a> {
             checks: OnceCell::new(),
             savings: Cell::new(FIRST_SAVINGS),
             settled: RefCell::default(),
+            accumulators: RefCell::default(),
             answers: RefCell::default(),
         };
         this.trace_origins();

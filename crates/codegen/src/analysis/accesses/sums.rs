@@ -2,17 +2,15 @@
 //!
 //! No test need bound it: it gets no further than the loop's turns allow.
 
-use cranelift_codegen::ir::{Opcode, Value};
+use cranelift_codegen::ir::{Opcode, Type, Value};
 
 use super::bounds::Question;
 use super::operations::{both, extended};
+use super::turns::{Count, MOST_TURNS};
 use super::{Site, Span};
 use crate::clif::{is_merge, operands_of};
 use crate::mir::BlockId;
 use crate::value::{Known, Range};
-
-/// The verifier does not follow a loop through more turns.
-const MOST_TURNS: u64 = 1 << 17;
 
 /// How many values one turn is traced through.
 const MOST_VALUES: usize = 32;
@@ -26,6 +24,16 @@ struct Turn {
     /// The parameter, and this much more.
     moved: Option<Span>,
     replaced: Option<Span>,
+}
+
+/// What each turn does to a parameter.
+#[derive(Clone, Copy)]
+pub(super) struct Accumulator {
+    turn: Turn,
+    /// None if no turn moves it.
+    count: Option<Count>,
+    exact: bool,
+    is_seen: bool,
 }
 
 struct Trace {
@@ -58,6 +66,51 @@ impl Turn {
     }
 }
 
+impl Accumulator {
+    /// Its range in any of so many turns, in truth and for the verifier.
+    fn within(&self, turns: [u32; 2], ty: Type) -> Option<Known> {
+        let (Turn { moved, replaced }, exact) = (self.turn, self.exact);
+        let half = 1 << (ty.bits().min(62) - 1);
+        let [actual, seen] = turns.map(|turns| {
+            let times = |step: i64| step.saturating_mul(i64::from(turns) - 1);
+            let furthest = moved.map(|it| Span {
+                min: times(it.min.min(0)),
+                max: times(it.max.max(0)),
+            });
+            // An `i8` or an `i16` may count past its sign bit.
+            let span = either(sum(replaced, furthest), replaced)
+                .filter(|it| it.lies_within(-half, half - 1) || it.lies_within(0, 2 * half - 1))?;
+            Some(Range::between(span.min as u64, span.max as u64))
+        });
+        // An extension or a fall past zero may lose a range, though never a constant.
+        let only_rises = [moved, replaced].iter().flatten().all(|it| it.min >= 0);
+        let is_seen = self.is_seen && (exact || (only_rises && ty.bits() >= 32));
+        Some(Known {
+            actual: actual?,
+            seen: seen.filter(|_| is_seen).unwrap_or(Range::ANY),
+            exact,
+        })
+    }
+
+    fn narrow(&self, known: Known, turns: [u32; 2], ty: Type) -> Known {
+        self.within(turns, ty).map_or(known, |sum| {
+            let (actual, seen) = (
+                both(known.actual, sum.actual, ty),
+                both(known.seen, sum.seen, ty),
+            );
+            extended(
+                Known {
+                    actual,
+                    seen,
+                    ..known
+                },
+                ty,
+                true,
+            )
+        })
+    }
+}
+
 impl Question<'_, '_> {
     /// Narrows what the loop's tests show of `param`.
     pub fn within_its_turns(&mut self, param: Value, header: BlockId, known: Known) -> Known {
@@ -68,31 +121,50 @@ impl Question<'_, '_> {
         {
             return known;
         }
-        self.accumulated(param, header, known.exact)
-            .map_or(known, |sum| {
-                let (actual, seen) = (
-                    both(known.actual, sum.actual, ty),
-                    both(known.seen, sum.seen, ty),
-                );
-                extended(
-                    Known {
-                        actual,
-                        seen,
-                        ..known
-                    },
-                    ty,
-                    true,
-                )
-            })
+        let Some(accumulator) = self.accumulator(param, header, known.exact) else {
+            return known;
+        };
+        if self.supposed.is_empty() {
+            accesses
+                .accumulators
+                .borrow_mut()
+                .insert(param, accumulator);
+        }
+        let turns = accumulator
+            .count
+            .map_or([1; 2], |it| it.turns.map(|it| it.saturating_add(1)));
+        accumulator.narrow(known, turns, ty)
     }
 
-    fn accumulated(&mut self, param: Value, header: BlockId, exact: bool) -> Option<Known> {
+    /// Narrows it further at a place that the last turn does not reach. So `n++` stays within
+    /// an array that has an element for each turn.
+    pub fn before_the_last_turn(
+        &mut self,
+        param: Value,
+        known: Known,
+        [now, then]: [Site; 2],
+    ) -> Known {
+        let accesses = self.accesses;
+        let found = accesses.accumulators.borrow().get(&param).copied();
+        let Some((accumulator, count)) = found.and_then(|it| Some((it, it.count?))) else {
+            return known;
+        };
+        let is_supposed = self.supposed.iter().any(|it| it.0 == param);
+        let turns = (!is_supposed)
+            .then(|| self.turns_to(&count, now, then))
+            .flatten();
+        turns.map_or(known, |it| {
+            accumulator.narrow(known, it, accesses.ty(param))
+        })
+    }
+
+    fn accumulator(&mut self, param: Value, header: BlockId, exact: bool) -> Option<Accumulator> {
         let mut trace = Trace {
             param,
             turns: Vec::new(),
             is_seen: true,
         };
-        let found = self.supposing(
+        self.supposing(
             param,
             Known {
                 exact,
@@ -100,69 +172,18 @@ impl Question<'_, '_> {
             },
             |this| {
                 let turn = this.of_choices(param, &mut trace)?;
-                match turn.moved {
-                    None | Some(Span { min: 0, max: 0 }) => Some((turn, [1; 2])),
-                    Some(_) => Some((turn, this.most_turns(header, |it| it != param)?)),
-                }
-            },
-        );
-        let (Turn { moved, replaced }, turns) = found?;
-        let [actual, seen] = turns.map(|turns| {
-            let times = |step: i64| step.saturating_mul(i64::from(turns) - 1);
-            let furthest = moved.map(|it| Span {
-                min: times(it.min.min(0)),
-                max: times(it.max.max(0)),
-            });
-            either(sum(replaced, furthest), replaced)
-        });
-        let half = 1 << (self.accesses.ty(param).bits().min(62) - 1);
-        let range = |span: Option<Span>| {
-            // An `i8` or an `i16` may count past its sign bit.
-            let span = span
-                .filter(|it| it.lies_within(-half, half - 1) || it.lies_within(0, 2 * half - 1))?;
-            Some(Range::between(span.min as u64, span.max as u64))
-        };
-        // An extension or a fall past zero may lose a range, though never a constant.
-        let only_rises = [moved, replaced].iter().flatten().all(|it| it.min >= 0);
-        let is_seen =
-            trace.is_seen && (exact || (only_rises && self.accesses.ty(param).bits() >= 32));
-        Some(Known {
-            actual: range(actual)?,
-            seen: range(seen).filter(|_| is_seen).unwrap_or(Range::ANY),
-            exact,
-        })
-    }
-
-    /// How often a loop's header may be reached, in truth and for the verifier, by those
-    /// of its counters that are trusted.
-    pub fn most_turns(
-        &mut self,
-        header: BlockId,
-        is_trusted: impl Fn(Value) -> bool,
-    ) -> Option<[u32; 2]> {
-        let accesses = self.accesses;
-        let turns = accesses
-            .all_carried(header)
-            .filter(|it| is_trusted(it.value))
-            .filter_map(|counter| {
-                let (step, ty) = (counter.step?.unsigned_abs(), accesses.ty(counter.value));
-                let known = self.of(counter.value, counter.latch, counter.latch);
-                let turns = |range: fn(Known) -> Range| {
-                    let widths =
-                        [false, true].map(|it| Span::of(&range(extended(known, ty, it))).width());
-                    let width = widths[0].min(widths[1]);
-                    // Otherwise it might wrap around, and come back into its range.
-                    let is_far_from_wrapping = width.saturating_add(step) >> ty.bits().min(32) == 0;
-                    // The last turn does not reach the latch.
-                    (is_far_from_wrapping && width / step < MOST_TURNS)
-                        .then(|| (width / step) as u32 + 2)
+                let count = match turn.moved {
+                    None | Some(Span { min: 0, max: 0 }) => None,
+                    Some(_) => Some(this.count(header, |it| it != param)?),
                 };
-                Some([
-                    turns(|it| it.actual)?,
-                    turns(|it| it.seen).unwrap_or(u32::MAX),
-                ])
-            });
-        turns.min()
+                Some(Accumulator {
+                    turn,
+                    count,
+                    exact,
+                    is_seen: trace.is_seen,
+                })
+            },
+        )
     }
 
     fn of_choices(&mut self, merged: Value, trace: &mut Trace) -> Option<Turn> {

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode};
 
 use super::Reviewer;
-use super::plan::{Clamp, Plan};
+use super::plan::{Clamp, Join, Plan};
 use crate::analysis::accesses::{Accesses, Pointer, Region, Span};
 use crate::clif::{constant, definition};
 use crate::mir::BlockId;
@@ -12,6 +12,24 @@ use crate::value::{Known, Range};
 
 /// The verifier cannot go round a loop more often than this.
 const MOST_TURNS: i64 = 1 << 19;
+
+/// What gives each loop one way in and one way round, by which alone its counters are known.
+pub(super) fn find_joins(accesses: &Accesses) -> Plan {
+    let (graph, mut plan) = (&accesses.graph, Plan::default());
+    let cycles = (graph.cfg.cycles.iter()).filter(|_| !graph.cfg.is_irreducible);
+    for id in cycles.flat_map(|&it| accesses.headers_in(it)) {
+        let (header, preds) = (graph.blocks[id], graph.cfg.preds(id));
+        let (entrances, latches) = preds.split_at(preds.partition_point(|&it| it < id));
+        for ways in [entrances, latches] {
+            if ways.len() > 1 && accesses.func.dfg.num_block_params(header) > 0 {
+                let mut branches = Vec::from_iter(ways.iter().map(|&it| accesses.terminator(it)));
+                branches.dedup();
+                plan.joins.push(Join { header, branches });
+            }
+        }
+    }
+    plan
+}
 
 /// The loops that end, though by nothing that the verifier follows.
 pub(super) fn find_uncounted(accesses: &Accesses) -> Plan {

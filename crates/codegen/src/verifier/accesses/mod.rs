@@ -49,6 +49,7 @@ pub(crate) struct Review {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Round {
     Parameters,
+    Joins,
     Unreachable,
     Cursors,
     Counters,
@@ -94,7 +95,7 @@ pub(crate) fn review(
     if first == Round::Parameters && !member.is_optimised && has_idle_parameter(accesses) {
         // Carrying out any plan drops it.
         return Review {
-            resumes_at: Some(Round::Unreachable),
+            resumes_at: Some(Round::Joins),
             ..Review::default()
         };
     }
@@ -102,7 +103,8 @@ pub(crate) fn review(
     loop {
         let plan;
         (plan, round) = match round {
-            Round::Parameters => (Plan::default(), Round::Unreachable),
+            Round::Parameters => (Plan::default(), Round::Joins),
+            Round::Joins => (loops::find_joins(accesses), Round::Unreachable),
             Round::Unreachable => (unreachable::find(accesses), Round::Cursors),
             Round::Cursors => (reviewer.find_cursors(), Round::Counters),
             Round::Counters => (loops::find_uncounted(accesses), Round::Accumulators),

@@ -23,6 +23,7 @@ pub(crate) struct Plan {
     /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
     pub(super) bare_checks: Vec<(Inst, usize)>,
     pub(super) moved_ends: Vec<MovedEnd>,
+    pub(super) joins: Vec<Join>,
     pub(super) last_turns: Vec<LastTurn>,
     /// The loops that are to get a counter.
     pub(super) uncounted: Vec<Uncounted>,
@@ -47,6 +48,7 @@ impl Plan {
             && self.naturals.is_empty()
             && self.bare_checks.is_empty()
             && self.moved_ends.is_empty()
+            && self.joins.is_empty()
             && self.last_turns.is_empty()
             && self.uncounted.is_empty()
             && self.handovers.is_empty()
@@ -54,6 +56,12 @@ impl Plan {
             && self.chains.is_empty()
             && self.leftovers.is_empty()
     }
+}
+
+/// The branches into a loop, or round it, that are to meet in a block of their own.
+pub(super) struct Join {
+    pub header: Block,
+    pub branches: Vec<Inst>,
 }
 
 /// A number that `inst` takes, with the span that it truly has.

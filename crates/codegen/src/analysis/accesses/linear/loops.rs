@@ -54,21 +54,47 @@ impl Prover<'_, '_> {
         let mut others = (accesses.all_carried(walker.header))
             .filter(|it| it.value != value && is_tested(it.value));
         others.find_map(|other| {
-            let (is_signed, factor) = self.at_latch(walker, |prover| {
-                let next = accesses.address(walker.next);
-                let own = match is_pointer {
-                    true => prover.offset(&next).filter(|_| next.root == value)?,
-                    false => prover.difference(walker.next, value)?,
-                };
-                let factor =
-                    |is_signed| Some((is_signed, own.ratio(&prover.change(other, is_signed)?)?));
-                [false, true].into_iter().find_map(factor)
-            })?;
+            let ratio = |is_signed| Some((is_signed, self.ratio([walker, other], is_signed)?));
+            let (is_signed, factor) = [false, true].into_iter().find_map(ratio)?;
             Some((
                 walker.start,
                 self.ordered([other.value, other.start], is_signed)?
                     .times(factor)?,
             ))
+        })
+    }
+
+    /// How much the first of two parameters moves for each unit that the second does, on every path.
+    fn ratio(&self, [walker, other]: [Carried; 2], is_signed: bool) -> Option<i64> {
+        let accesses = self.accesses;
+        let on_path = |[walker, other]: [Carried; 2]| {
+            self.at_latch(walker, |prover| {
+                let next = accesses.address(walker.next);
+                let own = match accesses.origin(walker.value).object() {
+                    Some(_) => prover.offset(&next).filter(|_| next.root == walker.value)?,
+                    None => prover.difference(walker.next, walker.value)?,
+                };
+                own.ratio(&prover.change(other, is_signed)?)
+            })
+        };
+        on_path([walker, other]).or_else(|| {
+            let paths = accesses.few_choices(walker.next)?;
+            let mut ratios = paths.map(|(next, latch)| {
+                let theirs = accesses.few_choices(other.next)?.find(|it| it.1 == latch)?;
+                on_path([
+                    Carried {
+                        next,
+                        latch,
+                        ..walker
+                    },
+                    Carried {
+                        next: theirs.0,
+                        ..other
+                    },
+                ])
+            });
+            let first = ratios.next()??;
+            ratios.all(|it| it == Some(first)).then_some(first)
         })
     }
 
@@ -82,7 +108,7 @@ impl Prover<'_, '_> {
         let mut at_latch = accesses.checks_of(counter.value, counter.latch);
         let is_regular = at_latch.any(|it| std::ptr::eq(it, check))
             && [counter.value, counter.next].contains(&check.lhs)
-            && (accesses.home(limit) < counter.header || accesses.signed(limit).is_some());
+            && accesses.is_invariant(limit, counter.header);
         let at_first = self
             .ordered([counter.start, limit], is_signed)?
             .times(step)?;

@@ -1,5 +1,6 @@
 //! Adds to a loop what shows the verifier its end.
 
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{
@@ -11,7 +12,32 @@ use super::imports::Imports;
 use crate::analysis::accesses::{LastTurn, Uncounted};
 use crate::clif::{before, edges, is_truth, set_edges};
 use crate::value::numbers::truncated;
-use crate::verifier::accesses::plan::Clamp;
+use crate::verifier::accesses::plan::{Clamp, Join};
+
+pub(super) fn join(func: &mut Function, Join { header, branches }: &Join) {
+    let (header, block) = (*header, func.dfg.make_block());
+    func.layout.insert_block(block, header);
+    if func.layout.is_cold(header) {
+        func.layout.set_cold(block);
+    }
+    let passed = Vec::from_iter((0..func.dfg.num_block_params(header)).map(|index| {
+        let ty = func.dfg.value_type(func.dfg.block_params(header)[index]);
+        BlockArg::Value(func.dfg.append_block_param(block, ty))
+    }));
+    let location = func.srcloc(branches[0]);
+    let mut cursor = FuncCursor::new(func).at_bottom(block).with_srcloc(location);
+    cursor.ins().jump(header, &passed);
+    for &branch in branches {
+        let mut all = edges(func, branch).to_vec();
+        let pool = &mut func.dfg.value_lists;
+        for edge in &mut all {
+            if edge.block(pool) == header {
+                *edge = BlockCall::new(block, Vec::from_iter(edge.args(pool)), pool);
+            }
+        }
+        set_edges(func, branch, &all);
+    }
+}
 
 pub(super) fn clamp_start(
     func: &mut Function,

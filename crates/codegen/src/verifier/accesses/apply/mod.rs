@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use self::clamps::{clamp, clamp_operand, clamp_remainder, forget, made_exact};
 use self::imports::Imports;
-use self::loops::{add_counter, clamp_start, test_last_turn};
+use self::loops::{add_counter, clamp_start, join, test_last_turn};
 use self::packet::{compare_next_byte, hand_over, move_pointer_instead, skip_if};
 use self::releases::{release_after_cleanup, release_before_trap};
 use self::values::{narrowed_like, plus, widened};
@@ -65,6 +65,7 @@ pub(crate) fn apply(
         let operand = func.dfg.inst_args(inst)[0];
         func.replace(inst).uextend(I64, operand);
     }
+    plan.joins.iter().for_each(|it| join(func, it));
     (plan.last_turns.iter()).for_each(|it| test_last_turn(func, it));
     plan.uncounted.iter().for_each(|it| add_counter(func, it));
     hand_over(func, &plan.handovers);
