@@ -6,11 +6,13 @@ mod amount;
 mod buffers;
 mod case;
 mod cursors;
+mod formula;
 mod parsers;
 mod previous;
 mod states;
 mod sums;
 mod table;
+mod templates;
 mod write;
 
 use cranelift_bpf::interpreter::{Cause, Packet};
