@@ -12,7 +12,8 @@ use guest::{Input, Kernel};
 const SOURCE: &str = concat!(
     include_str!("harness.h"),
     include_str!("idioms.c"),
-    include_str!("cursors.c")
+    include_str!("cursors.c"),
+    include_str!("relations.c")
 );
 const STATE_SIZE: usize = 624;
 const CASES: u64 = 24;

@@ -32,6 +32,15 @@ const TEMPLATES: &[&str] = &[
     "ult a zeros udiv byte N byte b @ imul a zeros byte b",
     "ult zeros byte a b @ udiv imul zeros byte a N b",
     "ule b 3 @ ushr a isub -1 b",
+    // Records whose size is a variable.
+    "ule imul a b N, ult c a @ imul c b",
+    "ule a 12, ule b 12, ule imul a b N, ule c a @ imul b c",
+    "ule a 12, ule b 12, ule imul a b N, ult c a, ne b 0 @ iadd imul c b isub b 1",
+    "ule b 12, ule a udiv N b, ult c a @ iadd imul c b isub b 1",
+    "ule a 12, ule b 12, ule imul a b N, ult c b from 0 while ult x a round iadd x 1 @ iadd imul x b c",
+    "ule a 12, ule b 12, ule imul a b N, ult c b from 0, c while ult x a round iadd x 1, iadd y b @ y",
+    "ule a 12, ule b 12, ule imul a b N from a, 0 while ne x 0 round iadd x -1, iadd y b @ y",
+    "ule a N, ult b zeros byte a @ b",
     // One test for two numbers.
     "ult bor a b N @ iadd a b",
     "ult bor bor a b c N @ a",

@@ -130,7 +130,7 @@ impl Accesses<'_> {
     /// A test against a constant that would end a loop, whose own tests a verifier decides only if
     /// it follows comparisons of two variables and `!=`.
     pub fn hidden_last_turn(&self, header: BlockId) -> Option<LastTurn> {
-        let mut hidden = Vec::new();
+        let (mut hidden, mut wrapping) = (Vec::new(), None);
         for counter in self.all_carried(header) {
             let (Some(step), None) = (counter.step, self.origin(counter.value).object()) else {
                 continue;
@@ -149,13 +149,20 @@ impl Accesses<'_> {
                 match (check.cond, exact) {
                     (IntCC::NotEqual, [true, true]) => return None,
                     (IntCC::NotEqual, _) => hidden.push((counter, check)),
+                    // As in `for (i = n - 1; i < n; i--)`, which ends when `i` wraps.
+                    (IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual, [false, false])
+                        if step < 0 =>
+                    {
+                        wrapping = Some((counter, check))
+                    }
                     (cond, _) if cond.without_equal().unsigned() != onward => {}
                     (_, [false, false]) => hidden.push((counter, check)),
                     _ => return None,
                 }
             }
         }
-        (hidden.into_iter()).find_map(|(counter, check)| self.last_turn(counter, check))
+        (hidden.into_iter().chain(wrapping))
+            .find_map(|(counter, check)| self.last_turn(counter, check))
     }
 
     /// What each counter that the loop tests starts from, and on which edge.
@@ -191,7 +198,7 @@ impl Accesses<'_> {
             IntCC::NotEqual => self.prover(site, None).stops_short(check, false).is_some(),
             _ => true,
         };
-        let (cond, limit, first) = match step > 0 {
+        let (cond, limit, first) = match step > 0 || check.limit().is_some() {
             true => (
                 IntCC::SignedLessThanOrEqual,
                 limits.max.checked_sub(gap)?,

@@ -7,9 +7,6 @@ use crate::clif::{is_merge, operands_of};
 
 pub(super) const MOST_PACKET_LENGTH: i64 = i32::MAX as i64;
 
-/// How many lengths before an access are tried.
-const MOST_LENGTHS: usize = 4;
-
 impl Accesses<'_> {
     pub(super) fn is_packet_start(&self, value: Value, epoch: u32) -> bool {
         self.is_as_loaded(value, Pointer::Packet(epoch))
@@ -36,13 +33,6 @@ impl Accesses<'_> {
     }
 
     pub(super) fn lengths_before(&self, site: Site) -> impl Iterator<Item = Value> {
-        let made = |length| self.site(self.func.dfg.value_def(length).unwrap_inst());
-        let earlier = self
-            .lengths
-            .partition_point(|&it| made(it).position < site.position);
-        let latest = self.lengths[..earlier].iter().rev().take(MOST_LENGTHS);
-        latest
-            .copied()
-            .filter(move |&it| self.dominates(made(it), site))
+        self.latest_before(&self.lengths, site)
     }
 }

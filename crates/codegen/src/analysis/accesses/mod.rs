@@ -103,6 +103,8 @@ pub(crate) struct Accesses<'a> {
     ends: Vec<Value>,
     /// Every difference of the packet's end and a pointer into it.
     lengths: Vec<Value>,
+    /// The products of two variables, and the quotients by one.
+    products: Vec<Value>,
     /// Those that may be negative, once that has been asked.
     doubtful_lengths: RefCell<Option<FxHashSet<Value>>>,
     /// The range of all the entries of each large table.
@@ -137,6 +139,7 @@ impl<'a> Accesses<'a> {
             maps: Vec::new(),
             ends: Vec::new(),
             lengths: Vec::new(),
+            products: Vec::new(),
             doubtful_lengths: RefCell::default(),
             tables: RefCell::default(),
             turns: member.turns,
@@ -177,6 +180,15 @@ impl<'a> Accesses<'a> {
     pub fn dominates(&self, earlier: Site, later: Site) -> bool {
         earlier.position <= later.position
             && self.graph.cfg.dominates(earlier.block(), later.block())
+    }
+
+    /// The last few of `results`, which are in order, that every path to `site` has computed.
+    fn latest_before(&self, results: &[Value], site: Site) -> impl Iterator<Item = Value> {
+        const MOST_RESULTS: usize = 4;
+        let made = |result| self.site(self.func.dfg.value_def(result).unwrap_inst());
+        let earlier = results.partition_point(|&it| made(it).position < site.position);
+        let latest = results[..earlier].iter().rev().take(MOST_RESULTS);
+        (latest.copied()).filter(move |&it| self.dominates(made(it), site))
     }
 
     pub fn ty(&self, value: Value) -> Type {

@@ -1,10 +1,11 @@
 //! Which of two variables is the greater in truth, and how far apart they are.
 
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 
 use super::bounds::Question;
-use super::checks::Check;
+use super::checks::{Check, MOST_LINKS};
 use super::counters::Carried;
 use super::operations::extend;
 use super::{Accesses, Site};
@@ -34,19 +35,46 @@ impl Check {
     pub fn is_unequal(&self) -> bool {
         self.cond != IntCC::Equal && self.cond == self.cond.without_equal()
     }
+
+    /// Its right side, if the left does not exceed that.
+    pub(super) fn limit(&self) -> Option<(Value, Below)> {
+        let below = Below {
+            is_signed: self.cond != self.cond.unsigned(),
+            is_strict: self.is_unequal(),
+        };
+        let is_limit = self.cond.without_equal().unsigned() == IntCC::UnsignedLessThan;
+        Some((self.rhs.filter(|_| is_limit)?, below))
+    }
 }
 
 impl Accesses<'_> {
     /// What the checks have shown `value` not to exceed, the latest first.
     pub(super) fn limits(&self, value: Value, site: Site) -> impl Iterator<Item = (Value, Below)> {
-        self.checks_of(value, site).rev().filter_map(move |it| {
-            let is_limit =
-                it.lhs == value && it.cond.without_equal().unsigned() == IntCC::UnsignedLessThan;
-            let below = Below {
-                is_signed: it.cond != it.cond.unsigned(),
-                is_strict: it.is_unequal(),
-            };
-            Some((it.rhs.filter(|_| is_limit)?, below))
+        let checks = self.checks_of(value, site).rev();
+        (checks.filter(move |it| it.lhs == value)).filter_map(Check::limit)
+    }
+
+    /// The same without a sign, where a check may have widened it with zeros. A limit may have another type.
+    pub(super) fn unsigned_limits(
+        &self,
+        value: Value,
+        site: Site,
+    ) -> impl Iterator<Item = (Value, Below)> {
+        let number = self.narrowest(value);
+        let checks = self.checks_of(number, site).rev();
+        (checks.filter(move |it| self.narrowest(it.lhs) == number))
+            .filter_map(Check::limit)
+            .filter(|it| !it.1.is_signed)
+    }
+
+    /// What `value` was before it was widened with zeros.
+    pub(super) fn narrowest(&self, value: Value) -> Value {
+        (0..MOST_LINKS).fold(value, |value, _| match definition(self.func, value) {
+            Some(InstructionData::Unary {
+                opcode: Opcode::Uextend,
+                arg,
+            }) => arg,
+            _ => value,
         })
     }
 
@@ -116,6 +144,12 @@ impl Question<'_, '_> {
         let (accesses, func) = (self.accesses, self.accesses.func);
         if let Some(below) = self.order(pair, now) {
             return (!below.is_signed || self.is_natural(pair[0], now)).then_some(below);
+        }
+        let mut limits = accesses.unsigned_limits(pair[0], now);
+        if let Some((_, below)) =
+            limits.find(|it| accesses.narrowest(it.0) == accesses.narrowest(pair[1]))
+        {
+            return Some(below);
         }
         let [a, b] = [definition(func, pair[0])?, definition(func, pair[1])?];
         match (a.opcode(), a, b) {
@@ -189,6 +223,10 @@ impl Question<'_, '_> {
             && accesses.is_invariant(limit, counter.header)
             && (test.lhs == counter.value
                 || (test.lhs == counter.next && accesses.are_unequal(ends, counter.entrance)));
-        is_met.then(|| self.most_between(ends, counter.entrance))?
+        // A counter that may wrap comes to every number.
+        let is_byte = accesses.ty(limit) == I8 && test.cond == IntCC::NotEqual;
+        is_met.then(|| {
+            (self.most_between(ends, counter.entrance)).or(is_byte.then_some(u8::MAX.into()))
+        })?
     }
 }

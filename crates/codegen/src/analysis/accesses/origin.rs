@@ -221,6 +221,7 @@ impl Accesses<'_> {
         self.calls.clear();
         self.ends.clear();
         self.lengths.clear();
+        self.products.clear();
         let mut at_start = vec![0; epochs.len()];
         for id in self.graph.blocks.keys() {
             let mut epoch = self.epoch_at_start(id, epochs, position, gives_up);
@@ -243,6 +244,8 @@ impl Accesses<'_> {
                     self.origins[result] = self.origin_of_result(inst, result, epoch, symbols);
                     if !self.ends.is_empty() && self.as_packet_length(result).is_some() {
                         self.lengths.push(result);
+                    } else if self.relates_a_unit(result) {
+                        self.products.push(result);
                     }
                 }
             }

@@ -141,7 +141,8 @@ impl Accesses<'_> {
             .moved(i64::from(reach.offset) + size)?;
         self.end_beyond_offset(&mut prover, reach, address.root, &past)
             .or_else(|| {
-                let (start, moved) = prover.walk(address.root)?;
+                let (start, moved) =
+                    (prover.walk(address.root)).or_else(|| prover.stride(address.root))?;
                 let start = self.address(start);
                 let past = past.plus(1, &moved)?.plus(1, &prover.offset(&start)?)?;
                 self.end_beyond_offset(&mut prover, reach, start.root, &past)
@@ -194,6 +195,7 @@ impl Accesses<'_> {
                 .find(is_end)
                 .or_else(is_merged)
                 .filter(|_| is_current)?;
+            prover.start_afresh();
             let place = prover.place_of_root(root)?.plus(1, past)?;
             let excess = place.plus(-1, &prover.packet_length())?;
             prover.is_at_most(&excess, 0).then_some(end)

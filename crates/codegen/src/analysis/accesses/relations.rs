@@ -136,22 +136,21 @@ impl Question<'_, '_> {
         })
     }
 
-    /// That of `times * unit`, if `times` does not exceed a quotient by `unit`.
+    /// That of `times * unit`, if `times` does not exceed a count of units whose total is known.
     fn of_multiple(&mut self, [times, unit]: [Value; 2], now: Site) -> Option<Range> {
-        let accesses = self.accesses;
-        let limits = (accesses.limits(times, now).filter(|it| !it.1.is_signed))
-            .map(|(limit, below)| (limit, below.is_strict));
-        let (whole, is_strict) =
-            [(times, false)]
-                .into_iter()
-                .chain(limits)
-                .find_map(|(limit, is_strict)| {
-                    let [whole, _] = operands_of(accesses.func, limit, Opcode::Udiv)
-                        .filter(|it| it[1] == unit)?;
-                    Some((whole, is_strict))
-                })?;
+        let mut limits =
+            (self.accesses.unsigned_limits(times, now)).map(|it| (it.0, it.1.is_strict));
+        let own = self.dividend([times, unit]).map(|it| (it, false));
+        let (whole, is_strict) = own.or_else(|| {
+            limits.find_map(|(count, is_strict)| {
+                let total = self
+                    .dividend([count, unit])
+                    .or_else(|| self.product([count, unit], now));
+                Some((total?, is_strict))
+            })
+        })?;
         let spare = if is_strict {
-            self.unsigned(unit, now).min.max(1)
+            self.unsigned(unit, now).min
         } else {
             0
         };
@@ -159,6 +158,31 @@ impl Question<'_, '_> {
             0,
             self.unsigned(whole, now).max.checked_sub(spare)?,
         ))
+    }
+
+    /// What was divided by `unit` to give `count`.
+    fn dividend(&self, [count, unit]: [Value; 2]) -> Option<Value> {
+        let accesses = self.accesses;
+        let [whole, divisor] = operands_of(accesses.func, accesses.narrowest(count), Opcode::Udiv)?;
+        (accesses.narrowest(divisor) == accesses.narrowest(unit)).then_some(whole)
+    }
+
+    /// An earlier product of the two, which has not wrapped.
+    fn product(&mut self, factors: [Value; 2], now: Site) -> Option<Value> {
+        let accesses = self.accesses;
+        let [a, b] = factors.map(|it| accesses.narrowest(it));
+        let mut products = accesses.latest_before(&accesses.products, now);
+        products.find(|&product| {
+            operands_of(accesses.func, product, Opcode::Imul).is_some_and(|theirs| {
+                [[a, b], [b, a]].contains(&theirs.map(|it| accesses.narrowest(it)))
+                    && self.is_whole_product(theirs, now)
+            })
+        })
+    }
+
+    pub fn is_whole_product(&mut self, factors: [Value; 2], now: Site) -> bool {
+        let [a, b] = factors.map(|it| u128::from(self.unsigned(it, now).max));
+        (a * b).checked_shr(self.accesses.ty(factors[0]).bits()) == Some(0)
     }
 
     /// That of `part * scale / whole`, if `part` does not exceed `whole`. A product that wraps only gets smaller.

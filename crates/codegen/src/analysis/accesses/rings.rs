@@ -21,14 +21,15 @@ struct Ring<'a, 'b> {
 impl Accesses<'_> {
     /// The test of a counter that may have any value, but starts near its limit, and how often it may hold.
     pub(super) fn until_caught_up(&self, counter: Carried) -> Option<(&Check, u32)> {
-        if self.ty(counter.value).bits() > 64 || self.origin(counter.value).object().is_some() {
+        let bits = self.ty(counter.value).bits();
+        if bits > 64 || self.origin(counter.value).object().is_some() {
             return None;
         }
         let (test, steps) = (self.tests_of(counter))
             .find_map(|test| Some((test, self.question().most_steps(counter, test)?)))?;
         let known = self.bounds(counter.value, counter.latch, true);
-        (steps <= MOST_TURNS && !known.exact && Span::of(&known.seen).width() > MOST_TURNS)
-            .then_some((test, steps as u32))
+        let is_anywhere = Span::of(&known.seen).width() >= MOST_TURNS.min(low_mask(bits));
+        (steps <= MOST_TURNS && !known.exact && is_anywhere).then_some((test, steps as u32))
     }
 
     /// The same for an index that goes round a ring, in which its limit lies.

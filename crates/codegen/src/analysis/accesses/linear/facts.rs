@@ -15,7 +15,8 @@ const MOST_CHECKS: usize = 6;
 const MOST_PACKET_CHECKS: usize = 2;
 
 impl Prover<'_, '_> {
-    pub(super) fn facts_about(&mut self, Part { variable, span, .. }: Part) -> Vec<Sum> {
+    pub(super) fn facts_about(&mut self, part: Part) -> Vec<Sum> {
+        let Part { variable, span, .. } = part;
         let supposed = self.supposed.iter().filter(|it| it.0 == variable);
         let mut facts = Vec::from_iter(supposed.map(|it| it.1.clone()));
         match variable {
@@ -36,6 +37,7 @@ impl Prover<'_, '_> {
                 }
             }
         }
+        self.add_products(part, &mut facts);
         facts
     }
 
@@ -112,11 +114,19 @@ impl Prover<'_, '_> {
 
     fn add_definition(&mut self, value: Value, facts: &mut Vec<Sum>) -> Option<()> {
         let func = self.accesses.func;
-        let InstructionData::Binary { opcode, args } = definition(func, value)? else {
-            return None;
-        };
         let own = |this: &Self, is_signed: bool| {
             whole(value, is_signed, this.spans(value)?[usize::from(is_signed)])
+        };
+        let (opcode, args) = match definition(func, value)? {
+            InstructionData::Binary { opcode, args } => (opcode, args),
+            InstructionData::Unary {
+                opcode: Opcode::Ireduce,
+                arg,
+            } => {
+                facts.push(own(self, false)?.plus(-1, &self.number(arg, false)?)?);
+                return Some(());
+            }
+            _ => return None,
         };
         match opcode {
             _ if let Some((dividend, divisor, reads_sign)) = constant_divisor(func, value) => {

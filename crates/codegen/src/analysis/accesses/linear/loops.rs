@@ -6,12 +6,13 @@ use super::{Prover, Sum};
 use crate::analysis::accesses::checks::Check;
 use crate::analysis::accesses::counters::Carried;
 use crate::clif::operands_of;
+use crate::mir::BlockId;
 
 const MOST_STEPS_AT_LATCH: u32 = 6;
 
 impl Prover<'_, '_> {
     /// Runs `work` on the way round the loop, where each parameter stands only for itself.
-    fn at_latch<T>(
+    pub(super) fn at_latch<T>(
         &self,
         carried: Carried,
         work: impl FnOnce(&mut Prover) -> Option<T>,
@@ -27,6 +28,29 @@ impl Prover<'_, '_> {
     /// What a turn adds to a number, which is one more variable if it may wrap.
     fn change(&mut self, carried: Carried, is_signed: bool) -> Option<Sum> {
         self.ordered([carried.next, carried.value], is_signed)
+    }
+
+    /// The same for a number or a pointer, but for multiples of 2 to the power of its width.
+    pub(super) fn advance(&mut self, carried: Carried) -> Option<Sum> {
+        let Carried { value, next, .. } = carried;
+        if self.accesses.origin(value).object().is_none() {
+            return self.difference(next, value);
+        }
+        let next = self.accesses.address(next);
+        self.offset(&next).filter(|_| next.root == value)
+    }
+
+    /// How many turns have ended, by a counter with steps of one that does not wrap.
+    pub(super) fn turns_taken(&mut self, header: BlockId) -> Option<Sum> {
+        self.accesses.all_carried(header).find_map(|counter| {
+            let step = counter.step.filter(|it| it.abs() == 1)?;
+            let is_signed = [false, true].into_iter().find(|&is_signed| {
+                self.at_latch(counter, |it| it.change(counter, is_signed)?.as_constant())
+                    == Some(step)
+            })?;
+            self.ordered([counter.value, counter.start], is_signed)?
+                .times(step)
+        })
     }
 
     /// The fact that a number which never falls is at least its start, or the reverse.
@@ -55,7 +79,10 @@ impl Prover<'_, '_> {
             .filter(|it| it.value != value && is_tested(it.value));
         others.find_map(|other| {
             let ratio = |is_signed| Some((is_signed, self.ratio([walker, other], is_signed)?));
-            let (is_signed, factor) = [false, true].into_iter().find_map(ratio)?;
+            let may_be_negative = self.spans(other.start)?[1].min < 0;
+            let (is_signed, factor) = [may_be_negative, !may_be_negative]
+                .into_iter()
+                .find_map(ratio)?;
             Some((
                 walker.start,
                 self.ordered([other.value, other.start], is_signed)?
@@ -69,12 +96,9 @@ impl Prover<'_, '_> {
         let accesses = self.accesses;
         let on_path = |[walker, other]: [Carried; 2]| {
             self.at_latch(walker, |prover| {
-                let next = accesses.address(walker.next);
-                let own = match accesses.origin(walker.value).object() {
-                    Some(_) => prover.offset(&next).filter(|_| next.root == walker.value)?,
-                    None => prover.difference(walker.next, walker.value)?,
-                };
-                own.ratio(&prover.change(other, is_signed)?)
+                prover
+                    .advance(walker)?
+                    .ratio(&prover.change(other, is_signed)?)
             })
         };
         on_path([walker, other]).or_else(|| {

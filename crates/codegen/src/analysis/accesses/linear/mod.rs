@@ -7,6 +7,7 @@ mod facts;
 mod induction;
 mod loops;
 mod places;
+mod products;
 mod sum;
 mod values;
 
@@ -136,6 +137,11 @@ impl<'b> Accesses<'b> {
 }
 
 impl Prover<'_, '_> {
+    /// Gives the next goal all its steps, whatever a failed one has taken.
+    pub fn start_afresh(&mut self) {
+        self.steps = MOST_STEPS;
+    }
+
     pub fn is_at_most(&mut self, sum: &Sum, most: i64) -> bool {
         let goal = sum.clone().plus(-1, &Sum::of_constant(most));
         goal.is_some_and(|it| self.holds(&it))

@@ -140,6 +140,21 @@ impl Prover<'_, '_> {
                 (is_clamp && self.spans(operand)?[0].lies_within(0, most))
                     .then(|| self.congruent(operand, levels))?
             }
+            (
+                opcode @ (Opcode::Smin | Opcode::Smax),
+                InstructionData::Binary {
+                    args: [operand, limit],
+                    ..
+                },
+            ) => {
+                let (limit, span) = (accesses.signed(limit)?, self.spans(operand)?[1]);
+                let is_idle = if opcode == Opcode::Smin {
+                    span.max <= limit
+                } else {
+                    span.min >= limit
+                };
+                is_idle.then(|| self.congruent(operand, levels))?
+            }
             _ => None,
         }
     }
