@@ -77,7 +77,7 @@ impl Loop for Case {
             Run {
                 packet,
                 offsets,
-                addend: 0,
+                addend: Some(0),
             }
         };
         (0..PACKETS).map(run).collect()

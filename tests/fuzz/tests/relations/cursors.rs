@@ -72,7 +72,7 @@ impl Case {
         Run {
             packet,
             offsets,
-            addend: ((cursor - start) << 16) as u32,
+            addend: Some(((cursor - start) << 16) as u32),
         }
     }
 

@@ -46,7 +46,7 @@ impl Case {
         Some(Run {
             packet,
             offsets: vec![x as i64],
-            addend: turns << 8,
+            addend: Some(turns << 8),
         })
     }
 }

@@ -129,7 +129,7 @@ impl Loop for Case {
             Some(Run {
                 offsets: self.offsets(&packet)?,
                 packet,
-                addend: 0,
+                addend: Some(0),
             })
         };
         packets(random)

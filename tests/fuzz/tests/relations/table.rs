@@ -9,13 +9,14 @@ use fastrand::Rng;
 use crate::byte_at;
 
 const MOST_SIZE: u64 = 4096;
+const ENDLESS_STEPS: u64 = 10_000;
 
 /// What a case does with one packet.
 pub struct Run {
     pub packet: Vec<u8>,
     pub offsets: Vec<i64>,
-    /// The result is this, plus the bytes at the offsets.
-    pub addend: u32,
+    /// The result is this, plus the bytes at the offsets. None if the loop never ends.
+    pub addend: Option<u32>,
 }
 
 pub trait Loop: Debug {
@@ -85,7 +86,12 @@ pub fn check<Case: Loop>(seed: u64) -> [usize; 3] {
     for run in runs {
         let byte = |at: &i64| Some(u32::from(*bytes.get(usize::try_from(at + shift).ok()?)?));
         let sum: Option<u32> = run.offsets.iter().map(byte).sum();
-        let (expected, packet) = (sum.map(|it| it.wrapping_add(run.addend)), run.packet);
+        let (expected, packet) = (
+            sum.zip(run.addend).map(|(a, b)| a.wrapping_add(b)),
+            run.packet,
+        );
+        instance.machine().settings_mut().step_limit =
+            run.addend.map_or(ENDLESS_STEPS, |_| 1 << 28);
         let found = instance.run_xdp("main", &mut Packet::new(packet.clone()));
         assert_eq!(found.ok(), expected, "seed {seed}, {packet:?}\n{case:?}");
         counts[usize::from(expected.is_none())] += 1;

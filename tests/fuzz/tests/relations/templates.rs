@@ -1,5 +1,7 @@
 //! Indices and loops of the forms that the backend knows, and forms that differ from those by a word or two.
 
+use std::collections::HashSet;
+
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
@@ -9,6 +11,7 @@ use crate::table::{self, Loop, Run};
 const SEEDS: std::ops::Range<u64> = 0..12_000;
 const PACKETS: usize = 250;
 const MOST_TURNS: usize = 300;
+const MOST_ENDLESS: usize = 4;
 
 /// Each has checks, and after `@` an index. A loop comes between them: `from` gives its variables,
 /// and `round` those of the next turn. Either may have a test and a second list, after `or`.
@@ -40,7 +43,10 @@ const TEMPLATES: &[&str] = &[
     "ule a 12, ule b 12, ule imul a b N, ult c b from 0 while ult x a round iadd x 1 @ iadd imul x b c",
     "ule a 12, ule b 12, ule imul a b N, ult c b from 0, c while ult x a round iadd x 1, iadd y b @ y",
     "ule a 12, ule b 12, ule imul a b N from a, 0 while ne x 0 round iadd x -1, iadd y b @ y",
+    // Cuts and clamps.
     "ule a N, ult b zeros byte a @ b",
+    "sge a -N, slt a 99 @ isub a smin a N",
+    "sge a -99, slt a N @ isub smax a -N a",
     // One test for two numbers.
     "ult bor a b N @ iadd a b",
     "ult bor bor a b c N @ a",
@@ -57,6 +63,7 @@ const TEMPLATES: &[&str] = &[
     "ule isub b a N from a while ne x b round iadd x 1 @ isub x a",
     "ule isub b a N, ne a b from a again ne x b round iadd x 1 @ isub x a",
     "ule isub b a N from a again ne x b round iadd x 1 @ band x 7",
+    "ule isub b a N from a again ne y b round iadd x 1, x @ isub x a",
     "ule isub a b N from a while ne x b round iadd x -1 @ band x 7",
     "ule c N from a while slt x iadd a c round iadd x 1 @ band x 7",
     "from a or ugt isub b a N, iadd b -N while ne x b round iadd x 1 @ band x 7",
@@ -167,8 +174,8 @@ impl Ways {
 }
 
 impl Case {
-    /// The offsets that it reads, unless it traps or goes on for long.
-    fn offsets(&self, inputs: [u64; 3]) -> Option<Vec<i64>> {
+    /// What it does, unless it traps, or goes on for long without repeating itself.
+    fn run(&self, inputs: [u64; 3]) -> Option<Run> {
         let mut letters =
             std::array::from_fn(|it| Number::new(*inputs.get(it).unwrap_or(&0), self.ty));
         let holds = |test: &String, letters: &[Number]| Some(evaluate(test, letters)?.bits != 0);
@@ -176,12 +183,16 @@ impl Case {
             holds(check, &letters).filter(|&it| it)?;
         }
         self.from.take(&mut letters, self.ty)?;
-        let mut offsets = Vec::new();
+        let (mut offsets, mut states, mut addend) = (Vec::new(), HashSet::new(), Some(0));
         while self
             .before
             .as_ref()
             .map_or(Some(true), |it| holds(it, &letters))?
         {
+            if !states.insert(letters.map(|it| it.bits)) {
+                addend = None;
+                break;
+            }
             offsets.push(Number::new(evaluate(&self.index, &letters)?.bits, self.ty).signed());
             let Some(round) = &self.round else { break };
             round
@@ -195,7 +206,12 @@ impl Case {
                 break;
             }
         }
-        Some(offsets)
+        let packet = inputs.map(u64::to_le_bytes).concat();
+        Some(Run {
+            packet,
+            offsets,
+            addend,
+        })
     }
 }
 
@@ -225,15 +241,10 @@ impl Loop for Case {
     }
 
     fn runs(&self, random: &mut Rng) -> Vec<Run> {
-        let run = |_| {
-            let inputs = inputs(self.ty, random);
-            Some(Run {
-                packet: inputs.map(u64::to_le_bytes).concat(),
-                offsets: self.offsets(inputs)?,
-                addend: 0,
-            })
-        };
-        (0..PACKETS).filter_map(run).collect()
+        let all = (0..PACKETS).filter_map(|_| self.run(inputs(self.ty, random)));
+        let (mut runs, endless): (Vec<_>, Vec<_>) = all.partition(|it| it.addend.is_some());
+        runs.extend(endless.into_iter().take(MOST_ENDLESS));
+        runs
     }
 
     fn write(
