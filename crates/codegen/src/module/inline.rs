@@ -78,7 +78,7 @@ impl<'a, 'b> Inliner<'a, 'b> {
             is_guarded |= self.members[callee].function.guards;
             log.rules.extend(&self.members[callee].log.rules);
             (caller.splice(call, &self.members[callee]))
-                .map_err(|_| refuse("inlining would give it too many kinds of access".into()))?;
+                .map_err(|it| it.in_function(&function.name))?;
         }
         let (body, callees) = caller.finish();
         let function = UnitFunction {

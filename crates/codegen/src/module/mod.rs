@@ -5,6 +5,7 @@ mod attempts;
 mod build;
 mod callers;
 mod checkers;
+mod copies;
 mod entry;
 mod fields;
 mod floats;

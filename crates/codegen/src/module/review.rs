@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::Result;
 use super::optimise::{optimise, resurvey};
+use super::{Result, copies};
 use crate::analysis::accesses::Accesses;
 use crate::clif::{instructions, params};
 use crate::facts::Context;
@@ -44,6 +44,9 @@ pub(super) fn review(
             let Some(next) = review.resumes_at else {
                 return Result::Ok(review);
             };
+            if !review.copies.is_empty() {
+                copies::inline(member.to_mut(), &review.copies, around)?;
+            }
             carry_out(review.plan, member.to_mut(), around)?;
             round = next;
         }

@@ -17,9 +17,17 @@ use rustc_hash::FxHashMap;
 use crate::clif::{import_intrinsic, instructions, split_after};
 use crate::job::{Callees, Member};
 use crate::unit::{Callee, Intrinsic};
+use crate::{CompileError, ErrorKind};
 
 /// The caller has as many distinct flags of memory accesses as Cranelift can number.
 pub(super) struct TooManyFlags;
+
+impl TooManyFlags {
+    pub(super) fn in_function(self, name: &str) -> CompileError {
+        let cause = "inlining would give it too many kinds of access";
+        CompileError::in_function(name, ErrorKind::Unsupported, cause)
+    }
+}
 
 /// A copy of a function, into which others are spliced.
 pub(super) struct Caller {

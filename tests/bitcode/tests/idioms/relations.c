@@ -311,3 +311,30 @@ IDIOM(length_is_cut_to_what_is_left)
 		sum += *at++;
 	return sum;
 }
+
+/* Sizes in bits and bytes. */
+
+IDIOM(prefix_ends_within_a_byte)
+{
+	u32 bits = s->kind;
+	if (bits > 128 || data + 16 > end)
+		return 0;
+	for (u32 i = 0; i < bits / 8; i++)
+		if (data[i] != s->bytes[i])
+			return 1;
+	if (bits % 8)
+		return (data[bits / 8] ^ s->bytes[bits / 8]) >> (8 - bits % 8);
+	return 2;
+}
+
+IDIOM(field_of_the_packet_is_compared_and_copied)
+{
+	u32 size = s->kind;
+	if (size > sizeof s->name || data + 2 + size > end)
+		return 0;
+	if (!__builtin_memcmp(data + 2, s->name, size))
+		return 1;
+	__builtin_memcpy(s->name, data + 2, size);
+	__builtin_memset(s->name + size, 0, sizeof s->name - size);
+	return 2;
+}

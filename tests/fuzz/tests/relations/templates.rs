@@ -35,6 +35,9 @@ const TEMPLATES: &[&str] = &[
     "ult a zeros udiv byte N byte b @ imul a zeros byte b",
     "ult zeros byte a b @ udiv imul zeros byte a N b",
     "ule b 3 @ ushr a isub -1 b",
+    "ule a N, ne urem a 4 0 @ udiv a 4",
+    "ule a N, ugt band a 3 0 @ a",
+    "sge a 0, sle a N, sgt srem a 2 0 @ a",
     // Records whose size is a variable.
     "ule imul a b N, ult c a @ imul c b",
     "ule a 12, ule b 12, ule imul a b N, ule c a @ imul b c",

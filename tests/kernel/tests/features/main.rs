@@ -3,6 +3,7 @@
 mod arenas;
 mod btf;
 mod calls;
+mod copies;
 mod examples;
 mod externs;
 mod floats;

@@ -16,7 +16,7 @@ use super::checks::{Check, MOST_LINKS};
 use super::length::MOST_PACKET_LENGTH;
 use super::operations::{
     admits, before_division, before_scaling, binary, bits_counted, both, extend, extended,
-    followed, refined, seen_if,
+    followed, refined, seen_if, without_last_multiple,
 };
 use super::{Accesses, Address, Site, Span};
 use crate::clif::{constant, constant_divisor, constant_factor, definition, is_merge};
@@ -293,6 +293,12 @@ impl Question<'_, '_> {
         // Where both sides are constants on each path, no path gets past the jump with another.
         let is_known_then = is_known_then || (known.exact && rhs.exact && !check.is_hidden);
         if check.lhs != value {
+            if let Some((_, unit)) =
+                (self.accesses.as_no_multiple(check)).filter(|it| it.0 == value)
+            {
+                known.actual = without_last_multiple(known.actual, unit, ty);
+                return known;
+            }
             let compared = match *derived {
                 Some((lhs, range)) if lhs == check.lhs => range,
                 _ => self.of_number(check.lhs, before, before).actual,

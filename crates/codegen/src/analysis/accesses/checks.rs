@@ -212,6 +212,18 @@ impl Accesses<'_> {
         })
     }
 
+    /// A number and a unit, if `check` shows that the one leaves a remainder by the other.
+    pub(super) fn as_no_multiple(&self, check: &Check) -> Option<(Value, u64)> {
+        let (opcode, [number, by], _) = word_operation(self.func, check.lhs)?;
+        let unit = match (opcode, self.signed(by)?) {
+            (Opcode::Urem | Opcode::Srem, unit @ 2..) => unit as u64,
+            (Opcode::Band, mask @ 1..) if (mask as u64 + 1).is_power_of_two() => mask as u64 + 1,
+            _ => return None,
+        };
+        let is_zero = check.rhs.is_none_or(|it| self.signed(it) == Some(0));
+        (is_zero && check.is_unequal()).then_some((number, unit))
+    }
+
     /// The operands of `value` whose range follows from its own, given that of any other operand.
     pub(super) fn reversible_operands(&self, value: Value) -> [Option<Value>; 2] {
         let is_variable =
@@ -402,6 +414,11 @@ impl Collector<'_, '_> {
         }
         self.note_other_term(check);
         self.note_lesser_parts(check, MOST_LINKS);
+        if let Some((dividend, _)) = accesses.as_no_multiple(&check) {
+            let is_hidden = true;
+            self.of_numbers
+                .push((dividend, Check { is_hidden, ..check }));
+        }
         let is_of_numbers = check.rhs.is_some() && accesses.origin(check.lhs).object().is_none();
         self.comparisons.extend(is_of_numbers.then_some(check));
         let limit = check.rhs.map(|it| accesses.origin(it));

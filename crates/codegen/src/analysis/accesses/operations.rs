@@ -336,6 +336,19 @@ pub(super) fn before_scaling(
         .then(|| Range::between(least as u64, most as u64))
 }
 
+/// The range of a number that is no multiple of `unit`. So `bits / 8` stays in the last byte if `bits % 8` are left.
+pub(super) fn without_last_multiple(range: Range, unit: u64, ty: Type) -> Range {
+    match Span::of(&extend(range, ty, true)) {
+        Span {
+            min: min @ 0..,
+            max,
+        } if min < max && (max as u64).is_multiple_of(unit) => {
+            both(Range::between(min as u64, max as u64 - 1), range, ty)
+        }
+        _ => range,
+    }
+}
+
 /// The range of a number whose unsigned quotient by `divisor` is in `quotient`.
 pub(super) fn before_division(quotient: Range, divisor: i64, ty: Type) -> Option<Range> {
     let Span { min, max } = Span::of(&extend(quotient, ty, false));

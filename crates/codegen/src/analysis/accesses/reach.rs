@@ -1,8 +1,9 @@
 //! The memory that each instruction reaches: its own access, or a call's buffers.
 
-use cranelift_codegen::ir::{ExternalName, Inst, InstructionData, LibCall, Opcode, Value};
+use cranelift_codegen::ir::{ExternalName, Inst, InstructionData, Opcode, Value};
 
 use super::Accesses;
+use crate::abi::Routine;
 use crate::clif::{access_type, constant};
 use crate::facts::Argument;
 use crate::unit::{Callee, Intrinsic};
@@ -73,7 +74,7 @@ impl Accesses<'_> {
                 (Some(Callee::Intrinsic(Intrinsic::VolatileStore)), &[value, _], _) => {
                     (1, 0, value)
                 }
-                _ => return self.note_buffers(inst, &dfg.ext_funcs[func_ref].name, epoch),
+                _ => return self.note_buffers(inst, epoch),
             },
             _ => return,
         };
@@ -89,7 +90,24 @@ impl Accesses<'_> {
         });
     }
 
-    fn note_buffers(&mut self, call: Inst, name: &ExternalName, epoch: u32) {
+    /// The routine that a call of `memcpy` or its like stands for.
+    pub fn routine(&self, call: Inst) -> Option<Routine> {
+        let InstructionData::Call { func_ref, .. } = self.func.dfg.insts[call] else {
+            return None;
+        };
+        match (
+            self.callees[func_ref],
+            &self.func.dfg.ext_funcs[func_ref].name,
+        ) {
+            (Some(Callee::Intrinsic(Intrinsic::AlignedCopy(_))), _) => Some(Routine::Copy),
+            (Some(Callee::Intrinsic(Intrinsic::AlignedMove(_))), _) => Some(Routine::Move),
+            (Some(Callee::Intrinsic(Intrinsic::AlignedFill(_))), _) => Some(Routine::Fill),
+            (None, &ExternalName::LibCall(libcall)) => Routine::for_libcall(libcall),
+            _ => None,
+        }
+    }
+
+    fn note_buffers(&mut self, call: Inst, epoch: u32) {
         let args = self.func.dfg.inst_args(call);
         let prototype = self.prototype(call);
         let note = |this: &mut Self, operand: usize, extent: Option<Extent>, writes| {
@@ -108,17 +126,10 @@ impl Accesses<'_> {
             }
         };
         let Some(prototype) = prototype else {
-            let writes: &[bool] = match (self.callee(call), name) {
-                (
-                    Some(Callee::Intrinsic(Intrinsic::AlignedCopy(_) | Intrinsic::AlignedMove(_))),
-                    _,
-                )
-                | (None, ExternalName::LibCall(LibCall::Memcpy | LibCall::Memmove)) => {
-                    &[true, false]
-                }
-                (Some(Callee::Intrinsic(Intrinsic::AlignedFill(_))), _)
-                | (None, ExternalName::LibCall(LibCall::Memset)) => &[true],
-                (None, ExternalName::LibCall(LibCall::Memcmp)) => &[false, false],
+            let writes: &[bool] = match self.routine(call) {
+                Some(Routine::Copy | Routine::Move) => &[true, false],
+                Some(Routine::Fill) => &[true],
+                Some(Routine::Compare) => &[false, false],
                 _ => &[],
             };
             for (operand, &writes) in writes.iter().enumerate() {

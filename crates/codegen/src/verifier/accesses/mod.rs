@@ -4,6 +4,7 @@ mod accumulators;
 mod apply;
 mod buffers;
 mod chains;
+mod copies;
 mod cursors;
 mod endless;
 mod formats;
@@ -28,6 +29,7 @@ use cranelift_codegen::ir::Inst;
 pub(crate) use self::apply::apply;
 pub(crate) use self::operands::unproved_terms;
 pub(crate) use self::plan::Plan;
+use crate::abi::Routine;
 use crate::analysis::accesses::Accesses;
 use crate::job::Member;
 use crate::unit::{Environment, Role};
@@ -37,6 +39,8 @@ use crate::{BpfIsa, CompileWarning, WarningKind};
 #[derive(Default)]
 pub(crate) struct Review {
     pub plan: Plan,
+    /// The calls whose routines are to be inlined.
+    pub copies: Vec<(Inst, Routine)>,
     pub warnings: Vec<CompileWarning>,
     /// The verifier may refuse an index, for a check that the optimiser could bring into sight.
     pub wants_optimiser: bool,
@@ -49,6 +53,7 @@ pub(crate) struct Review {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Round {
     Parameters,
+    Copies,
     Joins,
     Unreachable,
     Cursors,
@@ -95,7 +100,7 @@ pub(crate) fn review(
     if first == Round::Parameters && !member.is_optimised && has_idle_parameter(accesses) {
         // Carrying out any plan drops it.
         return Review {
-            resumes_at: Some(Round::Joins),
+            resumes_at: Some(Round::Copies),
             ..Review::default()
         };
     }
@@ -103,7 +108,11 @@ pub(crate) fn review(
     loop {
         let plan;
         (plan, round) = match round {
-            Round::Parameters => (Plan::default(), Round::Joins),
+            Round::Parameters => (Plan::default(), Round::Copies),
+            Round::Copies => {
+                reviewer.review.copies = copies::find(accesses);
+                (Plan::default(), Round::Joins)
+            }
             Round::Joins => (loops::find_joins(accesses), Round::Unreachable),
             Round::Unreachable => (unreachable::find(accesses), Round::Cursors),
             Round::Cursors => (reviewer.find_cursors(), Round::Counters),
@@ -118,9 +127,10 @@ pub(crate) fn review(
             }
             Round::Accesses => break,
         };
-        if !plan.is_empty() {
+        if !(plan.is_empty() && reviewer.review.copies.is_empty()) {
             return Review {
                 plan,
+                copies: reviewer.review.copies,
                 resumes_at: Some(round),
                 ..Review::default()
             };
