@@ -13,7 +13,8 @@ const SOURCE: &str = concat!(
     include_str!("harness.h"),
     include_str!("idioms.c"),
     include_str!("cursors.c"),
-    include_str!("relations.c")
+    include_str!("relations.c"),
+    include_str!("addresses.c")
 );
 const STATE_SIZE: usize = 624;
 const CASES: u64 = 24;

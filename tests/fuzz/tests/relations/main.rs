@@ -2,6 +2,7 @@
 //! would turn into a wrong result. So each case's object is made just large enough for the offsets
 //! that it takes, or a byte too small at one end. A run must then agree, or fault where it overruns.
 
+mod addresses;
 mod amount;
 mod buffers;
 mod case;

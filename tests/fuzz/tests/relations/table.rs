@@ -15,7 +15,7 @@ const ENDLESS_STEPS: u64 = 10_000;
 pub struct Run {
     pub packet: Vec<u8>,
     pub offsets: Vec<i64>,
-    /// The result is this, plus the bytes at the offsets. None if the loop never ends.
+    /// The result is this, plus the bytes at the offsets. None if it never returns.
     pub addend: Option<u32>,
 }
 

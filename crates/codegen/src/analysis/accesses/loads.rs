@@ -1,10 +1,10 @@
 //! The range of what is loaded. More is true of a table of constants than the verifier sees.
 
-use cranelift_codegen::ir::{Endianness, Inst, InstructionData, Opcode, Type};
+use cranelift_codegen::ir::{Endianness, Inst, InstructionData, Opcode, Type, Value};
 
 use super::bounds::Question;
 use super::operations::{extend, extended};
-use super::{Pointer, Region, Site, Span};
+use super::{Accesses, Pointer, Region, Site, Span};
 use crate::clif::access_type;
 use crate::unit::Symbol;
 use crate::value::{Known, Range};
@@ -18,6 +18,66 @@ pub(super) struct Entries {
     table: (*const u8, usize),
     ty: Type,
     is_big_endian: bool,
+}
+
+/// The offsets into its object that a pointer may have.
+#[derive(Clone, Copy)]
+pub(crate) struct Places {
+    first: i64,
+    most: i64,
+    step: i64,
+}
+
+impl Accesses<'_> {
+    pub fn is_in_constants(&self, pointer: Value) -> bool {
+        matches!(
+            self.origin(pointer).object(),
+            Some(Pointer::Bytes {
+                region: Region::Data,
+                is_writable: false,
+                ..
+            })
+        )
+    }
+
+    pub fn is_big_endian(&self) -> bool {
+        self.target.endianness() == cranelift_bpf_asm::Endianness::Big
+    }
+
+    pub fn places(&self, pointer: Value, site: Site) -> Places {
+        let range = self.bounds(pointer, site, true).actual;
+        let (Span { mut min, mut max }, bits) = (Span::of(&range), range.bits);
+        let (mut one, mut step) = (
+            bits.ones as i64,
+            1 << (bits.zeros | bits.ones).trailing_ones().min(30),
+        );
+        let mut prover = self.prover(site, None);
+        if let Some((sum, span)) = prover
+            .place(pointer)
+            .and_then(|it| Some((it.clone(), it.span()?)))
+        {
+            (min, max) = (min.max(span.min), max.min(span.max));
+            (one, step) =
+                (prover.progression(&sum).filter(|it| it.1 > step)).unwrap_or((one, step));
+        }
+        let skipped = (i128::from(one) - i128::from(min)).rem_euclid(step.into());
+        Places {
+            first: min.saturating_add(skipped as i64),
+            most: max,
+            step,
+        }
+    }
+}
+
+impl Places {
+    pub fn iter(self) -> impl Iterator<Item = i64> {
+        (self.first..=self.most).step_by(self.step as usize)
+    }
+
+    pub fn contain(self, place: i64) -> bool {
+        (self.first..=self.most).contains(&place)
+            && place.abs_diff(self.first).is_multiple_of(self.step as u64)
+    }
 }
 
 impl Question<'_, '_> {
@@ -41,21 +101,16 @@ impl Question<'_, '_> {
         else {
             return None;
         };
-        let Pointer::Bytes {
-            region: Region::Data,
-            is_writable: false,
-            ..
-        } = accesses.origin(arg).object()?
-        else {
+        if !accesses.is_in_constants(arg) {
             return None;
-        };
+        }
         let table @ Symbol::Constant { bytes, .. } = accesses.symbol(accesses.address(arg).root)?
         else {
             return None;
         };
         let is_big_endian = match func.dfg.mem_flags[flags].explicit_endianness() {
             Some(order) => order == Endianness::Big,
-            None => accesses.target.endianness() == cranelift_bpf_asm::Endianness::Big,
+            None => accesses.is_big_endian(),
         };
 
         let starts = self.of(arg, now, now).actual;

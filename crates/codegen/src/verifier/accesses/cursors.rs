@@ -121,7 +121,7 @@ fn uneven_pointers(accesses: &Accesses) -> impl Iterator<Item = Value> {
     })
 }
 
-fn displaced(accesses: &Accesses, pointer: Value, plan: &mut Plan) -> Displaced {
+pub(super) fn displaced(accesses: &Accesses, pointer: Value, plan: &mut Plan) -> Displaced {
     let (base, by) = match accesses.origin(pointer).offset() {
         Some(_) => (pointer, 0),
         None => accesses.address(pointer).base,

@@ -21,6 +21,7 @@ mod pending;
 mod plan;
 mod resources;
 mod restate;
+mod tables;
 mod unchecked;
 mod unreachable;
 
@@ -57,6 +58,7 @@ pub(crate) enum Round {
     Joins,
     Unreachable,
     Cursors,
+    Tables,
     Counters,
     Accumulators,
     Operands,
@@ -115,7 +117,8 @@ pub(crate) fn review(
             }
             Round::Joins => (loops::find_joins(accesses), Round::Unreachable),
             Round::Unreachable => (unreachable::find(accesses), Round::Cursors),
-            Round::Cursors => (reviewer.find_cursors(), Round::Counters),
+            Round::Cursors => (reviewer.find_cursors(), Round::Tables),
+            Round::Tables => (tables::find(accesses), Round::Counters),
             Round::Counters => (loops::find_uncounted(accesses), Round::Accumulators),
             Round::Accumulators => {
                 let plan = setting.may_forget.then(|| reviewer.find_accumulators());

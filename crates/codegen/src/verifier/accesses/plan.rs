@@ -1,6 +1,6 @@
 //! The changes that a function needs, as they are found before any is made.
 
-use cranelift_codegen::ir::{Block, FuncRef, Inst, Value};
+use cranelift_codegen::ir::{Block, FuncRef, Inst, UserExternalName, Value};
 use smallvec::SmallVec;
 
 use crate::analysis::accesses::{Address, LastTurn, Reach, Span, Term, Uncounted};
@@ -16,6 +16,7 @@ pub(crate) struct Plan {
     pub(super) starts: Vec<(Clamp, Block)>,
     pub(super) forgotten: Vec<Forgotten>,
     pub(super) cursors: Cursors,
+    pub(super) lookups: Vec<Lookup>,
     /// The remainders that are to be shown to lie below their divisors.
     pub(super) remainders: Vec<Inst>,
     /// The sign extensions of what the verifier sees not to be negative.
@@ -103,6 +104,22 @@ pub(super) struct Cursors {
     /// Comparisons and differences.
     pub pairs: Vec<(Inst, [Displaced; 2])>,
     pub reaches: Vec<(Reach, Displaced)>,
+}
+
+/// A load from constant data, with what it gives at each offset that its pointer may have.
+/// The first entry is for all the offsets that no other has.
+pub(super) struct Lookup {
+    pub load: Inst,
+    pub pointer: Displaced,
+    pub entries: Vec<(i64, Entry)>,
+}
+
+pub(super) enum Entry {
+    /// What the load itself gives.
+    Loaded,
+    Number(u64),
+    /// With its addend.
+    Address(UserExternalName, i64),
 }
 
 /// A pointer that has a derivation, plus a constant.

@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::{Opcode, Value};
 
-use super::{Prover, Sum};
+use super::{Prover, Sum, Variable};
 use crate::analysis::accesses::checks::Check;
 use crate::analysis::accesses::counters::Carried;
 use crate::clif::operands_of;
@@ -44,13 +44,40 @@ impl Prover<'_, '_> {
     pub(super) fn turns_taken(&mut self, header: BlockId) -> Option<Sum> {
         self.accesses.all_carried(header).find_map(|counter| {
             let step = counter.step.filter(|it| it.abs() == 1)?;
-            let is_signed = [false, true].into_iter().find(|&is_signed| {
-                self.at_latch(counter, |it| it.change(counter, is_signed)?.as_constant())
-                    == Some(step)
-            })?;
+            let is_signed = [false, true]
+                .into_iter()
+                .find(|&it| self.never_wraps(counter, it))?;
             self.ordered([counter.value, counter.start], is_signed)?
                 .times(step)
         })
+    }
+
+    fn never_wraps(&self, counter: Carried, is_signed: bool) -> bool {
+        let change = self.at_latch(counter, |it| it.change(counter, is_signed)?.as_constant());
+        change.is_some() && change == counter.step
+    }
+
+    /// A number and a step, such that all the values of `sum` lie whole steps from that number.
+    pub fn progression(&self, sum: &Sum) -> Option<(i64, i64)> {
+        let of_counter = |variable| {
+            let Variable::Number { value, is_signed } = variable else {
+                return None;
+            };
+            let counter = self.accesses.carried(value)?;
+            let start = self.accesses.signed(counter.start).filter(|&it| it >= 0)?;
+            (self.never_wraps(counter, is_signed)).then_some((start, counter.step?))
+        };
+        let (mut one, mut steps) = (sum.constant, Vec::new());
+        for part in &sum.parts {
+            let (start, step) = of_counter(part.variable).unwrap_or((0, 1));
+            one = one.checked_add(start.checked_mul(part.factor)?)?;
+            steps.push(step.checked_mul(part.factor)?.checked_abs()?);
+        }
+        let least = *steps.iter().min()?;
+        steps
+            .iter()
+            .all(|it| it % least == 0)
+            .then_some((one, least))
     }
 
     /// The fact that a number which never falls is at least its start, or the reverse.

@@ -56,7 +56,7 @@ impl Accesses<'_> {
 }
 
 impl Prover<'_, '_> {
-    pub(super) fn place(&mut self, pointer: Value) -> Option<Sum> {
+    pub fn place(&mut self, pointer: Value) -> Option<Sum> {
         let address = self.accesses.address(pointer);
         (self.place_of_root(address.root)?).plus(1, &self.offset(&address)?)
     }

@@ -39,7 +39,7 @@ pub(super) struct Part {
 #[derive(Clone, Default)]
 pub(in crate::analysis::accesses) struct Sum {
     pub(super) parts: SmallVec<[Part; 4]>,
-    constant: i64,
+    pub(super) constant: i64,
 }
 
 impl Sum {

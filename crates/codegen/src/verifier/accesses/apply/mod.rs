@@ -6,6 +6,7 @@ mod imports;
 mod loops;
 mod packet;
 mod releases;
+mod tables;
 mod values;
 
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -75,6 +76,7 @@ pub(crate) fn apply(
     (plan.moved_ends.iter()).for_each(|it| move_pointer_instead(func, it));
     let parts = offsets::part(func, &plan.derivations);
     cursors::use_offsets(func, &plan.cursors, &parts);
+    tables::choose_entries(func, &plan.lookups, &parts);
     plan.chains.iter().for_each(|chain| fuse(func, chain));
     let mut editor = Editor {
         func,
