@@ -95,6 +95,11 @@ pub trait Environment: Sync {
         None
     }
 
+    /// The bytes of the data `name` that hold addresses which no loader relocates, in order.
+    fn addresses_in(&self, _name: &Name) -> &[Range<usize>] {
+        &[]
+    }
+
     /// The path of what lies `offset` bytes into the field whose CO-RE offset is `name`.
     fn path_within(&self, _name: &Name, _offset: i64) -> Option<String> {
         None

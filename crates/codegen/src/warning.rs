@@ -70,4 +70,6 @@ pub enum WarningKind {
     FarPacketOffset,
     /// The packet is reached through a pointer that is made from its end.
     AccessFromPacketEnd,
+    /// An address may be read from data, where no loader relocates it.
+    AddressInData,
 }

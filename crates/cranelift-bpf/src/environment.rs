@@ -1,6 +1,7 @@
 //! Tells the code generator what each name stands for.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use cranelift_bpf_btf::{Btf, CoreKind, Param, Type};
 use cranelift_bpf_codegen::facts::{Custody, MapShape, Object, Prototype, Resource};
@@ -194,6 +195,19 @@ impl Environment for Names<'_> {
                 ))
             }
             _ => None,
+        }
+    }
+
+    fn addresses_in(&self, name: &Name) -> &[Range<usize>] {
+        match self.symbols.find(name) {
+            Some(FuncOrDataId::Data(id))
+                if let Data::Variable(variable) = &self.symbols.data[id]
+                    && !variable.relocated.is_empty()
+                    && !variable.section().contains("struct_ops") =>
+            {
+                &variable.relocated
+            }
+            _ => &[],
         }
     }
 

@@ -72,7 +72,7 @@ fn copied_table(body: &Body, bulk: Bulk, slot: StackSlot) -> Option<Table> {
     let is_whole = matches!(body.atom(from), Atom::Symbol(_, 0))
         && body.slots.slot_of(bulk.to) == Some((slot, Some(0)))
         && body.func.sized_stack_slots[slot].size == bulk.size
-        && matches!(body.symbols.get(data), Symbol::Constant { bytes, relocated: [] } if bytes.len() == bulk.size as usize);
+        && matches!(body.symbols.get(data), Symbol::Constant { bytes, .. } if bytes.len() == bulk.size as usize);
     is_whole.then_some(Table {
         data,
         align: bulk.align,

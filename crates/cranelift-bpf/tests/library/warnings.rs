@@ -95,3 +95,34 @@ fn a_warning_has_its_line_and_advice_that_works() {
 
     assert_eq!(kinds(tail_call_under_a_large_frame(true)), []);
 }
+
+#[test]
+fn an_address_in_data_is_named_unless_the_code_holds_it() {
+    let cases = [(false, false), (true, false), (false, true)];
+    for (is_writable, is_passed) in cases {
+        let mut module = new_module();
+        let text = module.add_data("text", DataKind::Const, b"ab").unwrap();
+        let table = module.declare_data("table", Linkage::Local, is_writable, false);
+        let (table, mut description) = (table.unwrap(), DataDescription::new());
+        description.define_zeroinit(16);
+        let text = module.declare_data_in_data(text, &mut description);
+        (0..2).for_each(|it| description.write_data_addr(8 * it, text, it.into()));
+        module.define_data(table, &description).unwrap();
+        let read = |b: &mut FunctionBuilder, entry| {
+            let address = b.ins().load(I64, TRUSTED, entry, 0);
+            b.ins().uload8(I64, TRUSTED, address, 0)
+        };
+        let reader = function(&mut module, "reader", |_, b, entry| read(b, entry));
+        module.set_inline(reader, false).unwrap();
+        function(&mut module, "f", |module, b, x| {
+            let (table, offset) = (b.address_of(table), b.ins().band_imm_u(x, 8));
+            let entry = b.ins().iadd(table, offset);
+            match is_passed {
+                true => call(module, b, reader, &[entry]),
+                false => read(b, entry),
+            }
+        });
+        let expected = (is_writable || is_passed).then(|| (WarningKind::AddressInData, "f".into()));
+        assert_eq!(kinds(module), Vec::from_iter(expected));
+    }
+}

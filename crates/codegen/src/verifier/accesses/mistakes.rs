@@ -36,6 +36,7 @@ impl Reviewer<'_> {
             self.find_missing_checks();
             self.find_far_offset();
         }
+        self.find_unrelocated_addresses();
         self.find_endless_loop();
         self.find_unbounded_loop();
     }

@@ -24,6 +24,7 @@ mod restate;
 mod tables;
 mod unchecked;
 mod unreachable;
+mod unrelocated;
 
 use cranelift_codegen::ir::Inst;
 

@@ -1,6 +1,6 @@
 //! Finds the loads of addresses from constant data. No loader relocates those, so the code must hold them.
 
-use cranelift_codegen::ir::InstructionData;
+use cranelift_codegen::ir::{GlobalValueData, InstructionData, Value};
 
 use super::cursors::displaced;
 use super::plan::{Entry, Lookup, Plan};
@@ -10,11 +10,11 @@ use crate::clif::name_of;
 use crate::unit::Symbol;
 
 /// Each takes three slots.
-const MOST_ENTRIES: usize = 256;
+pub(super) const MOST_ENTRIES: usize = 256;
 
 pub(super) fn find(accesses: &Accesses) -> Plan {
-    let mut plan = Plan::default();
-    for reach in &accesses.reaches {
+    let (mut plan, has_tables) = (Plan::default(), has_tables(accesses));
+    for reach in accesses.reaches.iter().take_while(|_| has_tables) {
         if let Some(entries) = entries(accesses, reach) {
             let pointer = displaced(accesses, reach.pointer, &mut plan);
             plan.lookups.push(Lookup {
@@ -25,6 +25,13 @@ pub(super) fn find(accesses: &Accesses) -> Plan {
         }
     }
     plan
+}
+
+pub(super) fn has_tables(accesses: &Accesses) -> bool {
+    accesses.func.global_values.values().any(|it| {
+        matches!(it, GlobalValueData::Symbol { name, .. } if name_of(accesses.func, name)
+            .is_some_and(|it| !accesses.environment.addresses_in(&it).is_empty()))
+    })
 }
 
 /// The constant data from which `reach` loads a word as it lies.
@@ -39,14 +46,18 @@ fn table_of(accesses: &Accesses, reach: &Reach) -> Option<Name> {
     {
         return None;
     }
-    match accesses.source(reach.pointer)? {
+    data_of(accesses, reach.pointer)
+}
+
+pub(super) fn data_of(accesses: &Accesses, pointer: Value) -> Option<Name> {
+    match accesses.source(pointer)? {
         Source::Symbol(name) => name_of(accesses.func, name),
         _ => None,
     }
 }
 
 /// All that a load may give, if some entry is an address.
-fn entries(accesses: &Accesses, reach: &Reach) -> Option<Vec<(i64, Entry)>> {
+pub(super) fn entries(accesses: &Accesses, reach: &Reach) -> Option<Vec<(i64, Entry)>> {
     let (name, offset) = (table_of(accesses, reach)?, i64::from(reach.offset));
     let table = accesses.environment.symbol(&name).ok()?;
     let Symbol::Constant {
