@@ -3,8 +3,7 @@
 //! It takes only what comes before the loop's first check, so the verifier knows as much of the
 //! operands in either place. And the result takes the register of an operand, so nothing spills.
 
-use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{BlockArg, Inst, InstBuilder, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::body::{Body, Values};
 use crate::clif::unextended;
@@ -20,7 +19,7 @@ pub(super) fn hoist(body: &mut Body) -> bool {
         .filter_map(|it| Some((it, invariants(body, it)?)));
     let found = Vec::from_iter(found);
     for (header, insts) in &found {
-        let jump = open_entrance(body, *header);
+        let jump = body.open_entrance(*header);
         for &inst in insts {
             for index in 0..body.func.dfg.inst_args(inst).len() {
                 let operand = body.func.dfg.inst_args(inst)[index];
@@ -91,21 +90,4 @@ fn is_worth_moving(body: &Body, inst: Inst) -> bool {
         data,
         InstructionData::Unary { .. } | InstructionData::Binary { .. }
     ) && matches!(*results, [result] if body.ty(result).bits() <= 64 && !is_offset(result))
-}
-
-/// Puts a block on the edge into a loop, and gives its jump.
-fn open_entrance(body: &mut Body, header: BlockId) -> Inst {
-    let from = body.graph.blocks[body.graph.cfg.preds(header)[0]];
-    let (header, block) = (body.graph.blocks[header], body.func.dfg.make_block());
-    body.func.layout.insert_block(block, header);
-    let (branch, mut passed) = (body.terminator(from), Vec::new());
-    body.edit_edges(branch, |body, _, edge| {
-        (body.target(edge) == header).then(|| {
-            passed.extend(body.arguments(edge).map(BlockArg::Value));
-            body.make_edge(block, &[])
-        })
-    });
-    let mut at = body.before(branch);
-    at.goto_bottom(block);
-    at.ins().jump(header, &passed)
 }

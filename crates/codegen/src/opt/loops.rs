@@ -1,7 +1,10 @@
 //! The innermost loops, and the counters in them.
 
+use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{
+    BlockArg, BlockCall, Inst, InstBuilder, InstructionData, Opcode, Value,
+};
 
 use super::body::Body;
 use crate::mir::BlockId;
@@ -66,6 +69,23 @@ impl Body<'_> {
     pub fn edges_between(&self, from: BlockId, to: BlockId) -> impl Iterator<Item = BlockCall> {
         let edges = self.edges(self.terminator(self.graph.blocks[from])).iter();
         (edges.copied()).filter(move |&edge| self.target(edge) == self.graph.blocks[to])
+    }
+
+    /// Puts a block on the edge into a loop, and gives its jump.
+    pub fn open_entrance(&mut self, header: BlockId) -> Inst {
+        let from = self.graph.blocks[self.graph.cfg.preds(header)[0]];
+        let (header, block) = (self.graph.blocks[header], self.func.dfg.make_block());
+        self.func.layout.insert_block(block, header);
+        let (branch, mut passed) = (self.terminator(from), Vec::new());
+        self.edit_edges(branch, |body, _, edge| {
+            (body.target(edge) == header).then(|| {
+                passed.extend(body.arguments(edge).map(BlockArg::Value));
+                body.make_edge(block, &[])
+            })
+        });
+        let mut at = self.before(branch);
+        at.goto_bottom(block);
+        at.ins().jump(header, &passed)
     }
 
     /// The function has been swept.
@@ -177,7 +197,7 @@ impl Body<'_> {
     }
 
     /// Whether `wide` is `value`, or an extension of it.
-    fn is_widened(&self, wide: Value, value: Value) -> bool {
+    pub fn is_widened(&self, wide: Value, value: Value) -> bool {
         wide == value
             || matches!(self.definition(wide), Some(&InstructionData::Unary {
                 opcode: Opcode::Uextend | Opcode::Sextend,

@@ -41,6 +41,7 @@ mod thread;
 mod trial;
 mod unroll;
 mod variables;
+mod words;
 
 use cranelift_codegen::entity::SecondaryMap;
 
@@ -75,6 +76,7 @@ const LAST_PASSES: &[(&str, Pass)] = &[
     ("tables", tables::read_in_place),
     ("counters", counters::count_walks),
     ("strides", stride::count_in_bytes),
+    ("words", words::move_words),
     ("bit tests", bit_tests::merge_bit_tests),
     ("byte tests", byte_tests::merge_byte_tests),
     ("cases", cases::shorten_cases),
