@@ -1,7 +1,7 @@
 //! The blocks of a CLIF function, numbered in reverse postorder.
 
 use cranelift_codegen::entity::packed_option::PackedOption;
-use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
+use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function};
 use cranelift_codegen::traversals::Dfs;
 
@@ -50,6 +50,22 @@ impl Graph {
 
     pub fn find(&self, block: Block) -> Option<BlockId> {
         self.ids[block].expand()
+    }
+
+    /// The blocks that one edge or more lead to from any of `starts`.
+    pub fn reached_from(
+        &self,
+        func: &Function,
+        starts: impl Iterator<Item = BlockId>,
+    ) -> EntitySet<BlockId> {
+        let (mut work, mut reached) = (Vec::from_iter(starts), EntitySet::new());
+        while let Some(block) = work.pop() {
+            let branch = func.layout.last_inst(self.blocks[block]);
+            let targets = (branch.iter().flat_map(|&it| edges(func, it)))
+                .map(|it| self.id(it.block(&func.dfg.value_lists)));
+            work.extend(targets.filter(|&it| reached.insert(it)));
+        }
+        reached
     }
 
     /// The one way into a loop's header from before it, if there is only one.

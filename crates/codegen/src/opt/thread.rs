@@ -1,6 +1,6 @@
 //! Jump threading: an edge on which a later branch is already decided goes straight to its outcome.
 
-use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
 use super::body::{Atom, Body, Values, is_placeless};
@@ -8,6 +8,7 @@ use super::copy::{Copies, Regions, copy_block, isolate};
 use super::effect::Effect;
 use super::facts::Facts;
 use crate::mir::BlockId;
+use crate::unit::Callee;
 
 const MOST_BLOCKS: usize = 8;
 
@@ -90,6 +91,19 @@ fn can_rotate(body: &Body, header: BlockId) -> bool {
         && body.graph.cfg.preds(header)[1..].iter().all(jumps)
 }
 
+/// Whether the ways out of an inner loop meet for a short call, such as ends its iterator, and bring
+/// a result besides the flag that parts them again. On the ways that do not set the result, that of
+/// the outer loop's last turn would stay alive, and the verifier could not see that loop converge.
+fn is_shared_release(body: &Body, block: Block, inst: Inst) -> bool {
+    let (dfg, graph) = (&body.func.dfg, &body.graph);
+    matches!(dfg.insts[inst], InstructionData::Call { func_ref, .. }
+        if matches!(body.callees[func_ref], Some(Callee::Helper { .. } | Callee::External { .. })))
+        && dfg.inst_args(inst).len() <= 1
+        && !dfg.has_results(inst)
+        && dfg.num_block_params(block) > 1
+        && graph.cfg.cycle_around(graph.id(block)).is_some()
+}
+
 struct Walker<'a> {
     facts: &'a Facts,
     from: BlockId,
@@ -125,7 +139,9 @@ impl Walker<'_> {
                 _ if self.steps > MOST_STEPS => return None,
                 (Effect::Discard(_), _) => {}
                 _ if is_placeless(&data) => {}
-                _ if data.opcode() == Opcode::Store && self.copied < MOST_COPIED => {
+                _ if self.copied < MOST_COPIED
+                    && (data.opcode() == Opcode::Store || is_shared_release(body, block, inst)) =>
+                {
                     self.copied += 1
                 }
                 (Effect::None, &[result])

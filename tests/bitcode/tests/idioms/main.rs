@@ -16,6 +16,7 @@ const SOURCE: &str = concat!(
     include_str!("relations.c"),
     include_str!("addresses.c")
 );
+const PLAIN: &[&str] = &["-g", "-O2", "-Xclang", "-disable-llvm-passes"];
 const STATE_SIZE: usize = 624;
 const CASES: u64 = 24;
 
@@ -69,11 +70,7 @@ fn every_idiom_loads_and_agrees_with_the_host() -> Result<()> {
     let (cases, names) = (Vec::from_iter((0..CASES).map(case)), names());
     let expected = on_the_host(&cases)?;
     ensure!(expected.len() == cases.len() * names.len() * (4 + STATE_SIZE));
-    let plain = clang(
-        22,
-        &["-g", "-O2", "-Xclang", "-disable-llvm-passes"],
-        SOURCE,
-    )?;
+    let plain = clang(22, PLAIN, SOURCE)?;
     for (kernel, cpu) in [
         (Kernel::V6_1, Cpu::V3),
         (Kernel::V6_12, Cpu::V3),
@@ -93,6 +90,23 @@ fn every_idiom_loads_and_agrees_with_the_host() -> Result<()> {
                 found == expected,
                 "{name} on {kernel}, with {:?}",
                 case.state
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn loops_over_iterators_soon_converge() -> Result<()> {
+    const MOST_PROCESSED: u64 = 500;
+    let plain = clang(22, PLAIN, include_str!("open_loops.c"))?;
+    for (kernel, cpu) in [(Kernel::V6_12, Cpu::V3), (Kernel::Newest, Cpu::V4)] {
+        let object = (kernel.guest().load(&compile(&plain, cpu)?)).context(kernel)?;
+        for name in ["searches_in_each_turn", "compares_two_counts"] {
+            let processed = object.program(name)?.processed().context("the log")?;
+            ensure!(
+                processed <= MOST_PROCESSED,
+                "{name} on {kernel}: {processed}"
             );
         }
     }

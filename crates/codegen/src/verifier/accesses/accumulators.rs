@@ -13,7 +13,7 @@ use super::needed::Use;
 use super::plan::{Clamp, Forgotten, Plan};
 use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, Extent, Pointer, Span, Varieties};
-use crate::clif::{constant, constant_factor, definition};
+use crate::clif::{constant, constant_factor, definition, is_equality};
 use crate::mir::BlockId;
 
 /// How many instructions back from its use a number is forgotten.
@@ -62,16 +62,14 @@ impl Reviewer<'_> {
             plan.forgotten.extend(finder.only_test_of_a_flag(&needed));
         }
         let remainders = Vec::from_iter(finder.remainders_after_loops(&needed));
-        if (remainders.first())
-            .is_some_and(|it| self.is_safe_on_every_path_from(it.inst, &finder.varieties))
-        {
+        if self.is_safe_on_every_path_from(&remainders, &finder.varieties) {
             plan.forgotten.extend(remainders);
         }
         plan.clamps.dedup_by_key(|it| (it.inst, it.value));
         (plan.forgotten).sort_by_key(|it| (accesses.site(it.inst).position, it.value));
         plan.forgotten.dedup_by_key(|it| (it.inst, it.value));
         finder.share(&mut plan.forgotten);
-        self.is_safe_on_every_path_from(plan.forgotten.first()?.inst, &finder.varieties)
+        self.is_safe_on_every_path_from(&plan.forgotten, &finder.varieties)
             .then_some(plan)
     }
 }
@@ -229,6 +227,11 @@ impl<'a> Finder<'a> {
                     opcode: Opcode::Band,
                     args: [flags, mask],
                 }) if constant(func, mask).is_some() => flags,
+                // Two counts may be equal in every turn, and the verifier remembers a zero that is stored.
+                Some(InstructionData::Binary {
+                    opcode: Opcode::Isub,
+                    args: [count, _],
+                }) if func.dfg.insts[inst].cond_code().is_some_and(is_equality) => count,
                 _ => break,
             };
             let step = func.dfg.value_def(value).unwrap_inst();

@@ -3,28 +3,41 @@
 //! Once it has forgotten a number, it takes jumps that it could have ruled out. So nothing after
 //! them may be safe only on some paths, as a pointer is that was checked where a flag was set.
 
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Inst, InstructionData, StackSlot, Value};
 use rustc_hash::FxHashSet;
 
 use super::Reviewer;
 use super::operands::is_within_if;
+use super::plan::Forgotten;
 use crate::analysis::accesses::{Extent, Pointer, Reach, Span, Varieties};
 use crate::clif::definition;
 use crate::unit::Callee;
 
 impl Reviewer<'_> {
-    pub(super) fn is_safe_on_every_path_from(&self, first: Inst, varieties: &Varieties) -> bool {
-        let (accesses, site) = (self.accesses, self.accesses.site(first));
-        let follows = |inst| match (
-            accesses.graph.cfg.cycle_around(site.block()),
-            accesses.site(inst),
-        ) {
-            (Some((header, _)), other) => other.block() >= header,
-            (None, other) => other.position > site.position,
+    /// The `places` are in order.
+    pub(super) fn is_safe_on_every_path_from(
+        &self,
+        places: &[Forgotten],
+        varieties: &Varieties,
+    ) -> bool {
+        let (accesses, Some(first)) = (self.accesses, places.first()) else {
+            return false;
         };
-        let (earlier, later) = accesses
-            .reaches
-            .split_at(accesses.reaches.partition_point(|it| !follows(it.inst)));
+        let (cfg, site) = (&accesses.graph.cfg, accesses.site(first.inst));
+        let mut homes = EntitySet::new();
+        homes.extend(places.iter().map(|it| accesses.site(it.inst).block()));
+        let after = accesses.graph.reached_from(accesses.func, homes.iter());
+        let follows = |inst| {
+            let other = accesses.site(inst);
+            after.contains(other.block())
+                || (homes.contains(other.block()) && other.position > site.position)
+        };
+        // A loop's exit may lie among its blocks in the order.
+        let last = (cfg.cycle_around(site.block())).map_or(site.block(), |it| it.1);
+        let mut later = accesses.reaches.iter().filter(|it| follows(it.inst));
+        let earlier = (accesses.reaches.iter())
+            .filter(|it| !follows(it.inst) && accesses.site(it.inst).block() <= last);
         // Old verifiers refuse a read of bytes that nothing has written, and any may find a pointer there.
         let is_optional_write = |it: &&Reach| {
             it.writes
@@ -32,7 +45,6 @@ impl Reviewer<'_> {
                 && !accesses.dominates(accesses.site(it.inst), site)
         };
         let slots = earlier
-            .iter()
             .filter(is_optional_write)
             .map(|it| self.slot_of(it.pointer));
         let Some(doubtful) = slots.collect::<Option<FxHashSet<_>>>() else {
@@ -54,12 +66,12 @@ impl Reviewer<'_> {
                 accesses.origin(it).is_number() || (self.is_one_pointer(it, call) && is_sure(it))
             })
         };
-        later.iter().all(|it| {
+        later.all(|it| {
             (it.writes || is_sure(it.pointer)) && self.is_safe_on_every_path(it, varieties)
         }) && (accesses.calls.iter().filter(|&&it| follows(it))).all(passes_sure_pointers)
     }
 
-    fn slot_of(&self, pointer: Value) -> Option<StackSlot> {
+    pub(super) fn slot_of(&self, pointer: Value) -> Option<StackSlot> {
         match definition(self.accesses.func, self.accesses.address(pointer).root)? {
             InstructionData::StackAddr { stack_slot, .. } => Some(stack_slot),
             _ => None,
