@@ -292,3 +292,18 @@ fn a_guard_gives_back_what_is_held() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_constant_key_of_an_array_needs_no_check_on_new_kernels() -> Result<()> {
+    for key in ["iconst.i64 0", "uload32 v0+12"] {
+        let code = format!("v9 = {key}; store v9, v4; v10 = call fn0(v5, v4); store v2, v10");
+        let unchecked = text(&code).replace("'hash', key_size = 8", "'array', key_size = 4");
+        for kernel in [Kernel::V6_12, Kernel::Newest] {
+            let module = compile(&unchecked, kernel_tests::config(kernel.guest()))?;
+            let is_seen = kernel == Kernel::Newest && key.starts_with("iconst");
+            assert_eq!(module.warnings().is_empty(), is_seen, "{key} on {kernel}");
+            assert_eq!(kernel.guest().load(&module.emit()?).is_ok(), is_seen);
+        }
+    }
+    Ok(())
+}

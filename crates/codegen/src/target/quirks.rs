@@ -53,6 +53,7 @@ const V5_10: KernelVersion = KernelVersion::new(5, 10);
 const V6_1: KernelVersion = KernelVersion::new(6, 1);
 const V6_6: KernelVersion = KernelVersion::new(6, 6);
 const V6_12: KernelVersion = KernelVersion::new(6, 12);
+const V6_14: KernelVersion = KernelVersion::new(6, 14);
 
 quirks! {
     /// Precision tracking takes a callee's r6 to r9 and stack for its caller's.
@@ -94,6 +95,8 @@ quirks! {
     EqualityIgnoresRange: Before(V6_12), "is_branch64_taken", "equality-after-a-clamp";
     /// A packet check that fails takes the range from its register.
     FailedPacketCheckLosesRange: All, "mark_pkt_end", "checked-pointer-is-not-shared";
+    /// A lookup in an array may give null, even with a constant key.
+    ConstantKeyMayMiss: Before(V6_14), "check_helper_call", "lookup-with-a-constant-key";
     /// A subprogram may not exit with a stack pointer in r0, even as no result.
     StackPointerInR0: All, "prepare_func_exit", "stack-pointer-left-in-r0";
     /// A cycle that the search closes by falling through is refused.

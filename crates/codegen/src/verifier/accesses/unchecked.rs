@@ -2,13 +2,15 @@
 //! and the lengths that none limits.
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, StackSlot, Value};
+use rustc_hash::FxHashSet;
 
 use super::Reviewer;
 use crate::WarningKind;
 use crate::analysis::accesses::{MOST_PACKET_OFFSET, Origin, Pointer, Reach, Span};
-use crate::clif::{access_type, constant_factor, definition};
+use crate::clif::{access_type, constant, constant_factor, definition, is_merge};
 use crate::facts::Prototype;
+use crate::target::Quirk;
 use crate::unit::Callee;
 use crate::value::low_mask;
 use crate::value::numbers::{bytes_swapped, truncated};
@@ -24,6 +26,8 @@ struct Looks {
     tested: EntitySet<Value>,
     /// How far into the packet any comparison with its end has reached.
     furthest: i64,
+    /// The slots that get other values than constants, once that has been asked.
+    varying: Option<FxHashSet<StackSlot>>,
     /// One warning is enough for the packet.
     has_warned: bool,
 }
@@ -182,17 +186,38 @@ impl Reviewer<'_> {
         }
     }
 
+    /// Whether it is a lookup in an array whose key a new verifier may know.
+    fn may_be_seen_to_hit(&self, call: Inst, looks: &mut Looks) -> bool {
+        let (accesses, func) = (self.accesses, self.accesses.func);
+        let stores_a_variable = |it: &&Reach| match func.dfg.insts[it.inst] {
+            InstructionData::Store { args, .. } => {
+                constant(func, args[0]).is_none() && !is_merge(func, args[0])
+            }
+            _ => it.writes,
+        };
+        let &[map, key] = func.dfg.inst_args(call) else {
+            return false;
+        };
+        let varying = || {
+            let writes = accesses.reaches.iter().filter(stores_a_variable);
+            writes.filter_map(|it| self.slot_of(it.pointer)).collect()
+        };
+        !accesses.target.has_quirk(Quirk::ConstantKeyMayMiss)
+            && (accesses.map_shape(map))
+                .is_some_and(|it| matches!(it.kind, "array" | "percpu_array"))
+            && (self.slot_of(key))
+                .is_some_and(|it| !looks.varying.get_or_insert_with(varying).contains(&it))
+    }
+
     fn check_was_made(&mut self, reach: &Reach, looks: &mut Looks) {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
         let root = accesses.address(reach.pointer).root;
-        let source = accesses
-            .func
-            .dfg
-            .value_def(root)
-            .inst()
-            .and_then(|call| accesses.prototype(call));
-        if let Some(Prototype { name, .. }) = source {
-            if looks.tested.insert(root) || accesses.nullness(root, site) == Some(true) {
+        if let Some(call) = accesses.func.dfg.value_def(root).inst()
+            && let Some(Prototype { name, .. }) = accesses.prototype(call)
+        {
+            if (looks.tested.insert(root) || accesses.nullness(root, site) == Some(true))
+                && !self.may_be_seen_to_hit(call, looks)
+            {
                 self.warn(
                     WarningKind::MissingCheck,
                     reach.inst,
