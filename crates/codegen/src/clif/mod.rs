@@ -95,6 +95,25 @@ pub(crate) fn constant_divisor(func: &ir::Function, value: Value) -> Option<(Val
     (divisor > 0).then_some((a, divisor, matches!(opcode, Opcode::Sshr | Opcode::Sdiv)))
 }
 
+/// Whether the form of a divisor shows that the division cannot trap.
+pub(crate) fn is_safe_divisor(func: &ir::Function, opcode: Opcode, divisor: Value) -> bool {
+    let bits = func.dfg.value_type(divisor).bits().min(64);
+    let is_nonzero = |value| constant(func, value).is_some_and(|value| value << (64 - bits) != 0);
+    match (constant(func, divisor), definition(func, divisor)) {
+        (Some(value), _) => {
+            is_nonzero(divisor) && (opcode != Opcode::Sdiv || !value << (64 - bits) != 0)
+        }
+        (
+            _,
+            Some(InstructionData::Binary {
+                opcode: Opcode::Bor,
+                args,
+            }),
+        ) => opcode != Opcode::Sdiv && args.into_iter().any(is_nonzero),
+        _ => false,
+    }
+}
+
 pub(crate) fn is_equality(cond: IntCC) -> bool {
     matches!(cond, IntCC::Equal | IntCC::NotEqual)
 }

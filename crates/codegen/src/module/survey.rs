@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value, 
 use super::floats;
 use crate::abi::MOST_INLINE_BYTES;
 use crate::clif::scopes::resumption;
-use crate::clif::{check, constant, definition, instructions, name_of};
+use crate::clif::{check, constant, instructions, is_safe_divisor, name_of};
 use crate::job::{Callees, Calls, Member};
 use crate::unit::{Callee, Control, Environment, Intrinsic, UnitFunction};
 use crate::{BpfIsa, CompileError, Division, ErrorKind};
@@ -186,25 +186,6 @@ impl Calls {
             );
         }
         Ok(self.callees[func_ref])
-    }
-}
-
-/// Whether the form of a divisor shows that the division cannot trap.
-pub(super) fn is_safe_divisor(func: &ir::Function, opcode: Opcode, divisor: Value) -> bool {
-    let bits = func.dfg.value_type(divisor).bits().min(64);
-    let is_nonzero = |value| constant(func, value).is_some_and(|value| value << (64 - bits) != 0);
-    match (constant(func, divisor), definition(func, divisor)) {
-        (Some(value), _) => {
-            is_nonzero(divisor) && (opcode != Opcode::Sdiv || !value << (64 - bits) != 0)
-        }
-        (
-            _,
-            Some(InstructionData::Binary {
-                opcode: Opcode::Bor,
-                args,
-            }),
-        ) => opcode != Opcode::Sdiv && args.into_iter().any(is_nonzero),
-        _ => false,
     }
 }
 

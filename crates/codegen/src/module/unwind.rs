@@ -12,9 +12,8 @@ use cranelift_codegen::ir::{
 
 use super::Result;
 use super::optimise::resurvey;
-use super::survey::is_safe_divisor;
 use crate::clif::scopes::{self, Scope, Scopes, intrinsic, resumption};
-use crate::clif::{before, edges, import_intrinsic, new_cold_block};
+use crate::clif::{before, edges, import_intrinsic, is_safe_divisor, new_cold_block};
 use crate::job::{Callees, Member};
 use crate::opt::{self, Surroundings};
 use crate::unit::{Callee, Environment, Intrinsic, Role};

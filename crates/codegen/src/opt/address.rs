@@ -308,8 +308,15 @@ impl Body<'_> {
                 other == Object::Unknown && self.slots.escapes(slot)
             }
             (Object::Data(a), Object::Data(b)) => !self.symbols.are_distinct(a, b),
-            _ => true,
+            _ => !(self.is_too_small(a, b.size) || self.is_too_small(b, a.size)),
         }
+    }
+
+    /// Whether `place` is in a variable that has no room for a load or store of `size` bytes.
+    fn is_too_small(&self, place: Place, size: u32) -> bool {
+        matches!(place.object, Object::Data(data) if place.size < size
+            && size <= 8
+            && self.symbols.size(self.func, data).is_some_and(|it| (place.size..size).contains(&it)))
     }
 
     /// What constant data holds at `place`, in the target's byte order.

@@ -67,6 +67,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn commutes(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Iadd | Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor);
         fn is_narrower(a: Type, b: Type) -> bool = a.bits() < b.bits();
         fn ones(ty: Type) -> u64 = low_mask(ty.bits());
+        fn sign_bit(ty: Type) -> u64 = 1 << (ty.bits() - 1);
         fn fits(ty: Type, value: u64) -> bool = value <= low_mask(ty.bits());
         fn fits_shifted(ty: Type, value: u64, count: u64) -> bool = count < ty.bits().min(31).into() && value <= low_mask(ty.bits().min(31)) >> count;
         fn fits_signed(part: Type, ty: Type, value: u64) -> bool = numbers::truncated(ty, numbers::sign_extended(part, value)) == value;

@@ -5,6 +5,7 @@ use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef};
 
 use super::body::{Body, Values};
 use crate::Division;
+use crate::clif::is_safe_divisor;
 use crate::collections::Lists;
 use crate::mir::{BlockId, ENTRY};
 
@@ -98,8 +99,9 @@ fn count_operands(body: &mut Body, inst: Inst, mut on_first_use: impl FnMut(Valu
 
 fn has_effect(body: &Body, inst: Inst) -> bool {
     match body.func.dfg.insts[inst].opcode() {
-        Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem => {
+        opcode @ (Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem) => {
             body.isa.division == Division::Trapping
+                && !is_safe_divisor(body.func, opcode, body.func.dfg.inst_args(inst)[1])
         }
         Opcode::Call if body.is_memcmp(inst) || body.float_operation(inst).is_some() => false,
         opcode => {

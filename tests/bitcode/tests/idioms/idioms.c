@@ -860,3 +860,22 @@ IDIOM(search_is_binary)
 	}
 	return -1;
 }
+
+IDIOM(buffer_is_filled_and_copied_bytewise)
+{
+	u8 buffer[128], kind = s->kind;
+	for (int i = 0; i < 128; i++)
+		buffer[i] = kind;
+	for (int i = 0; i < 64; i++)
+		buffer[i + 8] = s->bytes[i + 3];
+	for (int i = 0; i < 16; i++)
+		s->words[i] = 0;
+	return buffer[s->head & 127];
+}
+
+IDIOM(parity_of_a_signed_number_is_tested)
+{
+	if (s->number % 4 == 1)
+		return 1;
+	return s->number % 2 ? 2 : s->step % 8 == 0;
+}
