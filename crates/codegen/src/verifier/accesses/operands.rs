@@ -1,6 +1,7 @@
 //! Finds the numbers whose true range must be shown before the access that needs it: on their way
 //! into a packet pointer, into another function, or into a sum with what is not known here.
 
+use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{Function, Inst, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
@@ -47,6 +48,9 @@ pub(super) fn find(accesses: &Accesses, is_global: &[bool], returns_to_callers: 
         plan: Plan::default(),
     };
     let dfg = &accesses.func.dfg;
+    let is_static =
+        |call| matches!(accesses.callee(call), Some(Callee::Local(it)) if !is_global[it]);
+    let has_callees = accesses.calls.iter().any(|&it| is_static(it));
     for inst in accesses.instructions() {
         let is_passed = match dfg.insts[inst].opcode() {
             Opcode::Iadd | Opcode::Isub => {
@@ -66,13 +70,14 @@ pub(super) fn find(accesses: &Accesses, is_global: &[bool], returns_to_callers: 
                 } else if let Some(decided) = implied_check(accesses, inst) {
                     finder.plan.decided.push(decided);
                 } else {
-                    finder.plan.bare_checks.extend(bare_check(accesses, inst));
+                    finder
+                        .plan
+                        .bare_checks
+                        .extend(bare_check(accesses, inst, has_callees));
                 }
                 false
             }
-            Opcode::Call => {
-                matches!(accesses.callee(inst), Some(Callee::Local(it)) if !is_global[it])
-            }
+            Opcode::Call => is_static(inst),
             Opcode::Return => returns_to_callers,
             _ => false,
         };
@@ -172,9 +177,15 @@ impl Finder<'_> {
         // Where nothing leads, the span is nonsense.
         let clamp = clamp.filter(|_| !self.accesses.is_contradicted(value, site));
         let is_shown = clamp.is_some();
-        self.plan
-            .clamps
-            .extend(clamp.map(|it| Clamp { is_foreign, ..it }));
+        // The verifier may know a signed range of the word, which its zero extension would lose.
+        let keeps_sign = |span: Span| {
+            is_foreign && self.accesses.ty(value) == I32 && span.max <= i32::MAX.into()
+        };
+        self.plan.clamps.extend(clamp.map(|it| Clamp {
+            is_foreign,
+            is_signed: it.is_signed || keeps_sign(it.span),
+            ..it
+        }));
         is_shown
     }
 

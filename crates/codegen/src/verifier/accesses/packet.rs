@@ -4,7 +4,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstructionData, Value};
 
-use super::plan::{Handover, MovedEnd};
+use super::plan::{BareCheck, Handover, MovedEnd};
 use crate::analysis::accesses::{Accesses, MOST_PACKET_OFFSET, Pointer, Span};
 
 /// The other function cannot check the pointer again, since it does not know that the check would hold.
@@ -29,33 +29,39 @@ pub(super) fn handover(accesses: &Accesses, inst: Inst, pointer: Value) -> Optio
     })
 }
 
-/// For `p < end` or its opposite, with no constant in `p`: the index of `p`. That gives no range,
-/// and takes away any that `p` had if it fails.
-pub(super) fn bare_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, usize)> {
+/// For `p < end` or its opposite, with no constant in `p`. That gives no range, and takes away any
+/// that `p` had if it fails.
+pub(super) fn bare_check(accesses: &Accesses, inst: Inst, has_callees: bool) -> Option<BareCheck> {
     let InstructionData::IntCompare { cond, args, .. } = accesses.func.dfg.insts[inst] else {
         return None;
     };
-    let index = match cond {
+    let side = match cond {
         IntCC::UnsignedLessThan | IntCC::UnsignedGreaterThanOrEqual => 0,
         IntCC::UnsignedGreaterThan | IntCC::UnsignedLessThanOrEqual => 1,
         _ => return None,
     };
-    let [pointer, end] = [index, 1 - index].map(|it| accesses.origin(args[it]));
-    let is_near = || {
-        let offset = accesses.bounds(args[index], accesses.site(inst), true);
-        // Then `p + 1` does not wrap in the interpreter, and a kernel refuses any offset with which it would.
-        Span::of(&offset.actual).lies_within(0, 1 << 62)
-    };
-    (matches!(
-        (pointer.object(), end.object()),
-        (Some(Pointer::Packet(_)), Some(Pointer::PacketEnd(_)))
-    ) && accesses.ty(args[0]) == I64
+    let [pointer, end] = [side, 1 - side].map(|it| accesses.origin(args[it]));
+    let is_bare = matches!(end.object(), Some(Pointer::PacketEnd(_)))
+        && accesses.ty(args[0]) == I64
         && !pointer.may_be_null()
-        && pointer
-            .offset()
-            .map_or_else(|| accesses.address(args[index]).offset == 0, |it| it == 0)
-        && is_near())
-    .then_some((inst, index))
+        && (pointer.offset())
+            .map_or_else(|| accesses.address(args[side]).offset == 0, |it| it == 0);
+    let may_wrap = match pointer.object() {
+        _ if !is_bare => return None,
+        // Within this span `p + 1` does not wrap in the interpreter, and a kernel refuses any offset with which it would.
+        Some(Pointer::Packet(_)) => {
+            let offset = accesses.bounds(args[side], accesses.site(inst), true);
+            !Span::of(&offset.actual).lies_within(0, 1 << 62)
+        }
+        None if accesses.is_from_parameter(args[side]) => true,
+        _ => return None,
+    };
+    // Within one function, each access can be given a check of its own instead.
+    (!may_wrap || has_callees || pointer.object().is_none()).then_some(BareCheck {
+        inst,
+        side,
+        may_wrap,
+    })
 }
 
 /// The outcome of a check that an earlier one implies. The verifier would follow its failure too,

@@ -21,8 +21,7 @@ pub(crate) struct Plan {
     pub(super) remainders: Vec<Inst>,
     /// The sign extensions of what the verifier sees not to be negative.
     pub(super) naturals: Vec<Inst>,
-    /// Comparisons with the packet's end, each with the index of the pointer that is to get a constant.
-    pub(super) bare_checks: Vec<(Inst, usize)>,
+    pub(super) bare_checks: Vec<BareCheck>,
     pub(super) moved_ends: Vec<MovedEnd>,
     pub(super) joins: Vec<Join>,
     pub(super) last_turns: Vec<LastTurn>,
@@ -127,6 +126,14 @@ pub(super) enum Entry {
 pub(super) struct Displaced {
     pub base: Value,
     pub by: i64,
+}
+
+/// A comparison with the packet's end, whose operand at `side` is to get a constant.
+pub(super) struct BareCheck {
+    pub inst: Inst,
+    pub side: usize,
+    /// Nothing here shows that the operand is not the greatest address.
+    pub may_wrap: bool,
 }
 
 /// A comparison whose operand at `side` is the packet's `end`, moved `by` a number.

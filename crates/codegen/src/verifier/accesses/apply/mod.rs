@@ -70,9 +70,7 @@ pub(crate) fn apply(
     (plan.last_turns.iter()).for_each(|it| test_last_turn(func, it));
     plan.uncounted.iter().for_each(|it| add_counter(func, it));
     hand_over(func, &plan.handovers);
-    for &(comparison, pointer) in &plan.bare_checks {
-        compare_next_byte(func, comparison, pointer);
-    }
+    (plan.bare_checks.iter()).for_each(|it| compare_next_byte(func, it));
     (plan.moved_ends.iter()).for_each(|it| move_pointer_instead(func, it));
     let parts = offsets::part(func, &plan.derivations);
     cursors::use_offsets(func, &plan.cursors, &parts);

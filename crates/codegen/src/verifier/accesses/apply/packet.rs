@@ -8,19 +8,32 @@ use rustc_hash::FxHashMap;
 
 use super::values::{plus, replace_operand, zero};
 use crate::clif::{before, constant, split_after};
-use crate::verifier::accesses::plan::{Handover, MovedEnd};
+use crate::verifier::accesses::plan::{BareCheck, Handover, MovedEnd};
 
-/// `p < end` becomes `p + 1 <= end`.
-pub(super) fn compare_next_byte(func: &mut Function, comparison: Inst, pointer: usize) {
-    let bare = func.dfg.inst_args(comparison)[pointer];
-    let next = plus(&mut before(func, comparison), bare, 1);
-    if let InstructionData::IntCompare { cond, args, .. } = &mut func.dfg.insts[comparison] {
-        args[pointer] = next;
-        *cond = match *cond {
-            IntCC::UnsignedLessThan => IntCC::UnsignedLessThanOrEqual,
-            IntCC::UnsignedGreaterThan => IntCC::UnsignedGreaterThanOrEqual,
-            _ => cond.without_equal(),
-        };
+/// `p < end` becomes `p + 1 <= end`, and `p + 1 != 0` besides if that sum may wrap.
+pub(super) fn compare_next_byte(func: &mut Function, check: &BareCheck) {
+    let InstructionData::IntCompare { cond, mut args, .. } = func.dfg.insts[check.inst] else {
+        return;
+    };
+    let mut cursor = before(func, check.inst);
+    let next = plus(&mut cursor, args[check.side], 1);
+    args[check.side] = next;
+    let (cond, holds_within) = match cond {
+        IntCC::UnsignedLessThan => (IntCC::UnsignedLessThanOrEqual, true),
+        IntCC::UnsignedGreaterThan => (IntCC::UnsignedGreaterThanOrEqual, true),
+        _ => (cond.without_equal(), false),
+    };
+    if !check.may_wrap {
+        func.replace(check.inst).icmp(cond, args[0], args[1]);
+        return;
+    }
+    let compared = cursor.ins().icmp(cond, args[0], args[1]);
+    if holds_within {
+        let is_whole = cursor.ins().icmp_imm_u(IntCC::NotEqual, next, 0);
+        func.replace(check.inst).band(compared, is_whole);
+    } else {
+        let has_wrapped = cursor.ins().icmp_imm_u(IntCC::Equal, next, 0);
+        func.replace(check.inst).bor(compared, has_wrapped);
     }
 }
 
