@@ -10,7 +10,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use rustc_hash::FxHashSet;
 
 use super::Module;
-use super::checkers::Checkers;
+use super::checkers::{self, Params};
 use crate::analysis::accesses::{Accesses, Origin, Pointer, Reach, Source, Varieties};
 use crate::clif::{definition, operands_of};
 use crate::unit::Callee;
@@ -37,8 +37,10 @@ struct Passed {
 pub(super) struct Callers<'a> {
     module: Module<'a>,
     has_packets: bool,
-    checkers: Checkers<'a>,
+    tested: Vec<Params>,
+    relied_on: OnceCell<Vec<Params>>,
     passed: OnceCell<Vec<Passed>>,
+    accesses: Vec<OnceCell<Box<Accesses<'a>>>>,
 }
 
 impl<'a> Callers<'a> {
@@ -47,30 +49,38 @@ impl<'a> Callers<'a> {
         Self {
             module,
             has_packets: contexts.any(|it| it.packet.is_some()),
-            checkers: Checkers::new(module),
+            tested: checkers::tested(module),
+            relied_on: OnceCell::new(),
             passed: OnceCell::new(),
+            accesses: module.members.iter().map(|_| OnceCell::new()).collect(),
         }
     }
 
     pub fn are_needed_by(&self, index: usize) -> bool {
-        let (accesses, passed) = (&self.accesses(index), || {
+        let (accesses, passed) = (self.accesses(index), || {
             self.passed.get_or_init(|| self.find_passed())[index]
         });
         (self.has_packets && relies_on_their_packet_checks(accesses, passed().packet))
             || (relates_two_pointers(accesses) && passed().in_bytes > 1)
             || (moves_a_cursor(accesses) && passed().has_record)
             || (self.module.may_forget && shares_an_accumulator(accesses))
-            || self.checkers.contain(index)
+            || self.checks_their_index(index)
     }
 
-    fn accesses(&self, index: usize) -> Accesses<'a> {
+    fn checks_their_index(&self, index: usize) -> bool {
+        let find = || checkers::relied_on(self.module, |it| self.accesses(it));
+        self.tested[index] != 0 && self.tested[index] & self.relied_on.get_or_init(find)[index] != 0
+    }
+
+    fn accesses(&self, index: usize) -> &Accesses<'a> {
         let Module {
             members,
             environment,
             isa,
             ..
         } = self.module;
-        Accesses::new(&members[index], environment, isa.target)
+        (self.accesses[index])
+            .get_or_init(|| Box::new(Accesses::new(&members[index], environment, isa.target)))
     }
 
     fn find_passed(&self) -> Vec<Passed> {
@@ -80,10 +90,10 @@ impl<'a> Callers<'a> {
                 continue;
             }
             let (accesses, own) = (self.accesses(index), passed[index]);
-            let records = records(&accesses);
+            let records = records(accesses);
             for &call in &accesses.calls {
                 if let Some(Callee::Local(callee)) = accesses.callee(call) {
-                    passed[callee].add(&accesses, call, own, &records);
+                    passed[callee].add(accesses, call, own, &records);
                 }
             }
         }

@@ -8,8 +8,6 @@
 //! The verifier carries such a bound back only to an exact copy of the register, so these are
 //! inlined. A wrong answer costs slots or a refusal, and never a result.
 
-use std::cell::OnceCell;
-
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, InstructionData, Value};
 use rustc_hash::FxHashSet;
@@ -22,39 +20,25 @@ use crate::unit::Role;
 use crate::verifier::accesses::unproved_terms;
 
 /// Some of a function's first parameters, as bits.
-type Params = u8;
+pub(super) type Params = u8;
 
-pub(super) struct Checkers<'a> {
-    module: Module<'a>,
-    /// For each function, the parameters whose order it compares, itself or in a callee.
-    tested: Vec<Params>,
-    /// And those that some caller goes on to use as an index, with no bound of its own.
-    relied_on: OnceCell<Vec<Params>>,
-}
-
-impl<'a> Checkers<'a> {
-    pub fn new(module: Module<'a>) -> Self {
-        let mut tested = vec![0; module.members.len()];
-        for &index in module.bottom_up {
-            let member = &module.members[index];
-            if member.function.role == Role::Static {
-                tested[index] = tested_params(member, &tested);
-            }
-        }
-        Self {
-            module,
-            tested,
-            relied_on: OnceCell::new(),
+/// For each function, the parameters whose order it compares, itself or in a callee.
+pub(super) fn tested(module: Module) -> Vec<Params> {
+    let mut tested = vec![0; module.members.len()];
+    for &index in module.bottom_up {
+        let member = &module.members[index];
+        if member.function.role == Role::Static {
+            tested[index] = tested_params(member, &tested);
         }
     }
-
-    pub fn contain(&self, index: usize) -> bool {
-        let relied_on = || self.relied_on.get_or_init(|| relied_on(self.module))[index];
-        self.tested[index] != 0 && self.tested[index] & relied_on() != 0
-    }
+    tested
 }
 
-fn relied_on(module: Module) -> Vec<Params> {
+/// For each function, the parameters that some caller goes on to use as an index, with no bound of its own.
+pub(super) fn relied_on<'a, 'b: 'a>(
+    module: Module,
+    accesses: impl Fn(usize) -> &'a Accesses<'b>,
+) -> Vec<Params> {
     let Module {
         members, bottom_up, ..
     } = module;
@@ -62,7 +46,7 @@ fn relied_on(module: Module) -> Vec<Params> {
     for &index in bottom_up {
         let member = &members[index];
         let func = &member.function.body;
-        let unproved = unproved_values(module, member, &indices);
+        let unproved = unproved_values(accesses(index), member, &indices);
         indices[index] = those_of(params(func), |it| unproved.contains(it));
         for (callee, args) in member.local_calls() {
             relied_on[callee] |= those_of(args, |it| unproved.contains(unextended(func, it)));
@@ -100,12 +84,11 @@ fn compared(func: &Function) -> impl Iterator<Item = Value> {
 }
 
 /// What an index with no bound and no check is computed from, here or in a callee that takes such `indices`.
-fn unproved_values(module: Module, member: &Member, indices: &[Params]) -> EntitySet<Value> {
-    let accesses = Accesses::new(member, module.environment, module.isa.target);
+fn unproved_values(accesses: &Accesses, member: &Member, indices: &[Params]) -> EntitySet<Value> {
     let passed = member
         .local_calls()
         .flat_map(|(callee, args)| among(args, indices[callee]));
-    let mut work = Vec::from_iter(unproved_terms(&accesses).chain(passed));
+    let mut work = Vec::from_iter(unproved_terms(accesses).chain(passed));
     let (dfg, mut found) = (&accesses.func.dfg, EntitySet::new());
     let checked =
         FxHashSet::from_iter(compared(accesses.func).map(|it| unextended(accesses.func, it)));

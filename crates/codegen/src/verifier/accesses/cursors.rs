@@ -21,18 +21,18 @@ impl Reviewer<'_> {
     pub(super) fn find_cursors(&self) -> Plan {
         let (accesses, mut plan) = (self.accesses, Plan::default());
         let reaches = || (accesses.reaches.iter()).filter(|it| is_in_bytes(accesses, it.pointer));
-        let pairs = Vec::from_iter(
-            accesses
-                .instructions()
-                .filter_map(|it| as_pair(accesses, it)),
-        );
+        let all = accesses
+            .instructions()
+            .filter_map(|it| as_pair(accesses, it));
+        let (pairs, meetings): (Vec<_>, Vec<_>) =
+            all.partition(|it| is_in_bytes(accesses, it.1[0]));
         let mut sources: FxHashSet<_> = uneven_pointers(accesses)
             .filter_map(|it| accesses.source(it))
             .collect();
         if !pairs.is_empty() && reaches().any(|it| self.is_doubtful(it)) {
             sources.extend(pairs.iter().filter_map(|it| accesses.source(it.1[0])));
         }
-        for (inst, pair) in meetings_in_packet(accesses) {
+        for (inst, pair) in meetings {
             let pair = pair.map(|it| displaced(accesses, it, &mut plan));
             plan.cursors.pairs.push((inst, pair));
         }
@@ -88,26 +88,16 @@ fn as_pair(accesses: &Accesses, inst: Inst) -> Option<(Inst, [Value; 2])> {
         } => (args, false),
         _ => return None,
     };
-    let is_pair = is_in_bytes(accesses, pair[0])
+    // The verifier decides no comparison of two pointers that a loop moves through the packet.
+    let walks_the_packet = |pointer| {
+        matches!(accesses.origin(pointer).object(), Some(Pointer::Packet(_)))
+            && accesses.is_counter(accesses.address(pointer).base.0)
+    };
+    let is_pair = (is_in_bytes(accesses, pair[0])
+        || (is_compared && pair.into_iter().all(walks_the_packet)))
         && accesses.share_a_source(pair)
         && (!is_compared || pair.iter().all(|&it| accesses.stays_near(it)));
     is_pair.then_some((inst, pair))
-}
-
-/// The comparisons of two pointers that a loop moves through the packet. The verifier decides none.
-fn meetings_in_packet(accesses: &Accesses) -> impl Iterator<Item = (Inst, [Value; 2])> {
-    let is_walker = |pointer| {
-        matches!(accesses.origin(pointer).object(), Some(Pointer::Packet(_)))
-            && accesses.is_counter(accesses.address(pointer).base.0)
-            && accesses.stays_near(pointer)
-    };
-    let insts = (accesses.instructions()).take_while(|_| !accesses.graph.cfg.cycles.is_empty());
-    insts.filter_map(move |inst| match accesses.func.dfg.insts[inst] {
-        InstructionData::IntCompare { args, .. } => (args.into_iter().all(is_walker)
-            && accesses.share_a_source(args))
-        .then_some((inst, args)),
-        _ => None,
-    })
 }
 
 /// Those that a loop carries, and does not move by the same step in each turn.

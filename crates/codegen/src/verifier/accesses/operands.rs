@@ -277,7 +277,7 @@ fn is_short_step(accesses: &Accesses, sum: Inst, step: Value) -> bool {
 }
 
 /// The variables of the addresses that may leave their objects, by all that this function shows.
-pub(crate) fn unproved_terms<'a>(accesses: &'a Accesses) -> impl Iterator<Item = Value> + 'a {
+pub(crate) fn unproved_terms(accesses: &Accesses) -> impl Iterator<Item = Value> {
     let of_reach = |reach: &Reach| {
         let address = accesses.address(reach.pointer);
         let is_unbounded = || {
