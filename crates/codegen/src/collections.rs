@@ -2,6 +2,12 @@
 
 use cranelift_codegen::entity::EntityRef;
 
+/// Whether a thread should keep the buffers that so many values or instructions took, for its next
+/// function. Larger ones would hold tens of megabytes for as long as it lives.
+pub(crate) fn is_worth_keeping(size: usize) -> bool {
+    size <= 1 << 14
+}
+
 /// What is known of a whole set.
 pub(crate) trait Join: Copy + Default {
     /// Takes in what is known of a set that is joined to this one.

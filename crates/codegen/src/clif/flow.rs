@@ -8,7 +8,7 @@ use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{self, Block, Value, ValueDef};
 
 use super::is_merge;
-use crate::collections::{Lists, Sets};
+use crate::collections::{Lists, Sets, is_worth_keeping};
 
 thread_local! {
     /// Kept from one function to the next.
@@ -40,7 +40,8 @@ impl<'a> Flow<'a> {
 
     /// Leaves its buffers for the next function.
     pub(crate) fn release(self) {
-        BUFFERS.set(Some((self.cfg, self.domtree)));
+        BUFFERS
+            .set(is_worth_keeping(self.func.dfg.num_blocks()).then_some((self.cfg, self.domtree)));
     }
 
     /// What a block parameter or a select chooses among.

@@ -12,6 +12,7 @@ use cranelift_bpf_asm::Reg;
 use regalloc2 as ra;
 
 use self::problem::Problem;
+use crate::collections::is_worth_keeping;
 use crate::job::Job;
 use crate::mir::{Allocated, Cfg, Ssa};
 use crate::{CompileError, ErrorKind};
@@ -50,7 +51,8 @@ pub(crate) fn allocate(job: &Job, ssa: Ssa, cfg: &Cfg) -> Result<Allocated, Comp
         validate_ssa: check,
         ..ra::RegallocOptions::default()
     };
-    BUFFERS.with_borrow_mut(|(problem, buffers)| {
+    let keeps_buffers = is_worth_keeping(ssa.insts.len() + ssa.blocks.len());
+    let allocate = |(problem, buffers): &mut (Problem, ra::Ctx)| {
         problem.describe(&ssa, cfg);
         let output = ra::run_with_ctx(&*problem, &machine, &options, buffers)
             .map_err(|error| internal(format!("register allocation failed: {error}")))?;
@@ -62,5 +64,9 @@ pub(crate) fn allocate(job: &Job, ssa: Ssa, cfg: &Cfg) -> Result<Allocated, Comp
                 .map_err(|errors| internal(format!("regalloc2's checker found {errors:?}")))?;
         }
         Ok(rewrite::rewrite(ssa, cfg, output))
-    })
+    };
+    match keeps_buffers {
+        true => BUFFERS.with_borrow_mut(allocate),
+        false => allocate(&mut Default::default()),
+    }
 }

@@ -13,6 +13,7 @@ use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
 use crate::analysis::liveness::{Liveness, step_back};
+use crate::collections::is_worth_keeping;
 use crate::mir::{self, Allocated, Constraint, Op, Unary};
 
 type WebId = u32;
@@ -86,7 +87,9 @@ pub(crate) fn coalesce(code: &mut Allocated, liveness: &mut Liveness) {
         }
         block.exit = block.exit.map(&mut rename);
     }
-    BUFFERS.set(webs);
+    if is_worth_keeping(webs.webs.len()) {
+        BUFFERS.set(webs);
+    }
     super::drop_dead(code, liveness);
 }
 
