@@ -125,7 +125,11 @@ impl<'a> Global<'a> {
             name: String::from_utf8_lossy(name.strip_prefix(b"\x01").unwrap_or(name)),
             ty,
             kind,
-            linkage: linkage(record.field(5)?),
+            linkage: match len {
+                // No other file can refer to it.
+                0 => Linkage::Private,
+                _ => linkage(record.field(5)?),
+            },
             is_hidden: visibility == 1,
             section: section.transpose()?,
             address_space: address_space as u32,

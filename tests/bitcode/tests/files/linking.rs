@@ -210,3 +210,18 @@ fn what_is_weak_and_hidden_stays_weak_and_is_called() -> Result<()> {
     assert_eq!(symbol("value").scope(), SymbolScope::Linkage);
     Ok(())
 }
+
+#[test]
+fn variables_with_no_name_stay_apart() -> Result<()> {
+    let ir = r#"
+        target triple = "bpfel"
+        @0 = global i32 3
+        @1 = global i32 4
+        define i32 @entry(i32 %x) {
+            store i32 %x, ptr @0
+            %kept = load i32, ptr @1
+            ret i32 %kept
+        }"#;
+    assert_eq!(entry(link(&[("main.bc", &assemble(ir)?)], None)?, 5)?, 4);
+    Ok(())
+}
