@@ -5,6 +5,7 @@ use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode};
 
 use super::body::{Body, Values};
 use super::destination::{Destination, MOST_EMPTY_BLOCKS};
+use super::sweep::drop_unused;
 use crate::analysis::Graph;
 
 /// Drops the unreachable blocks, and joins those that always follow each other.
@@ -112,9 +113,24 @@ fn absorb_successor(body: &mut Body, block: Block, entrances: &SecondaryMap<Bloc
     true
 }
 
-/// Whether the sweep has left a branch whose edges all come to the same.
-pub(super) fn has_idle_branch(body: &Body) -> bool {
-    (body.graph.blocks.values()).any(|&block| is_idle(body, body.terminator(block)))
+/// Drops the branches whose edges all come to the same, and what only they needed. That may empty
+/// their blocks, so it goes backwards. The function has been swept. Tells whether there were any.
+pub(super) fn drop_idle_branches(body: &mut Body) -> bool {
+    let mut has_dropped = false;
+    for id in body.graph.blocks.keys().rev() {
+        let block = body.graph.blocks[id];
+        let branch = body.terminator(block);
+        has_dropped = has_dropped || is_idle(body, branch);
+        if has_dropped {
+            let tested = body.func.dfg.inst_args(branch).first().copied();
+            shorten_edges(body, block);
+            if let (Some(tested), []) = (tested, body.func.dfg.inst_args(branch)) {
+                body.uses[tested] -= 1;
+            }
+            drop_unused(body, block);
+        }
+    }
+    has_dropped
 }
 
 /// Makes a terminator of a conditional trap that always fires.

@@ -137,6 +137,10 @@ pub(crate) fn optimise(
         }
         (outcome.stops.iter()).for_each(|&trap| graph::end_block_at(body, trap));
         tidy(body);
+        let was_idle = graph::drop_idle_branches(body);
+        if was_idle {
+            tidy(body);
+        }
         show(body, "simplify", log);
         if packet_checks::merge_checks(body) {
             tidy(body);
@@ -146,7 +150,7 @@ pub(crate) fn optimise(
             may_shadow = false;
             tidy(body);
             continue;
-        } else if threads || outcome.is_promising || graph::has_idle_branch(body) {
+        } else if threads || outcome.is_promising || was_idle {
             continue;
         } else if !(may_unroll && unroll::unroll(body, !is_static)) {
             break;

@@ -1,7 +1,7 @@
 //! Drops the instructions and block parameters that nothing needs, and counts the uses of the rest.
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value, ValueDef};
 
 use super::body::{Body, Values};
 use crate::Division;
@@ -24,8 +24,7 @@ pub(super) fn sweep(body: &mut Body) {
         let mut next = body.func.layout.last_inst(block);
         while let Some(inst) = next {
             next = body.func.layout.prev_inst(inst);
-            let results = body.func.dfg.inst_results(inst);
-            if results.iter().any(|&result| body.uses[result] > 0) || has_effect(body, inst) {
+            if is_wanted(body, inst) {
                 is_needed.insert(inst);
                 count_operands(body, inst, |_| {});
             } else {
@@ -95,6 +94,25 @@ fn count_operands(body: &mut Body, inst: Inst, mut on_first_use: impl FnMut(Valu
             on_first_use(value);
         }
     }
+}
+
+/// Drops the instructions of one block whose results have lost their last use since the sweep.
+pub(super) fn drop_unused(body: &mut Body, block: Block) {
+    let mut next = body.func.layout.last_inst(block);
+    while let Some(inst) = next {
+        next = body.func.layout.prev_inst(inst);
+        if !is_wanted(body, inst) {
+            body.func.layout.remove_inst(inst);
+            for &operand in body.func.dfg.inst_args(inst) {
+                body.uses[operand] -= 1;
+            }
+        }
+    }
+}
+
+fn is_wanted(body: &Body, inst: Inst) -> bool {
+    let results = body.func.dfg.inst_results(inst);
+    results.iter().any(|&result| body.uses[result] > 0) || has_effect(body, inst)
 }
 
 fn has_effect(body: &Body, inst: Inst) -> bool {
