@@ -78,7 +78,10 @@ pub(crate) struct Available {
 impl<'a> Builder<'a> {
     pub(crate) fn new(job: &'a Job<'a>, flow: &'a Flow, entry: ir::Block) -> Self {
         let size = flow.func.dfg.num_insts();
-        let mut ssa = Ssa::default();
+        let mut ssa = Ssa {
+            is_outermost: job.interface.takes_context,
+            ..Ssa::default()
+        };
         ssa.insts.reserve(size);
         ssa.vregs.reserve(size);
         ssa.blocks.reserve(3 * flow.func.dfg.num_blocks());

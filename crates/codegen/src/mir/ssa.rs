@@ -147,6 +147,8 @@ pub(crate) struct Ssa {
     pub tables: Tables,
     /// Once it is scheduled, the index of each block's first instruction, and then their number.
     pub starts: Vec<u32>,
+    /// Only the kernel calls the function, so no caller has a frame to lend it.
+    pub is_outermost: bool,
 }
 
 impl Ssa {
@@ -229,7 +231,8 @@ impl Ssa {
 
     /// Whether an argument or a result of a static call may pass through `addr`.
     pub(crate) fn may_be_a_frame(&self, addr: Addr<VReg>) -> bool {
-        (addr.base()).is_none_or(|base| self.vregs[base].guess == Guess::Unknown)
+        (addr.base())
+            .is_none_or(|base| !self.is_outermost && self.vregs[base].guess == Guess::Unknown)
     }
 
     pub(crate) fn constant(&self, reg: VReg) -> Option<Constant> {
