@@ -159,6 +159,16 @@ impl Body<'_> {
         }
     }
 
+    /// Whether it does nothing but give its results.
+    pub fn only_computes(&self, inst: Inst) -> bool {
+        let opcode = self.func.dfg.insts[inst].opcode();
+        matches!(self.effect(inst), Effect::None)
+            && !(opcode.is_call()
+                || opcode.is_terminator()
+                || opcode.can_trap()
+                || opcode.other_side_effects())
+    }
+
     pub fn is_big_endian(&self) -> bool {
         self.isa.target.endianness() == cranelift_bpf_asm::Endianness::Big
     }

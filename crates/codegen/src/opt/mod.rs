@@ -17,6 +17,7 @@ mod counters;
 mod destination;
 mod effect;
 mod facts;
+mod flags;
 mod fold;
 mod graph;
 mod hoist;
@@ -77,6 +78,7 @@ const LAST_PASSES: &[(&str, Pass)] = &[
     ("counters", counters::count_walks),
     ("strides", stride::count_in_bytes),
     ("words", words::move_words),
+    ("flags", flags::translate_flags),
     ("bit tests", bit_tests::merge_bit_tests),
     ("byte tests", byte_tests::merge_byte_tests),
     ("cases", cases::shorten_cases),

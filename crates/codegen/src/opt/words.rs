@@ -65,7 +65,7 @@ fn plan(body: &Body, header: BlockId) -> Option<Transfer> {
         let earlier = match body.effect(inst) {
             Effect::Store(access) => to.replace(array(inst, access)?),
             Effect::Load(access) => from.replace(array(inst, access)?),
-            Effect::None if only_computes(body, inst) => None,
+            _ if body.only_computes(inst) || inst == body.terminator(block) => None,
             _ => return None,
         };
         earlier.is_none().then_some(())?;
@@ -94,11 +94,6 @@ fn plan(body: &Body, header: BlockId) -> Option<Transfer> {
         from,
         word: Type::int_with_byte_size(bytes as u16)?,
     })
-}
-
-fn only_computes(body: &Body, inst: Inst) -> bool {
-    let opcode = body.func.dfg.insts[inst].opcode();
-    !(opcode.is_call() || opcode.can_trap() || opcode.other_side_effects())
 }
 
 /// Whether nothing after the loop uses what the last turn made, other than the counter's next value.
