@@ -1,6 +1,7 @@
 //! The passes whose only purpose is the kernel's verifier. None changes the result of a safe program.
 
 pub(crate) mod accesses;
+mod bit_tests;
 mod links;
 pub(crate) mod precision;
 mod ranges;

@@ -7,6 +7,7 @@ use std::cell::OnceCell;
 use cranelift_bpf_asm::{AluOp, JumpCond, NarrowSize, Size, Width};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
+use super::bit_tests::test_bits_apart;
 use super::links;
 use crate::CompiledFunction;
 use crate::analysis::Needs;
@@ -14,11 +15,10 @@ use crate::analysis::needs::Families;
 use crate::analysis::ranges::Narrowest;
 use crate::job::Job;
 use crate::mir::{
-    BlockId, Cfg, Compare, Constant, Def, ENTRY, Exit, Extension, Op, Src, Ssa, SsaInst, Test,
-    Unary, VReg, VRegData,
+    BlockId, Cfg, Compare, Constant, Def, ENTRY, Exit, Extension, Op, Src, Ssa, Unary, VReg,
 };
 use crate::target::Quirk;
-use crate::value::{Guess, Known, Pointee, mirrored, signed};
+use crate::value::{Guess, mirrored, signed};
 
 generated_rules!("ranges", {
     pub(super) use cranelift_bpf_asm::{AluOp, NarrowSize};
@@ -34,9 +34,7 @@ pub(crate) fn keep_ranges(
     needs: &Needs,
     output: &mut CompiledFunction,
 ) {
-    if job.has_quirk(Quirk::BitTestLosesRange) {
-        test_bits_apart(ssa);
-    }
+    test_bits_apart(job, ssa);
     let (mut at_risk, mut uses, mut has_links) = (Vec::new(), None, false);
     for index in 0..ssa.insts.len() {
         sign_merged_constants(ssa, cfg, index, &mut uses);
@@ -118,40 +116,6 @@ fn put_constants_second(ssa: &mut Ssa, narrowest: &Narrowest) {
             }
             test.keeps_sides = true;
             block.exit.set_compare(test);
-        }
-    }
-}
-
-/// Tests bits in a masked copy, if another jump bounds the register or one that is linked to it.
-fn test_bits_apart(ssa: &mut Ssa) {
-    let (mut bit_tests, mut is_ordered) = (Vec::new(), EntitySet::new());
-    for (id, block) in &ssa.blocks {
-        match block.exit.compare() {
-            Some(test) if test.cond == JumpCond::Set => bit_tests.push((id, test)),
-            Some(test) if test.refines && !matches!(test.cond, JumpCond::Eq | JumpCond::Ne) => {
-                block
-                    .exit
-                    .each_use(|reg| _ = is_ordered.insert(links::origin(ssa, reg)));
-            }
-            _ => {}
-        }
-    }
-    for (block, test) in bit_tests {
-        if !is_ordered.contains(links::origin(ssa, test.lhs)) {
-            continue;
-        }
-        let def = Def::Inst(ssa.insts.len() as u32);
-        let dst = (ssa.vregs).push(VRegData::new(def, Known::NOTHING, Pointee::NUMBER));
-        let masked = Op::Alu {
-            op: AluOp::And,
-            width: test.width,
-            dst,
-            lhs: test.lhs,
-            rhs: test.rhs,
-        };
-        (ssa.insts).push(SsaInst::new(masked, block, ssa.blocks[block].location));
-        if let Exit::Branch(test, _) = &mut ssa.blocks[block].exit {
-            *test = Test::compare(JumpCond::Ne, Width::W64, dst, Src::Imm(0));
         }
     }
 }
