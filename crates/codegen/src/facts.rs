@@ -114,6 +114,8 @@ pub struct Prototype {
     pub maps: &'static [&'static str],
     /// The verifier refuses every earlier pointer into the packet after it.
     pub moves_packet: bool,
+    /// The verifier bounds its result by the size of its buffer.
+    pub gives_length: bool,
     /// Whether it takes or gives back a resource.
     pub custody: Option<Custody>,
     /// Whether it prints.

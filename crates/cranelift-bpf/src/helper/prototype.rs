@@ -15,6 +15,10 @@ impl Helper {
             outcome: row.outcome,
             maps: self.maps(),
             moves_packet: self.moves_packet(),
+            gives_length: matches!(
+                self,
+                GetStack | GetTaskStack | ProbeReadStr | ProbeReadKernelStr | ProbeReadUserStr
+            ),
             custody: self.custody(),
             format: self.format(),
         }

@@ -96,19 +96,31 @@ fn every_idiom_loads_and_agrees_with_the_host() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn loops_over_iterators_soon_converge() -> Result<()> {
-    const MOST_PROCESSED: u64 = 500;
-    let plain = clang(22, PLAIN, include_str!("open_loops.c"))?;
+/// Each program loads, and the verifier processes no more instructions than are given for it.
+fn check_work(flags: &[&str], source: &str, programs: &[(&str, u64)]) -> Result<()> {
+    let plain = clang(22, flags, source)?;
     for (kernel, cpu) in [(Kernel::V6_12, Cpu::V3), (Kernel::Newest, Cpu::V4)] {
         let object = (kernel.guest().load(&compile(&plain, cpu)?)).context(kernel)?;
-        for name in ["searches_in_each_turn", "compares_two_counts"] {
+        for &(name, most) in programs {
             let processed = object.program(name)?.processed().context("the log")?;
-            ensure!(
-                processed <= MOST_PROCESSED,
-                "{name} on {kernel}: {processed}"
-            );
+            ensure!(processed <= most, "{name} on {kernel}: {processed}");
         }
     }
     Ok(())
+}
+
+#[test]
+fn loops_over_iterators_soon_converge() -> Result<()> {
+    let programs = [("searches_in_each_turn", 500), ("compares_two_counts", 500)];
+    check_work(PLAIN, include_str!("open_loops.c"), &programs)
+}
+
+#[test]
+fn the_paths_of_tracers_are_joined() -> Result<()> {
+    let programs = [
+        ("names_are_prepended", 20_000),
+        ("flags_are_translated", 500),
+    ];
+    // CO-RE needs the passes that clang always runs.
+    check_work(&["-g", "-O0"], include_str!("tracers.c"), &programs)
 }

@@ -248,8 +248,14 @@ impl<'a> Varieties<'a> {
             {
                 Variety::of_constant(1)
             }
+            (Call, _) if self.is_length(result) => Variety::of_constant(1),
             _ => Variety::default(),
         }
+    }
+
+    fn is_length(&self, result: Value) -> bool {
+        let call = self.accesses.func.dfg.value_def(result).unwrap_inst();
+        (self.accesses.prototype(call)).is_some_and(|it| it.gives_length)
     }
 
     /// Tells whether it found any more.

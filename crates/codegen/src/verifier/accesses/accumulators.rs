@@ -14,7 +14,7 @@ use super::plan::{Clamp, Forgotten, Plan};
 use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, Extent, Pointer, Span, Varieties};
 use crate::clif::{constant, constant_factor, definition, is_equality};
-use crate::mir::BlockId;
+use crate::mir::{BlockId, ENTRY};
 
 /// How many instructions back from its use a number is forgotten.
 const MOST_STEPS: usize = 3;
@@ -37,10 +37,62 @@ struct Finder<'a> {
 
 impl Reviewer<'_> {
     pub(super) fn find_accumulators(&self) -> Option<Plan> {
-        let (accesses, func, none) = (self.accesses, self.accesses.func, EntitySet::new());
-        let all = Finder::new(accesses, &none)?;
+        let none = EntitySet::new();
+        let all = Finder::new(self.accesses, &none)?;
         let needed = self.values_with_needed_bounds(|it| all.reminder(it).is_some());
-        let (finder, mut plan) = (Finder::new(accesses, &needed)?, Plan::default());
+        let mut plan = self.forget_at_uses(&needed).unwrap_or_default();
+        plan.forgotten
+            .extend(self.steps_of_masked_cursors(&all, &needed));
+        Some(plan)
+    }
+
+    /// A cursor that may come to any value is safe only where it is masked, yet the verifier would
+    /// tell apart all the ranges that its steps give it.
+    fn steps_of_masked_cursors(
+        &self,
+        finder: &Finder,
+        needed: &EntitySet<Value>,
+    ) -> Vec<Forgotten> {
+        let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
+        let mut steps = Vec::from_iter(accesses.instructions().filter_map(|it| finder.step(it)));
+        steps.retain(|it| needed.contains(dfg.first_result(it.inst)));
+        let cycle = |it: &Forgotten| {
+            accesses
+                .graph
+                .cfg
+                .cycle_around(accesses.site(it.inst).block())
+        };
+        let Some((header, _)) = steps.first().and_then(cycle) else {
+            return steps;
+        };
+        let is_address = |(inst, value): Use| {
+            accesses
+                .reaches_of(inst)
+                .iter()
+                .any(|it| it.pointer == value)
+        };
+        let needed_otherwise = self.values_with_needed_bounds(is_address);
+        steps.retain(|it| !needed_otherwise.contains(dfg.first_result(it.inst)));
+        // The verifier refuses even to add a number that may be far below zero.
+        let may_move_far_back = |inst| {
+            let moved = dfg
+                .inst_results(inst)
+                .first()
+                .and_then(|&it| accesses.as_moved(it));
+            moved.is_some_and(|(_, by)| {
+                finder.varieties.has_many(by.value)
+                    && Span::of(&accesses.bounds(by.value, accesses.site(inst), true).actual).min
+                        <= -MOST_OFFSET
+            })
+        };
+        let is_safe = self.is_safe_on_every_path_from(&steps, &finder.varieties, header)
+            && !accesses.instructions().any(may_move_far_back);
+        if is_safe { steps } else { Vec::new() }
+    }
+
+    fn forget_at_uses(&self, needed: &EntitySet<Value>) -> Option<Plan> {
+        let (accesses, func) = (self.accesses, self.accesses.func);
+        let (finder, mut plan) = (Finder::new(accesses, needed)?, Plan::default());
         for inst in accesses.instructions() {
             let tested = tested_operands(func, inst);
             let bounds_another = tested.iter().any(|&it| needed.contains(it));
@@ -59,17 +111,17 @@ impl Reviewer<'_> {
         }
         // Nothing here shows whether a caller or the kernel relies on how a flag goes with the result.
         if self.member.function.role.has_free_result() {
-            plan.forgotten.extend(finder.only_test_of_a_flag(&needed));
+            plan.forgotten.extend(finder.only_test_of_a_flag(needed));
         }
-        let remainders = Vec::from_iter(finder.remainders_after_loops(&needed));
-        if self.is_safe_on_every_path_from(&remainders, &finder.varieties) {
+        let remainders = Vec::from_iter(finder.remainders_after_loops(needed));
+        if self.is_safe_on_every_path_from(&remainders, &finder.varieties, ENTRY) {
             plan.forgotten.extend(remainders);
         }
         plan.clamps.dedup_by_key(|it| (it.inst, it.value));
         (plan.forgotten).sort_by_key(|it| (accesses.site(it.inst).position, it.value));
         plan.forgotten.dedup_by_key(|it| (it.inst, it.value));
         finder.share(&mut plan.forgotten);
-        self.is_safe_on_every_path_from(&plan.forgotten, &finder.varieties)
+        self.is_safe_on_every_path_from(&plan.forgotten, &finder.varieties, ENTRY)
             .then_some(plan)
     }
 }
@@ -141,6 +193,36 @@ impl<'a> Finder<'a> {
             .iter()
             .any(|it| is_size(it.extent)))
         .then(|| within(0, MOST_OFFSET, 1))?
+    }
+
+    /// The varying amount by which `inst` moves a word of many values in a short loop, if nothing bounds the result.
+    fn step(&self, inst: Inst) -> Option<Forgotten> {
+        let (accesses, func) = (self.accesses, self.accesses.func);
+        let InstructionData::Binary {
+            opcode: Opcode::Iadd | Opcode::Isub,
+            args: [cursor, value],
+        } = func.dfg.insts[inst]
+        else {
+            return None;
+        };
+        let (result, site) = (func.dfg.first_result(inst), accesses.site(inst));
+        let is_unbounded = || {
+            let both =
+                accesses.both_bounds(result, accesses.site(accesses.terminator(site.block())));
+            both.iter()
+                .all(|it| Span::of(&it.actual).width() > MOST_OFFSET as u64)
+        };
+        (self.varieties.has_many(cursor)
+            && self.varieties.has_many(result)
+            && constant(func, value).is_none()
+            && (accesses.graph.cfg.cycle_around(site.block()))
+                .is_some_and(|it| self.short_cycles.contains(it.0))
+            && is_unbounded())
+        .then_some(Forgotten {
+            inst,
+            value,
+            earlier: None,
+        })
     }
 
     /// With a second test, the verifier would have to see that the two agree.

@@ -10,16 +10,18 @@ use rustc_hash::FxHashSet;
 use super::Reviewer;
 use super::operands::is_within_if;
 use super::plan::Forgotten;
-use crate::analysis::accesses::{Extent, Pointer, Reach, Span, Varieties};
-use crate::clif::definition;
-use crate::unit::Callee;
+use crate::analysis::accesses::{Address, Extent, Pointer, Reach, Site, Span, Varieties};
+use crate::clif::{definition, unextended};
+use crate::mir::BlockId;
+use crate::unit::{Callee, Symbol};
 
 impl Reviewer<'_> {
-    /// The `places` are in order.
+    /// The `places` are in order. What is forgotten there tells nothing of the pointers that are made before the block `settled`.
     pub(super) fn is_safe_on_every_path_from(
         &self,
         places: &[Forgotten],
         varieties: &Varieties,
+        settled: BlockId,
     ) -> bool {
         let (accesses, Some(first)) = (self.accesses, places.first()) else {
             return false;
@@ -38,16 +40,7 @@ impl Reviewer<'_> {
         let mut later = accesses.reaches.iter().filter(|it| follows(it.inst));
         let earlier = (accesses.reaches.iter())
             .filter(|it| !follows(it.inst) && accesses.site(it.inst).block() <= last);
-        // Old verifiers refuse a read of bytes that nothing has written, and any may find a pointer there.
-        let is_optional_write = |it: &&Reach| {
-            it.writes
-                && accesses.may_be_in_slot(it.pointer)
-                && !accesses.dominates(accesses.site(it.inst), site)
-        };
-        let slots = earlier
-            .filter(is_optional_write)
-            .map(|it| self.slot_of(it.pointer));
-        let Some(doubtful) = slots.collect::<Option<FxHashSet<_>>>() else {
+        let Some(doubtful) = self.doubtful_slots(earlier, site) else {
             return false;
         };
         let is_sure = |pointer| match self.slot_of(pointer) {
@@ -66,9 +59,43 @@ impl Reviewer<'_> {
                 accesses.origin(it).is_number() || (self.is_one_pointer(it, call) && is_sure(it))
             })
         };
+        let is_settled = |reach: &Reach| {
+            let address = accesses.address(reach.pointer);
+            accesses.home(address.root) < settled && self.is_of_fixed_field(reach, &address)
+        };
         later.all(|it| {
-            (it.writes || is_sure(it.pointer)) && self.is_safe_on_every_path(it, varieties)
+            (it.writes || is_sure(it.pointer))
+                && (is_settled(it) || self.is_safe_on_every_path(it, varieties))
         }) && (accesses.calls.iter().filter(|&&it| follows(it))).all(passes_sure_pointers)
+    }
+
+    /// Those that only some paths to `site` have written, if all are known. Old verifiers refuse a read
+    /// of bytes that nothing has written, and any may find a pointer there.
+    fn doubtful_slots<'a>(
+        &self,
+        earlier: impl Iterator<Item = &'a Reach>,
+        site: Site,
+    ) -> Option<FxHashSet<StackSlot>> {
+        let (accesses, func) = (self.accesses, self.accesses.func);
+        let [mut doubtful, mut filled] = [(); 2].map(|()| FxHashSet::default());
+        for write in earlier.filter(|it| it.writes && accesses.may_be_in_slot(it.pointer)) {
+            let slot = self.slot_of(write.pointer);
+            let is_number = match func.dfg.insts[write.inst] {
+                InstructionData::Store { args, .. } => accesses.origin(args[0]).is_number(),
+                _ => write.is_argument,
+            };
+            let is_whole =
+                |it: &StackSlot| write.extent.fixed() == Some(func.sized_stack_slots[*it].size);
+            if accesses.dominates(accesses.site(write.inst), site) {
+                match slot.filter(|it| is_number && is_whole(it)) {
+                    Some(slot) => _ = filled.insert(slot),
+                    None => _ = slot.map(|it| filled.remove(&it)),
+                }
+            } else if !(is_number && filled.contains(&slot?)) {
+                doubtful.insert(slot?);
+            }
+        }
+        Some(doubtful)
     }
 
     pub(super) fn slot_of(&self, pointer: Value) -> Option<StackSlot> {
@@ -83,7 +110,17 @@ impl Reviewer<'_> {
         let may_be_forgotten = accesses.origin(address.root).offset().is_none()
             || address.terms.iter().any(|it| varieties.has_many(it.value));
         match accesses.origin(reach.pointer).object() {
-            None => self.is_one_pointer(reach.pointer, reach.inst) && !accesses.is_indexed(reach),
+            None => {
+                self.is_one_pointer(reach.pointer, reach.inst)
+                    && (!accesses.is_indexed(reach) || self.is_of_fixed_field(reach, &address))
+            }
+            Some(Pointer::Bytes { .. })
+                if !address.terms.is_empty()
+                    && !may_be_forgotten
+                    && self.is_of_fixed_field(reach, &address) =>
+            {
+                accesses.is_seen_not_null(address.root, accesses.site(reach.inst))
+            }
             // Only at a constant offset may it meet a pointer, or a byte that nothing has written.
             Some(_)
                 if may_be_forgotten
@@ -100,6 +137,15 @@ impl Reviewer<'_> {
                         || self.has_room_for_its_size(reach))
             }
         }
+    }
+
+    /// Whether only constants are added to its root. The loader makes one of a field's offset.
+    fn is_of_fixed_field(&self, reach: &Reach, address: &Address) -> bool {
+        let accesses = self.accesses;
+        let symbol = |value| accesses.symbol(unextended(accesses.func, value));
+        reach.extent.fixed().is_some()
+            && (address.terms.iter())
+                .all(|it| matches!(symbol(it.value), Some(Symbol::Core { .. })))
     }
 
     /// Whether a buffer at a fixed place is as large as its size may be in truth.
