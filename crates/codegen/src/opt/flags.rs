@@ -6,6 +6,8 @@
 //! if (mode & 0x20) out |= 0x4;
 //! ```
 
+use std::iter::successors;
+
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
@@ -24,6 +26,7 @@ const MOST_IN_ARM: usize = 8;
 /// A branch whose only effect is to set one bit of a result, if one bit of a word is set.
 #[derive(Clone, Copy)]
 struct Flag {
+    block: BlockId,
     branch: Inst,
     join: Block,
     /// The result, without the bit.
@@ -41,14 +44,8 @@ pub(super) fn translate_flags(body: &mut Body) -> bool {
         if is_taken.contains(block) {
             continue;
         }
-        let mut run = Vec::from_iter(std::iter::successors(flag(body, block), |it| {
-            next(body, it)
-        }));
-        is_taken.extend(
-            run.iter()
-                .skip(1)
-                .filter_map(|it| Some(body.graph.id(body.home(it.before)?))),
-        );
+        let mut run = Vec::from_iter(successors(flag(body, block), |it| next(body, it)));
+        is_taken.extend(run.iter().map(|it| it.block));
         run.sort_by_key(|it| (it.word, it.shift));
         // A shift of its own would make one flag longer than its branch.
         let groups = (run.chunk_by(|a, b| (a.word, a.shift) == (b.word, b.shift)))
@@ -112,6 +109,7 @@ fn flag(body: &Body, block: BlockId) -> Option<Flag> {
     }
     let bit = added_bits(body, before, with).filter(|it| it.is_power_of_two())?;
     Some(Flag {
+        block,
         branch,
         join,
         before,
