@@ -295,8 +295,10 @@ fn a_guard_gives_back_what_is_held() -> Result<()> {
 
 #[test]
 fn a_constant_key_of_an_array_needs_no_check_on_new_kernels() -> Result<()> {
-    for key in ["iconst.i64 0", "uload32 v0+12"] {
-        let code = format!("v9 = {key}; store v9, v4; v10 = call fn0(v5, v4); store v2, v10");
+    for key in ["iconst.i32 0", "load.i32 v0+12"] {
+        let code = format!(
+            "v8 = stack_addr.i64 ss1; v9 = {key}; store v9, v8; v10 = call fn0(v5, v8); store v2, v10"
+        );
         let unchecked = text(&code).replace("'hash', key_size = 8", "'array', key_size = 4");
         for kernel in [Kernel::V6_12, Kernel::Newest] {
             let module = compile(&unchecked, kernel_tests::config(kernel.guest()))?;
