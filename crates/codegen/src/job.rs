@@ -26,6 +26,8 @@ pub(crate) struct Member {
     pub is_guarded: bool,
     /// Its loops may leave the verifier too many pending branches.
     pub has_long_paths: bool,
+    /// The verifier is made to forget what its loops carry.
+    pub is_widened: bool,
     /// Some cleanup in the module reads the cause of its trap, so static functions return that.
     pub tells_causes: bool,
     /// The divisions whose traps have been spelt out before them.
@@ -48,6 +50,7 @@ impl Member {
             kept_args: u8::MAX,
             is_optimised: false,
             has_long_paths: false,
+            is_widened: false,
             tells_causes: false,
             checked_divisions: FxHashSet::default(),
             alignments: [1; MOST_ASSUMED],
@@ -138,6 +141,7 @@ pub(crate) struct Job<'a> {
     pub is_optimised: bool,
     pub is_guarded: bool,
     pub has_long_paths: bool,
+    pub is_widened: bool,
     pub tells_causes: bool,
     pub checked_divisions: &'a FxHashSet<ir::Inst>,
     pub alignments: [u8; MOST_ASSUMED],
@@ -162,6 +166,7 @@ impl<'a> Job<'a> {
             is_optimised: member.is_optimised,
             is_guarded: member.is_guarded,
             has_long_paths: member.has_long_paths,
+            is_widened: member.is_widened,
             tells_causes: member.tells_causes,
             checked_divisions: &member.checked_divisions,
             alignments: member.alignments,

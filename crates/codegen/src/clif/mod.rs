@@ -1,6 +1,7 @@
 //! Questions about the CLIF that is compiled.
 
 pub(crate) mod check;
+mod cost;
 mod flow;
 pub(crate) mod scopes;
 
@@ -10,6 +11,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value};
 use cranelift_codegen::isa::CallConv;
 
+pub(crate) use self::cost::cost;
 pub(crate) use self::flow::Flow;
 use crate::Name;
 use crate::unit::{Callee, Intrinsic};

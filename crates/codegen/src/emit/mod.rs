@@ -3,6 +3,7 @@
 pub(crate) mod fast_calls;
 mod frame;
 mod layout;
+mod nests;
 mod ranges;
 mod relax;
 mod tables;
@@ -46,6 +47,7 @@ pub(crate) fn emit(
     let (mut order, target) = (code.order.clone(), job.isa.target);
     order.retain(|block| !tables.replaced.contains(block));
     let is_irreducible = code.is_irreducible && job.has_quirk(Quirk::BackEdgeByFallingThrough);
+    let outer_headers = job.is_widened.then(|| nests::outer_headers(code, &order));
     let size = order
         .iter()
         .map(|&block| code.blocks[block].insts.len() + 3)
@@ -62,6 +64,9 @@ pub(crate) fn emit(
         emitter.items.push(Item::Label(label(id)));
         if let Some(&reg) = tables.padded.get(&id) {
             emitter.mov(Width::W32, reg, Operand::Imm(0));
+        }
+        if outer_headers.as_ref().is_some_and(|it| it.contains(id)) {
+            (0..nests::IDLE_JUMPS).for_each(|_| emitter.push(asm::Inst::Jump { offset: 0 }));
         }
         for inst in &block.insts {
             emitter.location = inst.location;

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use cranelift_codegen::ir::Value;
+
 use super::optimise::{optimise, resurvey};
 use super::{Result, copies};
 use crate::analysis::accesses::Accesses;
@@ -10,8 +12,11 @@ use crate::facts::Context;
 use crate::job::Member;
 use crate::opt::{self, Surroundings};
 use crate::unit::{Environment, Role};
-use crate::verifier::accesses::{self, Round, Setting};
+use crate::verifier::accesses::{self, Review, Round, Setting};
 use crate::{BpfIsa, CompileWarning, CompiledFunction, Guard};
+
+/// A function whose loops should be widened, and the counters that need not be.
+type Costly = (Member, Vec<Value>);
 
 #[derive(Default)]
 pub(super) struct Findings {
@@ -34,27 +39,17 @@ pub(super) fn review(
     around: Surroundings,
     setting: Setting,
 ) -> Result<Findings> {
-    let look = |member: &mut Cow<Member>| {
-        let Surroundings {
-            isa, environment, ..
-        } = around;
-        let mut round = Round::Parameters;
-        loop {
-            let review = accesses::review(member, isa, environment, setting, round);
-            let Some(next) = review.resumes_at else {
-                return Result::Ok(review);
-            };
-            if !review.copies.is_empty() {
-                copies::inline(member.to_mut(), &review.copies, around)?;
-            }
-            carry_out(review.plan, member.to_mut(), around)?;
-            round = next;
-        }
-    };
-    let mut review = look(member)?;
+    let (mut review, mut costly) = prepare(member, around, setting, Round::Parameters)?;
     if review.wants_optimiser && !member.is_optimised && !around.isa.optimises() {
         optimise(member.to_mut(), around, "clif")?;
-        review = look(member)?;
+        (review, costly) = prepare(member, around, setting, Round::Parameters)?;
+    }
+    if let Some(costly) = costly
+        && let Some((widened, guards)) = widen(costly, around, setting)?
+    {
+        *member = Cow::Owned(widened);
+        let warnings = review.warnings;
+        return Ok(Findings { warnings, guards });
     }
     if review.has_long_paths {
         member.to_mut().has_long_paths = true;
@@ -67,6 +62,51 @@ pub(super) fn review(
         warnings: review.warnings,
         guards,
     })
+}
+
+/// Gives the last review, whose plan is not carried out, and a copy of the function if its loops should be widened.
+fn prepare(
+    member: &mut Cow<Member>,
+    around: Surroundings,
+    setting: Setting,
+    mut round: Round,
+) -> Result<(Review, Option<Costly>)> {
+    let mut costly = None;
+    loop {
+        let review = accesses::review(member, around.isa, around.environment, setting, round);
+        let Some(next) = review.resumes_at else {
+            return Ok((review, costly));
+        };
+        round = next;
+        if review.steady.is_some() {
+            costly = review.steady.map(|it| (Member::clone(member), it));
+            continue;
+        } else if !review.copies.is_empty() {
+            copies::inline(member.to_mut(), &review.copies, around)?;
+        }
+        carry_out(review.plan, member.to_mut(), around)?;
+    }
+}
+
+/// Gives nothing if the verifier would then miss what it has forgotten.
+fn widen(
+    (member, steady): Costly,
+    around: Surroundings,
+    setting: Setting,
+) -> Result<Option<(Member, Vec<Guard>)>> {
+    let (mut member, steady) = (Cow::Owned(member), Some(&steady[..]));
+    let setting = Setting { steady, ..setting };
+    let (review, _) = prepare(&mut member, around, setting, Round::Cursors)?;
+    let mut member = member.into_owned();
+    if review.plan.is_empty() {
+        return Ok(None);
+    }
+    let guards = carry_out(review.plan, &mut member, around)?;
+    let review = accesses::review_widened(&member, around.isa, around.environment);
+    Ok(review.map(|it| {
+        (member.is_widened, member.has_long_paths) = (true, it.has_long_paths);
+        (member, guards)
+    }))
 }
 
 fn carry_out(

@@ -12,7 +12,6 @@ mod casts;
 mod cells;
 mod chain;
 mod copy;
-mod cost;
 mod counters;
 mod destination;
 mod effect;
@@ -47,7 +46,6 @@ mod words;
 use cranelift_codegen::entity::SecondaryMap;
 
 use self::body::Body;
-pub(crate) use self::cost::cost;
 pub(crate) use self::rewrite::RULES;
 use self::slots::Slots;
 use self::symbols::Symbols;

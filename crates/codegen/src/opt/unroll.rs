@@ -5,8 +5,8 @@ use cranelift_codegen::ir::Inst;
 
 use super::body::{Body, Values};
 use super::copy::{Copies, Regions, copy_block, isolate};
-use super::cost::cost;
 use super::trial::count_turns;
+use crate::clif::cost;
 use crate::mir::BlockId;
 
 const MOST_BLOCKS: usize = 16;

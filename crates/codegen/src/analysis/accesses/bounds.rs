@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::checks::{Check, MOST_LINKS};
 use super::length::MOST_PACKET_LENGTH;
 use super::operations::{
-    admits, before_division, before_scaling, binary, bits_counted, both, extend, extended,
+    admits, before_division, before_scaling, binary, bits_counted, both, either, extend, extended,
     followed, refined, seen_if, without_last_multiple,
 };
 use super::{Accesses, Address, Site, Span};
@@ -64,7 +64,12 @@ pub(super) struct Question<'a, 'b> {
 
 impl<'b> Accesses<'b> {
     pub(super) fn question(&self) -> Question<'_, 'b> {
-        let savings = self.savings.get().saturating_add(STEPS_EARNED);
+        let earned = if self.is_thorough {
+            MOST_STEPS
+        } else {
+            STEPS_EARNED
+        };
+        let savings = self.savings.get().saturating_add(earned);
         let steps = savings.min(MOST_STEPS);
         self.savings.set(savings - steps);
         Question {
@@ -227,11 +232,21 @@ impl Question<'_, '_> {
                 self.of_result(inst, value, now)
             }
             _ => {
-                let known = self.of_choice(value);
+                let mut known = self.of_choice(value);
+                if let Some(arm) = self.arm_taken(value, now) {
+                    known.actual = both(self.of(arm, now, now).actual, known.actual, ty);
+                }
                 self.before_the_last_turn(value, known, [now, then])
             }
         };
         if origin.object().is_none() {
+            if accesses.is_thorough
+                && let Some(ways) = accesses.ways_with_checks(value, now)
+            {
+                let on_ways = ways.iter().map(|&it| self.of(value, it, it));
+                let any = on_ways.reduce(|a, b| either(a, b, ty));
+                known.actual = any.map_or(known.actual, |it| both(it.actual, known.actual, ty));
+            }
             let mut derived = None;
             // One range cannot hold a narrow number on both sides of zero less a gap, so an earlier
             // check may say more after a later one.
@@ -455,8 +470,12 @@ impl Question<'_, '_> {
                 _ => Known::NOTHING,
             },
             InstructionData::Binary { opcode, args } => {
-                let mut known = binary(opcode, ty, operand(args[0]), operand(args[1]));
-                if let Some(range) = self.of_related(opcode, args, now) {
+                let [a, b] = args.map(operand);
+                let mut known = binary(opcode, ty, a, b);
+                // What is supposed of a loop's first turns may rule a path out.
+                if accesses.is_thorough && a.actual.is_empty() {
+                    known.actual = a.actual;
+                } else if let Some(range) = self.of_related(opcode, args, now) {
                     known.actual = both(range, known.actual, ty);
                 }
                 known

@@ -146,6 +146,39 @@ impl Accesses<'_> {
             .any(|check| !is_equality(check.cond) && !self.dominates(check.from, site))
     }
 
+    /// The edges into a join of a few paths.
+    fn ways_into(&self, block: BlockId) -> Option<SmallVec<[Site; MOST_WAYS]>> {
+        let (func, preds) = (self.func, self.graph.cfg.preds(block));
+        if !(2..=MOST_WAYS).contains(&preds.len()) || self.graph.cfg.is_header(block) {
+            return None;
+        }
+        let way = |&pred| {
+            let branch = self.terminator(pred);
+            let mut indices = (edges(func, branch).iter().enumerate())
+                .filter(|(_, edge)| edge.block(&func.dfg.value_lists) == self.graph.blocks[block]);
+            let (site, first) = (self.site(branch), indices.next()?.0);
+            Some(indices.next().map_or(site.along(first), |_| site))
+        };
+        preds.iter().map(way).collect()
+    }
+
+    /// The edges into the last join before `site`, if each has checked `value` in its own way.
+    pub(super) fn ways_with_checks(
+        &self,
+        value: Value,
+        site: Site,
+    ) -> Option<SmallVec<[Site; MOST_WAYS]>> {
+        let cfg = &self.graph.cfg;
+        let above = std::iter::successors(Some(site.block()), |&it| Some(cfg.idom(it)));
+        let mut joins = (above.take(MOST_WAYS)).take_while(|&it| it > self.home(value));
+        let join = joins.find(|&it| cfg.preds(it).len() > 1)?;
+        let parting = self.site(self.terminator(cfg.idom(join))).position;
+        let is_checked = |&way: &Site| {
+            (self.checks_of(value, way).next_back()).is_some_and(|it| it.from.position >= parting)
+        };
+        self.ways_into(join).filter(|it| it.iter().all(is_checked))
+    }
+
     /// Whether the verifier may know something of `value` on one path to `site`, and not on another.
     pub fn depends_on_the_path(&self, value: Value, site: Site) -> bool {
         let is_ever_checked = !latest(self.checks().of_numbers.of(value), site).is_empty();
@@ -164,6 +197,11 @@ impl Accesses<'_> {
     pub fn is_ever_limited(&self, value: Value) -> bool {
         let all = self.checks().of_numbers.of(value);
         all.len() > MOST_READ || !all.iter().all(|it| self.is_test_for_zero(it))
+    }
+
+    /// The comparisons of `value`, or of what is made from it, anywhere.
+    pub(super) fn any_checks_of(&self, value: Value) -> impl Iterator<Item = &Check> {
+        self.checks().of_numbers.of(value).iter().take(MOST_READ)
     }
 
     /// Whether `value` is tested for equality before `site`, on any path.
@@ -255,17 +293,7 @@ impl Collector<'_, '_> {
     fn join(&mut self, block: BlockId) -> Option<()> {
         let (accesses, func) = (self.accesses, self.accesses.func);
         let (graph, cfg) = (&accesses.graph, &accesses.graph.cfg);
-        if !(2..=MOST_WAYS).contains(&cfg.preds(block).len()) || cfg.is_header(block) {
-            return None;
-        }
-        let mut ways = SmallVec::<[Site; MOST_WAYS]>::new();
-        for &pred in cfg.preds(block) {
-            let branch = accesses.terminator(pred);
-            let mut indices = (edges(func, branch).iter().enumerate())
-                .filter(|(_, edge)| edge.block(&func.dfg.value_lists) == graph.blocks[block]);
-            let (site, first) = (accesses.site(branch), indices.next()?.0);
-            ways.push(indices.next().map_or(site.along(first), |_| site));
-        }
+        let ways = accesses.ways_into(block)?;
         let from = accesses.site(func.layout.first_inst(graph.blocks[block])?);
         let parting = accesses.site(accesses.terminator(cfg.idom(block)));
         let earlier = (self.comparisons).partition_point(|it| it.from.position < parting.position);

@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::checks::Check;
 use super::{Accesses, Site, Span};
-use crate::clif::{constant_factor, definition, operands_of};
+use crate::clif::{constant_factor, definition, operands_of, unextended};
 use crate::mir::BlockId;
 use crate::value::Known;
 
@@ -165,14 +165,46 @@ impl Accesses<'_> {
             .find_map(|(counter, check)| self.last_turn(counter, check))
     }
 
-    /// What each counter that the loop tests starts from, and on which edge.
+    /// What each counter or stock that the loop tests starts from, and on which edge.
     pub fn starts_of_tested_counters(
         &self,
         header: BlockId,
     ) -> impl Iterator<Item = (Value, Site)> {
+        let is_spent = |it: &Carried| {
+            operands_of(self.func, it.next, Opcode::Isub).is_some_and(|[from, _]| from == it.value)
+        };
         self.all_carried(header)
-            .filter(|it| it.step.is_some() && self.checks_of(it.value, it.latch).next().is_some())
+            .filter(move |it| it.step.is_some() || is_spent(it))
+            .filter(|it| self.checks_of(it.value, it.latch).next().is_some())
             .map(|it| (it.start, it.entrance))
+    }
+
+    /// A number that a loop's counter is tested against, and that is no constant on each path.
+    pub fn variable_limit(&self, header: BlockId) -> Option<Value> {
+        let counters = self.all_carried(header).filter(|it| it.step.is_some());
+        let checks = counters.flat_map(|it| self.checks_of(it.value, it.latch));
+        let mut limits = checks.filter_map(|it| Some((it.rhs?, it.from.before())));
+        let is_variable = |&(limit, site): &(Value, Site)| {
+            self.origin(limit).object().is_none() && !self.bounds(limit, site, true).exact
+        };
+        limits
+            .find(is_variable)
+            .map(|it| unextended(self.func, it.0))
+    }
+
+    /// A counter that ends its loop, and that starts from a constant and is tested only against such.
+    pub fn plain_counter(&self, header: BlockId) -> Option<Value> {
+        let is_variable = |it| self.signed(it).is_none() && self.origin(it).object().is_none();
+        let is_plain = |it: &Carried| {
+            it.step.is_some()
+                && self.signed(it.start).is_some()
+                && !self
+                    .any_checks_of(it.value)
+                    .any(|it| it.rhs.is_some_and(is_variable))
+                && self.checks_of(it.value, it.latch).any(|it| !it.is_hidden)
+                && self.most_turns(header, |other| other == it.value).is_some()
+        };
+        self.all_carried(header).find(is_plain).map(|it| it.value)
     }
 
     /// Whether `value` is a counter whose start and step are from 0 to `most`.

@@ -1,14 +1,14 @@
 //! The range of a block parameter or a select, and by induction that of a loop's counter.
 
 use cranelift_bpf_asm::{AluOp, Width};
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Opcode, Value, ValueDef};
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 
 use super::bounds::Question;
 use super::counters::Carried;
 use super::operations::{either, extend, extended};
 use super::{Site, Span};
-use crate::clif::{is_merge, operands_of};
+use crate::clif::{definition, is_merge, operands_of};
 use crate::mir::{BlockId, ENTRY};
 use crate::value::{Known, Range, Tnum};
 
@@ -22,7 +22,10 @@ impl Question<'_, '_> {
             return Known::hidden(Range::between(0, u64::from(turns) - 1));
         }
         let supposed = self.supposed.iter().find(|it| it.0 == value).map(|it| it.1);
-        if let Some(known) = supposed.or(accesses.settled.borrow().get(&value).copied()) {
+        let settled = || accesses.settled.borrow().get(&value).copied();
+        if let Some(known) =
+            (supposed.or(accesses.invariants.get(&value).copied())).or_else(settled)
+        {
             return known;
         }
         let had_room = self.has_most_steps_left();
@@ -46,6 +49,32 @@ impl Question<'_, '_> {
             accesses.settled.borrow_mut().insert(value, known);
         }
         known
+    }
+
+    /// The arm of a select, if a later test of the same number has shown which it was.
+    pub fn arm_taken(&self, value: Value, now: Site) -> Option<Value> {
+        let (accesses, func) = (self.accesses, self.accesses.func);
+        let select = func
+            .dfg
+            .value_def(value)
+            .inst()
+            .filter(|_| is_merge(func, value))?;
+        let &[tested, a, b] = func.dfg.inst_args(select) else {
+            return None;
+        };
+        let InstructionData::IntCompare { cond, args, .. } = definition(func, tested)? else {
+            return None;
+        };
+        let (limit, made) = (accesses.signed(args[1])?, accesses.site(select));
+        let mut later = (accesses.checks_of(args[0], now)).filter(|it| {
+            it.from.position > made.position
+                && it.lhs == args[0]
+                && it.rhs.and_then(|it| accesses.signed(it)) == Some(limit)
+        });
+        later.find_map(|it| match it.cond {
+            same if same == cond => Some(a),
+            other => (other == cond.complement()).then_some(b),
+        })
     }
 
     /// The true range of an `i8` or `i16` that is chosen, once it is extended. Its own range has only

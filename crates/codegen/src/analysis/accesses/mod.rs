@@ -12,9 +12,11 @@ mod digits;
 mod distance;
 mod held;
 mod induction;
+mod invariants;
 mod length;
 mod linear;
 mod loads;
+mod nest;
 mod operations;
 mod order;
 mod origin;
@@ -27,6 +29,7 @@ mod sums;
 mod turns;
 mod uncounted;
 mod variety;
+mod widened;
 
 use std::cell::{Cell, OnceCell, RefCell};
 
@@ -40,12 +43,14 @@ use self::checks::Checks;
 pub(crate) use self::counters::LastTurn;
 pub(crate) use self::distance::Source;
 pub(crate) use self::held::{Held, Holdings};
+pub(crate) use self::nest::Loop;
 pub(crate) use self::origin::{Origin, Pointer, Region};
 pub(crate) use self::packet::MOST_PACKET_OFFSET;
 pub(crate) use self::reach::{Extent, Reach};
 pub(crate) use self::span::Span;
 pub(crate) use self::uncounted::Uncounted;
 pub(crate) use self::variety::Varieties;
+pub(crate) use self::widened::Shown;
 use super::Graph;
 use crate::Target;
 use crate::clif::{constant, definition, edges, is_merge, name_of};
@@ -111,6 +116,14 @@ pub(crate) struct Accesses<'a> {
     tables: RefCell<FxHashMap<loads::Entries, Option<Range>>>,
     /// The function is a callback that is given only indices below this.
     turns: Option<u32>,
+    /// The counters that stay as they are, if the loops are being widened.
+    steady: Option<&'a [Value]>,
+    /// Questions do not share one budget of steps.
+    is_thorough: bool,
+    /// The bounds of the loops' parameters, if they have been found together.
+    invariants: FxHashMap<Value, Known>,
+    /// And then the turns of the loops that have no counter.
+    progress: FxHashMap<BlockId, turns::Count>,
     /// What is passed to each block parameter, and where.
     passed: OnceCell<Lists<(Value, Site)>>,
     checks: OnceCell<Checks>,
@@ -143,6 +156,10 @@ impl<'a> Accesses<'a> {
             doubtful_lengths: RefCell::default(),
             tables: RefCell::default(),
             turns: member.turns,
+            steady: None,
+            is_thorough: false,
+            invariants: FxHashMap::default(),
+            progress: FxHashMap::default(),
             passed: OnceCell::new(),
             checks: OnceCell::new(),
             savings: Cell::new(FIRST_SAVINGS),
@@ -169,6 +186,10 @@ impl<'a> Accesses<'a> {
             ValueDef::Param(block, _) => self.graph.id(block),
             def => self.site(def.unwrap_inst()).block(),
         }
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = BlockId> {
+        (self.graph.cfg.cycles.iter()).flat_map(|&it| self.headers_in(it))
     }
 
     /// The headers of the loops that lie in a cycle.

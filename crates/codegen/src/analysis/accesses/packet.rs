@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{Opcode, Value};
 use super::address::MOST_MERGES;
 use super::checks::Check;
 use super::linear::{Prover, Sum};
-use super::{Accesses, Address, Pointer, Reach, Site, Span};
+use super::{Accesses, Address, Pointer, Reach, Site, Span, Term};
 use crate::clif::{is_merge, operands_of};
 
 /// The verifier gives a packet pointer no range beyond this.
@@ -41,6 +41,28 @@ impl Accesses<'_> {
         });
         (anchors.take(MOST_EXACT_STEPS))
             .any(|(it, end)| self.has_range(it, end, site, &is_near, &mut { MOST_MERGES }))
+    }
+
+    /// The same, where each path chooses constants for both the check and the access.
+    pub fn is_checked_on_each_path(&self, reach: &Reach, address: &Address, size: i64) -> bool {
+        let site = self.site(reach.inst);
+        let is_chosen = |address: &Address| match address.terms[..] {
+            [Term { value, .. }] => self
+                .few_choices(value)
+                .is_some_and(|mut all| all.all(|it| self.signed(it.0).is_some())),
+            _ => false,
+        };
+        let covers = |check: &Check| {
+            let checked = Some(self.address(check.lhs))
+                .filter(|it| it.root == address.root && is_chosen(it) && self.may_be_end(check))?;
+            let mut prover = self.prover(site, None);
+            let excess = prover
+                .offset(address)?
+                .plus(-1, &prover.offset(&checked)?)?;
+            Some(prover.is_at_most(&excess, -i64::from(reach.offset) - size))
+        };
+        is_chosen(address)
+            && (self.checks_of_pointer(address.root, site)).any(|it| covers(it) == Some(true))
     }
 
     /// The pointer from which this one lies a distance that is a constant on each path, and the
@@ -93,6 +115,7 @@ impl Accesses<'_> {
         }
         let mut choices = self.choices(base).peekable();
         is_merge(self.func, base)
+            && !(self.is_widened() && self.header_of(base).is_some())
             && choices.peek().is_some()
             && choices.all(|(choice, edge)| {
                 merges.checked_sub(1).is_some_and(|left| {

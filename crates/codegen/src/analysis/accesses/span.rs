@@ -30,6 +30,13 @@ impl Span {
         }
     }
 
+    pub fn union(self, other: Self) -> Self {
+        Self {
+            min: self.min.min(other.min),
+            max: self.max.max(other.max),
+        }
+    }
+
     pub fn plus(self, by: i64) -> Self {
         Self {
             min: self.min.saturating_add(by),

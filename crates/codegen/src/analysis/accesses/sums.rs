@@ -18,7 +18,7 @@ const MOST_VALUES: usize = 32;
 /// So many doublings of such a term do not overflow.
 const MOST_TERM: i64 = 1 << 29;
 
-/// What a value may be, but for multiples of 2 to the power of its width.
+/// What a value may be or lie between, but for multiples of 2 to the power of its width.
 #[derive(Clone, Copy, Default)]
 struct Turn {
     /// The parameter, and this much more.
@@ -43,11 +43,26 @@ struct Trace {
     is_seen: bool,
 }
 
+impl Trace {
+    fn new(param: Value) -> Self {
+        Self {
+            param,
+            turns: Vec::new(),
+            is_seen: true,
+        }
+    }
+}
+
+/// Where up to so many steps may lead.
+fn furthest(step: Span, count: u32) -> Span {
+    Span {
+        min: step.min.min(0).saturating_mul(count.into()),
+        max: step.max.max(0).saturating_mul(count.into()),
+    }
+}
+
 fn either(a: Option<Span>, b: Option<Span>) -> Option<Span> {
-    a.into_iter().chain(b).reduce(|a, b| Span {
-        min: a.min.min(b.min),
-        max: a.max.max(b.max),
-    })
+    a.into_iter().chain(b).reduce(Span::union)
 }
 
 fn sum(a: Option<Span>, b: Option<Span>) -> Option<Span> {
@@ -67,16 +82,16 @@ impl Turn {
 }
 
 impl Accumulator {
+    pub fn hide(&mut self) {
+        (self.exact, self.is_seen) = (false, false);
+    }
+
     /// Its range in any of so many turns, in truth and for the verifier.
     fn within(&self, turns: [u32; 2], ty: Type) -> Option<Known> {
         let (Turn { moved, replaced }, exact) = (self.turn, self.exact);
         let half = 1 << (ty.bits().min(62) - 1);
         let [actual, seen] = turns.map(|turns| {
-            let times = |step: i64| step.saturating_mul(i64::from(turns) - 1);
-            let furthest = moved.map(|it| Span {
-                min: times(it.min.min(0)),
-                max: times(it.max.max(0)),
-            });
+            let furthest = moved.map(|it| furthest(it, turns - 1));
             // An `i8` or an `i16` may count past its sign bit.
             let span = either(sum(replaced, furthest), replaced)
                 .filter(|it| it.lies_within(-half, half - 1) || it.lies_within(0, 2 * half - 1))?;
@@ -159,11 +174,7 @@ impl Question<'_, '_> {
     }
 
     fn accumulator(&mut self, param: Value, header: BlockId, exact: bool) -> Option<Accumulator> {
-        let mut trace = Trace {
-            param,
-            turns: Vec::new(),
-            is_seen: true,
-        };
+        let mut trace = Trace::new(param);
         self.supposing(
             param,
             Known {
@@ -192,6 +203,36 @@ impl Question<'_, '_> {
         })
     }
 
+    /// What a loop within the turn makes of a parameter that it only moves.
+    fn of_inner_loop(&mut self, value: Value, trace: &mut Trace) -> Option<Turn> {
+        let accesses = self.accesses;
+        let inner =
+            (accesses.carried(value)).filter(|it| it.header > accesses.home(trace.param))?;
+        let steps = self.of_turn(inner.next, inner.latch, &mut Trace::new(value))?;
+        let steps = steps.moved.filter(|_| steps.replaced.is_none())?;
+        let start = self.of_turn(inner.start, inner.entrance, trace)?;
+        trace.is_seen = false;
+        let at_latch = extended(
+            self.of(value, inner.latch, inner.latch),
+            accesses.ty(value),
+            true,
+        );
+        let least = Span::of(&at_latch.actual).min.saturating_add(steps.min);
+        // One that only falls stays between its start and its test, however many turns it takes.
+        if steps.max <= 0 && least >= 0 {
+            let replaced = either(start.replaced, Some(Span { min: 0, max: 0 }));
+            return Some(Turn { replaced, ..start });
+        }
+        let furthest = Some(furthest(
+            steps,
+            self.count(inner.header, |_| true)?.turns[0],
+        ));
+        Some(Turn {
+            moved: sum(start.moved, furthest),
+            replaced: sum(start.replaced, furthest),
+        })
+    }
+
     fn of_turn(&mut self, value: Value, site: Site, trace: &mut Trace) -> Option<Turn> {
         let (accesses, header) = (self.accesses, self.accesses.home(trace.param));
         self.steps = self.steps.checked_sub(1)?;
@@ -210,9 +251,14 @@ impl Question<'_, '_> {
             );
             trace.is_seen &= known.seen == known.actual;
             let span = Span::of(&known.actual);
-            return span.lies_within(-MOST_TERM, MOST_TERM).then_some(Turn {
+            let replaced = span.lies_within(-MOST_TERM, MOST_TERM).then_some(Turn {
                 moved: None,
                 replaced: Some(span),
+            });
+            return replaced.or_else(|| {
+                accesses
+                    .is_thorough
+                    .then(|| self.of_inner_loop(value, trace))?
             });
         } else if let Some(&(_, turn)) = trace.turns.iter().find(|it| it.0 == value) {
             return turn;

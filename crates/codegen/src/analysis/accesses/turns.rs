@@ -4,6 +4,7 @@ use cranelift_codegen::ir::Value;
 
 use super::bounds::Question;
 use super::counters::Carried;
+use super::linear::Cursor;
 use super::operations::{either, extended};
 use super::{Accesses, Site, Span};
 use crate::clif::constant_divisor;
@@ -12,6 +13,9 @@ use crate::value::{Known, Order};
 
 /// The verifier does not follow a loop through more turns.
 pub(super) const MOST_TURNS: u64 = 1 << 17;
+
+/// A cursor is tried with each of these as its least step.
+const LEAST_STEPS: [i64; 4] = [1, 2, 4, 8];
 
 /// The parameter that allows its loop the fewest turns.
 #[derive(Clone, Copy)]
@@ -27,6 +31,61 @@ impl Accesses<'_> {
     pub fn most_turns(&self, header: BlockId, is_trusted: impl Fn(Value) -> bool) -> Option<u32> {
         let [_, seen] = self.question().count(header, is_trusted)?.turns;
         seen.checked_add(1)
+    }
+
+    /// How often a loop's header may be reached in truth.
+    pub(super) fn true_turns(&self, header: BlockId) -> Option<u32> {
+        let [actual, _] = self.question().count(header, |_| true)?.turns;
+        actual.checked_add(1)
+    }
+
+    pub(super) fn find_progress(&mut self) {
+        for header in Vec::from_iter(self.headers()) {
+            let count = self.count_by_progress(header);
+            self.progress.extend(count.map(|it| (header, it)));
+        }
+    }
+
+    /// By a cursor that each turn moves on, or by several of which it moves one.
+    fn count_by_progress(&self, header: BlockId) -> Option<Count> {
+        let as_cursor = |carried: Carried| {
+            let at_latch = (self.question()).of(carried.value, carried.latch, carried.latch);
+            let range = |is_signed| extended(at_latch, self.ty(carried.value), is_signed).actual;
+            let widths = [true, false].map(|it| (it, Span::of(&range(it)).width()));
+            let (is_signed, width) = widths.into_iter().min_by_key(|it| it.1)?;
+            let cursors = [1, -1].map(|direction| Cursor {
+                carried,
+                is_signed,
+                direction,
+            });
+            let never_returns = |it: &Cursor| width < MOST_TURNS && self.advance_by(&[*it], 0);
+            Some((cursors.into_iter().find(never_returns)?, at_latch, width))
+        };
+        let found = Vec::from_iter(self.all_carried(header).filter_map(as_cursor));
+        let count = |(cursor, at_latch, _): (Cursor, _, _), step, turns: u64| Count {
+            counter: Carried {
+                step,
+                ..cursor.carried
+            },
+            at_latch,
+            turns: [turns as u32 + 1, u32::MAX],
+        };
+        let alone = found.iter().filter_map(|&it @ (cursor, _, width)| {
+            let steps = LEAST_STEPS.into_iter();
+            let step = steps
+                .take_while(|&it| self.advance_by(&[cursor], it))
+                .last()?;
+            Some(count(
+                it,
+                Some(step * cursor.direction),
+                width / step as u64,
+            ))
+        });
+        alone.min_by_key(|it| it.turns).or_else(|| {
+            let cursors = Vec::from_iter(found.iter().map(|it| it.0));
+            (cursors.len() > 1 && self.advance_by(&cursors, 1))
+                .then(|| count(found[0], None, found.iter().map(|it| it.2).sum()))
+        })
     }
 
     /// What each turn divides a number by, without its sign.
@@ -80,7 +139,7 @@ impl Question<'_, '_> {
                 turns,
             })
         });
-        counts.min_by_key(|it| it.turns)
+        (counts.chain(accesses.progress.get(&header).copied())).min_by_key(|it| it.turns)
     }
 
     /// How many turns may have begun when `now` is reached.

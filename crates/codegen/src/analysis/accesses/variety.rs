@@ -306,7 +306,7 @@ impl<'a> Varieties<'a> {
 
 impl Accesses<'_> {
     /// How many values a number can have, by its true range at the end of `block`.
-    fn most_values(&self, value: Value, block: BlockId) -> u32 {
+    pub fn most_values(&self, value: Value, block: BlockId) -> u32 {
         let site = self.site(self.terminator(block));
         let [unsigned, signed] = self.both_bounds(value, site).map(|it| it.actual);
         let by_bits = 1u64
@@ -325,9 +325,11 @@ impl Accesses<'_> {
     fn has_uneven_turns(&self, header: BlockId) -> bool {
         let is_stepped =
             |it: Carried| it.step.is_none() && self.checks_of(it.value, it.latch).next().is_some();
-        if self.all_carried(header).any(is_stepped) {
-            return true;
-        }
+        self.all_carried(header).any(is_stepped) || self.may_be_open(header)
+    }
+
+    /// Whether its cycle may be one over an iterator, or have a budget.
+    pub fn may_be_open(&self, header: BlockId) -> bool {
         let first = self
             .calls
             .partition_point(|&it| self.site(it).block() < header);

@@ -5,11 +5,11 @@
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use rustc_hash::FxHashMap;
 
 use super::Reviewer;
-use super::needed::Use;
+use super::needed::{Use, tested_operands};
 use super::plan::{Clamp, Forgotten, Plan};
 use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, Extent, Pointer, Span, Varieties};
@@ -339,16 +339,5 @@ impl<'a> Finder<'a> {
             it.earlier = last.get(&it.value).copied().filter(is_at_hand);
             last.insert(it.value, it.earlier.unwrap_or(it.inst));
         }
-    }
-}
-
-/// The operands by which the verifier may decide a jump.
-fn tested_operands(func: &Function, inst: Inst) -> &[Value] {
-    use Opcode::*;
-    let args = func.dfg.inst_args(inst);
-    match func.dfg.insts[inst].opcode() {
-        Icmp | Umin | Umax | Smin | Smax => args,
-        Brif | BrTable | Select | Trapz | Trapnz => &args[..1],
-        _ => &[],
     }
 }

@@ -100,14 +100,13 @@ fn as_pair(accesses: &Accesses, inst: Inst) -> Option<(Inst, [Value; 2])> {
     is_pair.then_some((inst, pair))
 }
 
-/// Those that a loop carries, and does not move by the same step in each turn.
+/// Those that a loop carries, and does not move by the same step in each turn. Widening needs them all.
 fn uneven_pointers(accesses: &Accesses) -> impl Iterator<Item = Value> {
-    let headers = (accesses.graph.cfg.cycles.iter()).flat_map(|&it| accesses.headers_in(it));
-    let carried = headers.flat_map(|it| accesses.func.dfg.block_params(accesses.graph.blocks[it]));
-    carried.copied().filter(|&it| {
+    let params = |it| accesses.func.dfg.block_params(accesses.graph.blocks[it]);
+    accesses.headers().flat_map(params).copied().filter(|&it| {
         is_in_bytes(accesses, it)
             && accesses.origin(it).offset().is_none()
-            && !accesses.is_counter(it)
+            && (accesses.is_widened() || !accesses.is_counter(it))
     })
 }
 

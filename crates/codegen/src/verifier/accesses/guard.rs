@@ -78,10 +78,7 @@ impl Reviewer<'_> {
                 .filter(|_| is_fixed)
             {
                 let group = &mut groups[index];
-                group.bytes = Span {
-                    min: group.bytes.min.min(bytes.min),
-                    max: group.bytes.max.max(bytes.max),
-                };
+                group.bytes = group.bytes.union(bytes);
                 group.uses.push((*reach, distance));
                 continue;
             }
@@ -262,6 +259,7 @@ impl Reviewer<'_> {
             enforcement: Enforcement::Guard(self.releases(holdings, site)),
             tests_null,
             limit: None,
+            is_exact: false,
             size: None,
             end: None,
         };

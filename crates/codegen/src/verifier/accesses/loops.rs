@@ -33,16 +33,13 @@ pub(super) fn find_joins(accesses: &Accesses) -> Plan {
 
 /// The loops that end, though by nothing that the verifier follows.
 pub(super) fn find_uncounted(accesses: &Accesses) -> Plan {
-    let cycles = accesses.graph.cfg.cycles.iter();
-    let uncounted = cycles
-        .flat_map(|&it| accesses.headers_in(it))
-        .filter_map(|header| {
-            (accesses.uncounted(header)).filter(|it| {
-                accesses
-                    .most_turns(header, |_| true)
-                    .is_none_or(|most| most > 2 * it.turns + 2)
-            })
-        });
+    let uncounted = accesses.headers().filter_map(|header| {
+        (accesses.uncounted(header)).filter(|it| {
+            accesses
+                .most_turns(header, |_| true)
+                .is_none_or(|most| most > 2 * it.turns + 2)
+        })
+    });
     Plan {
         uncounted: uncounted.collect(),
         ..Plan::default()

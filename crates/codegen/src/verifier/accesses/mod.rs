@@ -21,12 +21,18 @@ mod pending;
 mod plan;
 mod resources;
 mod restate;
+mod slots;
 mod tables;
 mod unchecked;
 mod unreachable;
 mod unrelocated;
+mod widening;
+mod work;
 
-use cranelift_codegen::ir::Inst;
+use std::cell::OnceCell;
+
+use cranelift_codegen::ir::{Inst, StackSlot, Value};
+use rustc_hash::FxHashMap;
 
 pub(crate) use self::apply::apply;
 pub(crate) use self::operands::unproved_terms;
@@ -48,6 +54,8 @@ pub(crate) struct Review {
     pub wants_optimiser: bool,
     /// The verifier should follow the exits of its loops first.
     pub has_long_paths: bool,
+    /// Its loops should be widened, but for these counters.
+    pub steady: Option<Vec<Value>>,
     /// The plan only prepares the function, which is then to be reviewed from this round on.
     pub resumes_at: Option<Round>,
 }
@@ -62,6 +70,7 @@ pub(crate) enum Round {
     Tables,
     Counters,
     Accumulators,
+    Work,
     Operands,
     Accesses,
 }
@@ -70,6 +79,7 @@ struct Reviewer<'a> {
     accesses: &'a Accesses<'a>,
     member: &'a Member,
     isa: &'a BpfIsa,
+    contents: OnceCell<FxHashMap<StackSlot, slots::Contents>>,
     review: Review,
 }
 
@@ -83,6 +93,8 @@ pub(crate) struct Setting<'a> {
     pub has_callers: bool,
     /// The stack has room for the word through which a number is forgotten.
     pub may_forget: bool,
+    /// The counters that stay as they are, if its loops are to be widened.
+    pub steady: Option<&'a [Value]>,
 }
 
 pub(crate) fn review(
@@ -92,13 +104,10 @@ pub(crate) fn review(
     setting: Setting,
     first: Round,
 ) -> Review {
-    let accesses = &Accesses::new(member, environment, isa.target);
-    let mut reviewer = Reviewer {
-        accesses,
-        member,
-        isa,
-        review: Review::default(),
-    };
+    let mut accesses = Accesses::new(member, environment, isa.target);
+    setting.steady.inspect(|it| accesses.widen(it));
+    let accesses = &accesses;
+    let mut reviewer = Reviewer::new(accesses, member, isa);
     let returns_to_callers = setting.has_callers && member.function.role == Role::Static;
     if first == Round::Parameters && !member.is_optimised && has_idle_parameter(accesses) {
         // Carrying out any plan drops it.
@@ -107,7 +116,7 @@ pub(crate) fn review(
             ..Review::default()
         };
     }
-    let mut round = first;
+    let (mut round, is_widened) = (first, accesses.is_widened());
     loop {
         let plan;
         (plan, round) = match round {
@@ -118,12 +127,18 @@ pub(crate) fn review(
             }
             Round::Joins => (loops::find_joins(accesses), Round::Unreachable),
             Round::Unreachable => (unreachable::find(accesses), Round::Cursors),
+            Round::Cursors if is_widened => (reviewer.find_cursors(), Round::Operands),
             Round::Cursors => (reviewer.find_cursors(), Round::Tables),
             Round::Tables => (tables::find(accesses), Round::Counters),
             Round::Counters => (loops::find_uncounted(accesses), Round::Accumulators),
             Round::Accumulators => {
                 let plan = setting.may_forget.then(|| reviewer.find_accumulators());
-                (plan.flatten().unwrap_or_default(), Round::Operands)
+                (plan.flatten().unwrap_or_default(), Round::Work)
+            }
+            Round::Work => {
+                let steady = setting.may_forget.then(|| reviewer.find_costly_loops());
+                reviewer.review.steady = steady.flatten();
+                (Plan::default(), Round::Operands)
             }
             Round::Operands => {
                 let plan = operands::find(accesses, setting.is_global, returns_to_callers);
@@ -131,12 +146,12 @@ pub(crate) fn review(
             }
             Round::Accesses => break,
         };
-        if !(plan.is_empty() && reviewer.review.copies.is_empty()) {
+        let Review { copies, steady, .. } = &reviewer.review;
+        if !(plan.is_empty() && copies.is_empty() && steady.is_none()) {
             return Review {
                 plan,
-                copies: reviewer.review.copies,
                 resumes_at: Some(round),
-                ..Review::default()
+                ..reviewer.review
             };
         }
     }
@@ -149,7 +164,26 @@ pub(crate) fn review(
     reviewer.find_chains();
     reviewer.restate();
     reviewer.review.has_long_paths = pending::has_long_paths(accesses);
+    if is_widened && reviewer.widen_loops().is_none() {
+        return Review::default();
+    }
     reviewer.review
+}
+
+/// The review of a function whose loops have been widened, if the verifier can follow it.
+pub(crate) fn review_widened(
+    member: &Member,
+    isa: &BpfIsa,
+    environment: &dyn Environment,
+) -> Option<Review> {
+    let mut accesses = Accesses::new(member, environment, isa.target);
+    accesses.find_invariants();
+    let accesses = &accesses;
+    let reviewer = Reviewer::new(accesses, member, isa);
+    reviewer.needs_nothing_forgotten().then(|| Review {
+        has_long_paths: pending::has_long_paths(accesses),
+        ..Review::default()
+    })
 }
 
 /// Whether a block parameter is only another name for one value, and so hides what is known of that.
@@ -167,7 +201,17 @@ fn has_idle_parameter(accesses: &Accesses) -> bool {
     })
 }
 
-impl Reviewer<'_> {
+impl<'a> Reviewer<'a> {
+    fn new(accesses: &'a Accesses<'a>, member: &'a Member, isa: &'a BpfIsa) -> Self {
+        Self {
+            accesses,
+            member,
+            isa,
+            contents: OnceCell::new(),
+            review: Review::default(),
+        }
+    }
+
     fn warn(
         &mut self,
         kind: WarningKind,

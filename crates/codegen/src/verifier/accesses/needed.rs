@@ -1,7 +1,7 @@
 //! Finds the numbers whose bounds the verifier may need.
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use crate::analysis::accesses::Extent;
@@ -132,5 +132,16 @@ impl Reviewer<'_> {
             found.extend(insts.filter(may_leave).flat_map(|it| self.uses_in(it)));
         }
         found
+    }
+}
+
+/// The operands by which the verifier may decide a jump.
+pub(super) fn tested_operands(func: &Function, inst: Inst) -> &[Value] {
+    use Opcode::*;
+    let args = func.dfg.inst_args(inst);
+    match func.dfg.insts[inst].opcode() {
+        Icmp | Umin | Umax | Smin | Smax => args,
+        Brif | BrTable | Select | Trapz | Trapnz => &args[..1],
+        _ => &[],
     }
 }

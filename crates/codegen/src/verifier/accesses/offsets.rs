@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{Block, BlockArg, Function, InstBuilder, Value, Value
 use rustc_hash::FxHashMap;
 
 use super::plan::{Derivation, Plan};
-use crate::analysis::accesses::Accesses;
+use crate::analysis::accesses::{Accesses, Source};
 use crate::clif::{constant, edges, is_merge, set_edges};
 
 /// The start and the offset.
@@ -60,7 +60,11 @@ fn derive(accesses: &Accesses, pointer: Value, work: &mut Vec<Value>) -> Derivat
         }
         _ => {
             work.extend(accesses.choices(pointer).map(|it| it.0));
-            Derivation::Chosen
+            let source = match accesses.source(pointer) {
+                Some(Source::Value(root)) if root != pointer => Some(root),
+                _ => None,
+            };
+            Derivation::Chosen(source.filter(|&it| accesses.origin(it).offset() == Some(0)))
         }
     }
 }
@@ -74,13 +78,11 @@ pub(super) fn part(
     let mut pointers: Vec<Value> = derivations.keys().copied().collect();
     pointers.sort_unstable();
     for &pointer in &pointers {
-        if let (Derivation::Chosen, ValueDef::Param(block, index)) =
+        if let (Derivation::Chosen(start), ValueDef::Param(block, index)) =
             (derivations[&pointer], func.dfg.value_def(pointer))
         {
-            parts.insert(
-                pointer,
-                [(); 2].map(|()| func.dfg.append_block_param(block, I64)),
-            );
+            let [chosen, offset] = [(); 2].map(|()| func.dfg.append_block_param(block, I64));
+            parts.insert(pointer, [start.unwrap_or(chosen), offset]);
             params.entry(block).or_default().push(index);
         }
     }
@@ -91,7 +93,7 @@ pub(super) fn part(
                 continue;
             }
             (Derivation::Moved(from, _) | Derivation::Copied(from), _) => vec![from],
-            (Derivation::Chosen, ValueDef::Result(select, _)) => {
+            (Derivation::Chosen(_), ValueDef::Result(select, _)) => {
                 func.dfg.inst_args(select)[1..].to_vec()
             }
             _ => Vec::new(),
@@ -148,7 +150,7 @@ fn compute(
             [sources[0][0], by.value]
         }
         Derivation::Moved(_, by) => [sources[0][0], cursor.ins().iadd(sources[0][1], by.value)],
-        Derivation::Chosen => {
+        Derivation::Chosen(_) => {
             let tested = cursor.func.dfg.inst_args(definition.unwrap_inst())[0];
             [0, 1].map(|it| cursor.ins().select(tested, sources[0][it], sources[1][it]))
         }

@@ -205,7 +205,7 @@ impl Finder<'_> {
         *steps = left;
         match dfg.value_def(value) {
             _ if site.is_some_and(|it| accesses.is_checked_on_the_way(value, it)) => true,
-            _ if accesses.header_of(value).is_some() => true,
+            _ if accesses.header_of(value).is_some() => !accesses.is_widened(),
             _ if is_merge(accesses.func, value) && accesses.choices(value).next().is_some() => {
                 (accesses.choices(value).take(MOST_PARTS))
                     .any(|it| self.has_foreign_part(it.0, site, steps))
@@ -254,7 +254,9 @@ impl Finder<'_> {
                     && accesses.ty(value).bits() <= 64;
                 self.plan.remainders.extend(is_shown.then_some(inst));
             }
-            ValueDef::Param(..) => {
+            ValueDef::Param(..)
+                if !accesses.is_widened() || accesses.header_of(value).is_none() =>
+            {
                 for (choice, edge) in accesses.choices(value) {
                     let branch = accesses.terminator(edge.block());
                     // Another branch may share a table.

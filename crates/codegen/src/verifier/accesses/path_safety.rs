@@ -11,7 +11,7 @@ use super::Reviewer;
 use super::operands::is_within_if;
 use super::plan::Forgotten;
 use crate::analysis::accesses::{Address, Extent, Pointer, Reach, Site, Span, Varieties};
-use crate::clif::{definition, unextended};
+use crate::clif::unextended;
 use crate::mir::BlockId;
 use crate::unit::{Callee, Symbol};
 
@@ -98,22 +98,12 @@ impl Reviewer<'_> {
         Some(doubtful)
     }
 
-    pub(super) fn slot_of(&self, pointer: Value) -> Option<StackSlot> {
-        match definition(self.accesses.func, self.accesses.address(pointer).root)? {
-            InstructionData::StackAddr { stack_slot, .. } => Some(stack_slot),
-            _ => None,
-        }
-    }
-
     fn is_safe_on_every_path(&self, reach: &Reach, varieties: &Varieties) -> bool {
         let (accesses, address) = (self.accesses, self.accesses.address(reach.pointer));
         let may_be_forgotten = accesses.origin(address.root).offset().is_none()
             || address.terms.iter().any(|it| varieties.has_many(it.value));
         match accesses.origin(reach.pointer).object() {
-            None => {
-                self.is_one_pointer(reach.pointer, reach.inst)
-                    && (!accesses.is_indexed(reach) || self.is_of_fixed_field(reach, &address))
-            }
+            None => self.is_safe_with_no_object(reach, &address),
             Some(Pointer::Bytes { .. })
                 if !address.terms.is_empty()
                     && !may_be_forgotten
@@ -137,6 +127,11 @@ impl Reviewer<'_> {
                         || self.has_room_for_its_size(reach))
             }
         }
+    }
+
+    pub(super) fn is_safe_with_no_object(&self, reach: &Reach, address: &Address) -> bool {
+        self.is_one_pointer(reach.pointer, reach.inst)
+            && (!self.accesses.is_indexed(reach) || self.is_of_fixed_field(reach, address))
     }
 
     /// Whether only constants are added to its root. The loader makes one of a field's offset.
@@ -167,7 +162,7 @@ impl Reviewer<'_> {
         Span::of(&size.actual).lies_within(least.into(), i64::from(room) - i64::from(start))
     }
 
-    fn is_one_pointer(&self, pointer: Value, user: Inst) -> bool {
+    pub(super) fn is_one_pointer(&self, pointer: Value, user: Inst) -> bool {
         let accesses = self.accesses;
         !accesses.depends_on_the_path(accesses.address(pointer).root, accesses.site(user))
     }

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Block, FuncRef, Inst, UserExternalName, Value};
 use smallvec::SmallVec;
 
-use crate::analysis::accesses::{Address, LastTurn, Reach, Span, Term, Uncounted};
+use crate::analysis::accesses::{Address, LastTurn, Reach, Shown, Span, Term, Uncounted};
 use crate::facts::PacketFields;
 
 #[derive(Default)]
@@ -15,6 +15,7 @@ pub(crate) struct Plan {
     /// Clamps that hold only on a branch's edge to this block.
     pub(super) starts: Vec<(Clamp, Block)>,
     pub(super) forgotten: Vec<Forgotten>,
+    pub(super) widened: Vec<Widened>,
     pub(super) cursors: Cursors,
     pub(super) lookups: Vec<Lookup>,
     /// The remainders that are to be shown to lie below their divisors.
@@ -43,6 +44,7 @@ impl Plan {
             && self.clamps.is_empty()
             && self.starts.is_empty()
             && self.forgotten.is_empty()
+            && self.widened.is_empty()
             && self.derivations.is_empty()
             && self.remainders.is_empty()
             && self.naturals.is_empty()
@@ -95,6 +97,12 @@ pub(super) struct Forgotten {
     pub value: Value,
     /// Another instruction for which it has been forgotten, on every path here.
     pub earlier: Option<Inst>,
+}
+
+/// A loop's parameter that the verifier is to forget in each turn. A pointer has a derivation.
+pub(super) struct Widened {
+    pub param: Value,
+    pub shown: Option<Shown>,
 }
 
 /// The uses of pointers that are to take their offsets instead.
@@ -170,6 +178,8 @@ pub(super) struct Base {
     pub tests_null: bool,
     /// What the sum of the terms must lie in.
     pub limit: Option<Span>,
+    /// That sum is a multiple of eight, and is to be a constant on each path.
+    pub is_exact: bool,
     pub size: Option<SizeLimit>,
     /// The packet's end, and how far from the root and the terms it must be.
     pub end: Option<(End, i64)>,
@@ -186,6 +196,7 @@ impl Base {
             enforcement: Enforcement::Restated,
             tests_null: false,
             limit: None,
+            is_exact: false,
             size: None,
             end: None,
         }
@@ -257,6 +268,6 @@ pub(super) enum Derivation {
     },
     Moved(Value, Term),
     Copied(Value),
-    /// It is a block's parameter or a select.
-    Chosen,
+    /// It is a block's parameter or a select. Every path may have one start.
+    Chosen(Option<Value>),
 }

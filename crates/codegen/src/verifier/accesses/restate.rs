@@ -75,7 +75,7 @@ impl Reviewer<'_> {
         }
         self.review.plan.may_trap =
             self.review.plan.bases.iter().any(|it| it.end.is_some()) && self.may_end_anywhere();
-        if !accesses.graph.cfg.cycles.is_empty() {
+        if !accesses.graph.cfg.cycles.is_empty() && !accesses.is_widened() {
             self.restate_loops();
         }
         if has_index && self.review.plan.chains.is_empty() {
@@ -121,7 +121,8 @@ impl Reviewer<'_> {
 
     fn restate_access(&mut self, reach: &Reach, address: &Address) {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
-        if let Some(base) = related_buffer(accesses, reach, address) {
+        let whole = related_buffer(accesses, reach, address);
+        if let Some(base) = whole.or_else(|| self.element_with_pointer(reach, address)) {
             return self.review.plan.bases.push(base);
         }
         let distance = address.offset + i64::from(reach.offset);
@@ -134,7 +135,10 @@ impl Reviewer<'_> {
         let mut is_rebuilt = !address.terms.is_empty()
             && self.restate_terms(reach, address, &terms, place, size, &mut base);
         let can_skip = !reach.is_argument && reach.extent.fixed().is_some();
-        let is_seen = || accesses.is_seen_in_packet(reach.pointer, reach.offset.into(), size, site);
+        let is_seen = || {
+            accesses.is_seen_in_packet(reach.pointer, reach.offset.into(), size, site)
+                || accesses.is_checked_on_each_path(reach, address, size)
+        };
         // A second check helps only a pointer whose offset the verifier now knows better.
         let is_checked_as_it_is = || {
             (address.terms.is_empty() || Span::of(&terms.seen) == self.terms_as_written(address))

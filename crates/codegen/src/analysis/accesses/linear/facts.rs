@@ -17,8 +17,11 @@ const MOST_PACKET_CHECKS: usize = 2;
 impl Prover<'_, '_> {
     pub(super) fn facts_about(&mut self, part: Part) -> Vec<Sum> {
         let Part { variable, span, .. } = part;
-        let supposed = self.supposed.iter().filter(|it| it.0 == variable);
-        let mut facts = Vec::from_iter(supposed.map(|it| it.1.clone()));
+        let supposed = self
+            .supposed
+            .iter()
+            .filter(|it| it.factor_of(variable) != 0);
+        let mut facts = Vec::from_iter(supposed.cloned());
         match variable {
             Variable::Number { value, is_signed } => {
                 self.add_checks(value, is_signed, &mut facts);

@@ -1,4 +1,4 @@
-//! Proves a goal about a loop's parameter for the first turn, and then for each turn by the one before.
+//! Proves a goal about a loop's parameters for the first turn, and then for each turn by the one before.
 
 use super::{MOST_CHOICES, Part, Prover, Sum};
 
@@ -18,7 +18,8 @@ impl Prover<'_, '_> {
         let is_fixed = |part: &Part| match part.variable.value() {
             Some(value) => {
                 let home = accesses.home(value);
-                value == param || (home != header && cfg.dominates(home, header))
+                accesses.header_of(value) == Some(header)
+                    || (home != header && cfg.dominates(home, header))
             }
             // A loop that may move the packet starts an epoch of its own.
             None => {
@@ -39,16 +40,15 @@ impl Prover<'_, '_> {
         {
             return false;
         }
-        let holds = accesses.choices(param).all(|(choice, edge)| {
+        let holds = accesses.choices(param).all(|(_, edge)| {
             let is_latch = cfg.dominates(header, edge.block());
             let mut prover = Prover {
                 steps: MOST_STEPS,
                 follows_loops: false,
-                supposed: is_latch.then(|| (part.variable, goal.clone())),
+                supposed: is_latch.then(|| goal.clone()),
                 ..accesses.prover(edge, self.epoch)
             };
-            let holds =
-                (prover.with_choice(part, goal, choice)).is_some_and(|it| prover.holds(&it));
+            let holds = (prover.as_chosen(goal, edge)).is_some_and(|it| prover.holds(&it));
             self.used.append(&mut prover.used);
             holds
         });

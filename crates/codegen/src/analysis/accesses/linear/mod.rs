@@ -8,12 +8,14 @@ mod induction;
 mod loops;
 mod places;
 mod products;
+mod progress;
 mod sum;
 mod values;
 
 use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
 
+pub(super) use self::progress::Cursor;
 pub(super) use self::sum::Sum;
 use self::sum::{Part, Variable};
 use super::{Accesses, Address, Site, Span};
@@ -23,6 +25,10 @@ use crate::value::Known;
 /// How often a prover gathers the facts about a variable, and how many facts one proof may rest on.
 const MOST_STEPS: u32 = 48;
 const MOST_DEPTH: u32 = 4;
+
+/// For a function whose loops are widened, the steps are multiplied and the depth is raised.
+const THOROUGH_FACTOR: u32 = 8;
+const MOST_THOROUGH_DEPTH: u32 = 6;
 
 const MOST_CHOICES: usize = 8;
 
@@ -38,8 +44,8 @@ pub(super) struct Prover<'a, 'b> {
     follows_loops: bool,
     /// The goals that have been tried by induction, and whether each holds.
     inductions: Vec<(Sum, bool)>,
-    /// Within an induction, what holds of a parameter in this turn.
-    supposed: Option<(Variable, Sum)>,
+    /// Within an induction, what holds of the parameters in this turn.
+    supposed: Option<Sum>,
     /// The variables of the facts that proofs have rested on.
     used: Vec<Part>,
     steps: u32,
@@ -58,9 +64,17 @@ impl<'b> Accesses<'b> {
             inductions: Vec::new(),
             supposed: None,
             used: Vec::new(),
-            steps: MOST_STEPS,
-            depth: MOST_DEPTH,
+            steps: self.with_effort(MOST_STEPS),
+            depth: if self.is_thorough {
+                MOST_THOROUGH_DEPTH
+            } else {
+                MOST_DEPTH
+            },
         }
+    }
+
+    fn with_effort(&self, steps: u32) -> u32 {
+        steps * if self.is_thorough { THOROUGH_FACTOR } else { 1 }
     }
 
     /// The true span of the variables of `address`, which are `known` by their ranges, if it lies in `wanted`.
@@ -139,7 +153,7 @@ impl<'b> Accesses<'b> {
 impl Prover<'_, '_> {
     /// Gives the next goal all its steps, whatever a failed one has taken.
     pub fn start_afresh(&mut self) {
-        self.steps = MOST_STEPS;
+        self.steps = self.accesses.with_effort(MOST_STEPS);
     }
 
     pub fn is_at_most(&mut self, sum: &Sum, most: i64) -> bool {
@@ -167,7 +181,7 @@ impl Prover<'_, '_> {
         self.edge.into_iter().chain([self.site])
     }
 
-    fn is_at_least(&mut self, sum: &Sum, least: i64) -> bool {
+    pub fn is_at_least(&mut self, sum: &Sum, least: i64) -> bool {
         let goal = Sum::of_constant(least).plus(-1, sum);
         goal.is_some_and(|it| self.holds(&it))
     }
@@ -234,25 +248,34 @@ impl Prover<'_, '_> {
         let mut choices = accesses.choices(value);
         let holds = (1..=MOST_CHOICES)
             .contains(&accesses.choices(value).take(MOST_CHOICES + 1).count())
-            && choices.all(|(choice, edge): (Value, Site)| {
+            && choices.all(|(_, edge)| {
                 (self.edge, self.depth) = (Some(edge), depth);
-                self.with_choice(part, goal, choice)
+                self.as_chosen(goal, edge)
                     .is_some_and(|it| self.holds_within(&it, depth, cancelled))
             });
         self.edge = outer;
         holds
     }
 
-    /// What `goal` comes to if the variable of `part` is `choice`.
-    fn with_choice(&mut self, part: Part, goal: &Sum, choice: Value) -> Option<Sum> {
-        let chosen = match part.variable {
-            Variable::Number { is_signed, .. } => self.number(choice, is_signed)?,
-            _ => self.place(choice)?,
-        };
-        let own = Sum::of_variable(part.variable, part.span);
-        goal.clone()
-            .plus(-part.factor, &own)?
-            .plus(part.factor, &chosen)
+    /// What `goal` comes to on `edge`, where each variable that is merged there is what the edge passes.
+    fn as_chosen(&mut self, goal: &Sum, edge: Site) -> Option<Sum> {
+        let accesses = self.accesses;
+        goal.parts.iter().try_fold(goal.clone(), |sum, part| {
+            let choices = part
+                .variable
+                .value()
+                .into_iter()
+                .flat_map(|it| accesses.choices(it));
+            let Some((choice, _)) = choices.take(MOST_CHOICES).find(|it| it.1 == edge) else {
+                return Some(sum);
+            };
+            let chosen = match part.variable {
+                Variable::Number { is_signed, .. } => self.number(choice, is_signed)?,
+                _ => self.place(choice)?,
+            };
+            let own = Sum::of_variable(part.variable, part.span);
+            sum.plus(-part.factor, &own)?.plus(part.factor, &chosen)
+        })
     }
 }
 

@@ -24,7 +24,7 @@ impl Prover<'_, '_> {
     }
 
     /// The very number that `value` is, read with its sign or without.
-    pub(super) fn number(&mut self, value: Value, is_signed: bool) -> Option<Sum> {
+    pub fn number(&mut self, value: Value, is_signed: bool) -> Option<Sum> {
         self.number_within(value, is_signed, MOST_LEVELS)
     }
 

@@ -111,9 +111,9 @@ fn clamp_by_jumps(cursor: &mut FuncCursor, value: Value, span: Span) -> Value {
 }
 
 /// The same number, built from constants by one branch for each bit, so that the verifier knows it on each path.
-pub(super) fn made_exact(cursor: &mut FuncCursor, value: Value, most: u64) -> Value {
+pub(super) fn made_exact(cursor: &mut FuncCursor, value: Value, most: u64, unit: u64) -> Value {
     let mut exact = cursor.ins().iconst(I64, 0);
-    for bit in (0..64 - most.leading_zeros()).map(|it| 1 << it) {
+    for bit in (unit.ilog2()..64 - most.leading_zeros()).map(|it| 1 << it) {
         let (is_set, more) = (
             cursor.ins().band_imm_u(value, bit),
             cursor.ins().iadd_imm_u(exact, bit),

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use self::clamps::{clamp, clamp_operand, clamp_remainder, forget, made_exact};
 use self::imports::Imports;
-use self::loops::{add_counter, clamp_start, join, test_last_turn};
+use self::loops::{add_counter, clamp_start, join, test_last_turn, widen};
 use self::packet::{compare_next_byte, hand_over, move_pointer_instead, skip_if};
 use self::releases::{release_after_cleanup, release_before_trap};
 use self::values::{narrowed_like, plus, widened};
@@ -73,6 +73,7 @@ pub(crate) fn apply(
     (plan.bare_checks.iter()).for_each(|it| compare_next_byte(func, it));
     (plan.moved_ends.iter()).for_each(|it| move_pointer_instead(func, it));
     let parts = offsets::part(func, &plan.derivations);
+    (plan.widened.iter()).for_each(|it| widen(func, &mut imports, it, &parts));
     cursors::use_offsets(func, &plan.cursors, &parts);
     tables::choose_entries(func, &plan.lookups, &parts);
     plan.chains.iter().for_each(|chain| fuse(func, chain));
@@ -150,6 +151,14 @@ impl Editor<'_> {
         value
     }
 
+    /// A multiple of `unit`, as a constant on each path.
+    fn exactly(&mut self, base: &Base, value: Value, most: u64, unit: u64) -> Value {
+        let mut cursor = before(self.func, base.at);
+        let exact = made_exact(&mut cursor, value, most, unit);
+        let most = cursor.ins().iconst(I64, most as i64);
+        self.at_most(base, exact, most)
+    }
+
     /// How far `value` is above the least of `span`, which it is made to lie in.
     fn limited(&mut self, base: &Base, value: Value, span: Span) -> Value {
         let mut cursor = before(self.func, base.at);
@@ -190,7 +199,14 @@ impl Editor<'_> {
         let mut shift = 0;
         if let Some(limit) = base.limit {
             let value = sum.unwrap_or_else(|| cursor.ins().iconst(I64, 0));
-            (sum, shift) = (Some(self.limited(base, value, limit)), limit.min);
+            let above = match base.is_exact {
+                true => {
+                    let above = plus(&mut cursor, value, -limit.min);
+                    self.exactly(base, above, limit.width(), 8)
+                }
+                false => self.limited(base, value, limit),
+            };
+            (sum, shift) = (Some(above), limit.min);
         }
         if let Some(size) = base.size {
             sum = self.limit_size(base, size, sum);
@@ -256,11 +272,9 @@ impl Editor<'_> {
                 Exact::Terms => (sum, &mut size, terms),
                 Exact::Size => (&mut size, sum, limit.span),
             };
-            let mut cursor = before(self.func, base.at);
-            let exact = made_exact(&mut cursor, *known, span.width());
-            let [most, room] = [span.width() as i64, most - terms.min - limit.span.min]
-                .map(|it| cursor.ins().iconst(I64, it));
-            *known = self.at_most(base, exact, most);
+            *known = self.exactly(base, *known, span.width(), 1);
+            let room =
+                (before(self.func, base.at).ins()).iconst(I64, most - terms.min - limit.span.min);
             let left = before(self.func, base.at).ins().isub(room, *known);
             *other = self.at_most(base, *other, left);
         }

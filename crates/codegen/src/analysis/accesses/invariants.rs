@@ -1,0 +1,222 @@
+//! The true ranges of all the loops' parameters together, as a fixed point.
+//!
+//! The induction that a question makes is quicker, but it takes one parameter at a time.
+
+use cranelift_codegen::ir::{Opcode, Value};
+
+use super::operations::{both, extend};
+use super::{Accesses, Site, Span};
+use crate::clif::operands_of;
+use crate::value::{Known, Range};
+
+/// Ranges give turns, which bound what the loops add up, which gives more ranges.
+const PASSES: usize = 2;
+
+const MOST_PARAMS: usize = 128;
+
+const EARLY_ROUNDS: usize = 5;
+
+/// A range that has not settled after so many rounds is given up.
+const MOST_ROUNDS: usize = 12;
+
+/// Supposing that a number stays within this shows that its steps do not wrap.
+const FAR: i64 = 1 << 29;
+
+#[derive(Clone, Copy)]
+struct Param {
+    value: Value,
+    is_signed: bool,
+    /// It holds whatever is supposed of the others.
+    proved: Known,
+    supposed: Span,
+}
+
+impl Accesses<'_> {
+    /// From now on a question may also take all the steps that it needs.
+    pub fn find_invariants(&mut self) {
+        self.is_thorough = true;
+        self.forget_answers();
+        let blocks = self.headers().map(|it| self.graph.blocks[it]);
+        let values = blocks.flat_map(|it| self.func.dfg.block_params(it));
+        let words =
+            values.filter(|&&it| self.ty(it).bits() <= 64 && self.origin(it).offset().is_none());
+        let mut params = Vec::from_iter(words.take(MOST_PARAMS).map(|&value| Param {
+            value,
+            is_signed: self.ty(value).bits() >= 32,
+            proved: self.question().of_choice(value),
+            supposed: Span { min: 0, max: 0 },
+        }));
+        for _ in 0..PASSES {
+            if self.ascend(&mut params) {
+                params
+                    .iter_mut()
+                    .for_each(|it| it.proved = self.invariants[&it.value]);
+            }
+            (params.iter()).for_each(|it| _ = self.invariants.insert(it.value, it.proved));
+            self.forget_answers();
+            params.iter_mut().for_each(|it| self.narrow(it));
+            params.iter_mut().for_each(|it| self.narrow(it));
+            self.find_progress();
+            for param in &mut params {
+                let header = self.home(param.value);
+                let known = self
+                    .question()
+                    .within_its_turns(param.value, header, param.proved);
+                param.proved.actual = known.actual;
+                self.invariants.insert(param.value, param.proved);
+                self.forget_answers();
+            }
+        }
+    }
+
+    pub(super) fn forget_answers(&mut self) {
+        self.settled.get_mut().clear();
+        self.answers.get_mut().clear();
+        self.doubtful_lengths.take();
+    }
+
+    fn suppose(&mut self, param: &mut Param, span: Span) {
+        let range = Range::between(span.min as u64, span.max as u64);
+        let actual = both(range, param.proved.actual, self.ty(param.value));
+        param.supposed = span;
+        self.invariants.insert(
+            param.value,
+            Known {
+                actual,
+                ..param.proved
+            },
+        );
+        self.forget_answers();
+    }
+
+    /// Widens the ranges from those of the first turn. Tells whether they then hold in every turn.
+    fn ascend(&mut self, params: &mut [Param]) -> bool {
+        for param in params.iter_mut() {
+            let first = self.passed_to(param, true);
+            self.suppose(param, first);
+        }
+        (0..MOST_ROUNDS).any(|round| {
+            let mut is_settled = true;
+            for param in params.iter_mut() {
+                let (was, found) = (param.supposed, self.passed_to(param, false));
+                let span = self.widened_to(param, found, round < EARLY_ROUNDS);
+                if span != was {
+                    is_settled = false;
+                    self.suppose(param, span);
+                }
+            }
+            is_settled
+        })
+    }
+
+    /// At first a range goes only to the next limit that the parameter is compared with, if any.
+    fn widened_to(&self, param: &Param, found: Span, is_early: bool) -> Span {
+        let (was, all) = (param.supposed, self.span_of(param, param.proved.actual));
+        let stops = match is_early {
+            true => self.limits_of(param),
+            false => vec![-FAR, 0, FAR],
+        };
+        let otherwise = if is_early { found } else { all };
+        let below = stops.iter().copied().filter(|&it| it <= found.min).max();
+        let above = stops.iter().copied().filter(|&it| it >= found.max).min();
+        let mut span = was;
+        if found.min < was.min {
+            span.min = below.unwrap_or(otherwise.min).max(all.min);
+        }
+        if found.max > was.max {
+            span.max = above.unwrap_or(otherwise.max).min(all.max);
+        }
+        span
+    }
+
+    /// Just beyond what it or a sum with it is compared with, and any constant that it is taken from.
+    fn limits_of(&self, param: &Param) -> Vec<i64> {
+        let mut limits = Vec::new();
+        for check in self.any_checks_of(param.value) {
+            let whole = operands_of(self.func, check.lhs, Opcode::Isub);
+            limits.extend(whole.and_then(|it| self.signed(it[0])));
+            let known = check.rhs.map_or(Known::constant(0), |it| {
+                self.bounds(it, check.from.before(), param.is_signed)
+            });
+            let Span { min, max } = Span::of(&known.actual);
+            limits.extend([min, max, min.saturating_sub(1), max.saturating_add(1)]);
+        }
+        limits
+    }
+
+    /// A parameter that some turns only hand on would keep any range, so it starts again from its first.
+    fn narrow(&mut self, param: &mut Param) {
+        param.supposed = self.span_of(param, param.proved.actual);
+        let (any, first) = (self.passed_to(param, false), self.passed_to(param, true));
+        self.suppose(param, first);
+        let least = self.passed_to(param, false);
+        let sides = [
+            least,
+            Span {
+                max: any.max,
+                ..least
+            },
+            Span {
+                min: any.min,
+                ..least
+            },
+        ];
+        let holds = |this: &mut Self, param: &mut Param, span: Span| {
+            this.suppose(param, span);
+            this.passed_to(param, false).lies_within(span.min, span.max)
+        };
+        if !sides.into_iter().any(|it| holds(self, param, it)) {
+            self.suppose(param, any);
+        }
+        param.proved = self.invariants[&param.value];
+    }
+
+    fn span_of(&self, param: &Param, range: Range) -> Span {
+        Span::of(&extend(range, self.ty(param.value), param.is_signed))
+    }
+
+    /// What the edges into its loop pass to `param`, and unless `only_first`, those round it.
+    fn passed_to(&self, param: &Param, only_first: bool) -> Span {
+        let (header, all) = (
+            self.home(param.value),
+            self.span_of(param, param.proved.actual),
+        );
+        let choices = (self.choices(param.value)).filter(|it| !only_first || it.1.block() < header);
+        let spans = choices.filter_map(|(choice, edge)| {
+            let range = self.question().of_chosen(param.value, choice, edge).actual;
+            let span = (!range.is_empty()).then(|| self.span_of(param, range))?;
+            Some(match only_first {
+                true => span,
+                false => self.by_relations(param, choice, edge, span),
+            })
+        });
+        let within = |it: Span| Span {
+            min: it.min.max(all.min),
+            max: it.max.min(all.max),
+        };
+        (spans
+            .reduce(Span::union)
+            .map(within)
+            .filter(|it| it.min <= it.max))
+        .unwrap_or(all)
+    }
+
+    /// Brings each end of `span` back within what is supposed, if comparisons show that `choice` is.
+    fn by_relations(&self, param: &Param, choice: Value, edge: Site, mut span: Span) -> Span {
+        let wanted = param.supposed;
+        if span.lies_within(wanted.min, wanted.max) || !self.origin(choice).is_number() {
+            return span;
+        }
+        let mut prover = self.prover(edge, None);
+        let Some(sum) = prover.number(choice, param.is_signed) else {
+            return span;
+        };
+        if span.max > wanted.max && prover.is_at_most(&sum, wanted.max) {
+            span.max = wanted.max;
+        }
+        if span.min < wanted.min && prover.is_at_least(&sum, wanted.min) {
+            span.min = wanted.min;
+        }
+        span
+    }
+}

@@ -1,0 +1,232 @@
+//! Estimates the verifier's work on a function's loops. No result depends on it.
+
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+
+use super::needed::tested_operands;
+use crate::analysis::accesses::{Accesses, Extent, Loop, Span};
+use crate::clif::{constant, cost, is_merge, operands_of};
+use crate::mir::{BlockId, ENTRY};
+use crate::unit::Callee;
+
+/// How many values a parameter's next one is traced through.
+const MOST_VALUES: usize = 64;
+
+/// The verifier tells nothing by a number whose range is wider.
+const MOST_BOUNDED: u64 = 1 << 16;
+
+/// Of more states at one place the verifier keeps only the latest, and so finds the others again.
+const FEW_STATES: u64 = 4;
+
+const COST_OF_A_BYTE: u64 = 4;
+
+/// What makes the verifier's paths out of a loop differ.
+#[derive(Clone, Copy, PartialEq)]
+enum Mark {
+    /// It learns this limit as a constant, in each turn that may be the last.
+    Limit(Value),
+    Params(BlockId),
+}
+
+pub(super) struct Work<'a> {
+    accesses: &'a Accesses<'a>,
+    loops: &'a [Loop],
+    /// The last block in which each value, or one that is made from it, decides a jump or an address.
+    last_use: SecondaryMap<Value, BlockId>,
+}
+
+impl<'a> Work<'a> {
+    pub fn new(accesses: &'a Accesses<'a>, loops: &'a [Loop]) -> Self {
+        let (func, mut last_use) = (accesses.func, SecondaryMap::with_default(ENTRY));
+        let mut work = Vec::new();
+        for (id, &block) in accesses.graph.blocks.iter().skip(1).rev() {
+            for inst in func.layout.block_insts(block) {
+                let args = func.dfg.inst_args(inst);
+                work.extend(match accesses.callee(inst) {
+                    Some(Callee::Local(_)) => args,
+                    _ => tested_operands(func, inst),
+                });
+                for reach in accesses.reaches_of(inst) {
+                    work.push(reach.pointer);
+                    if let Extent::Operand { index, .. } = reach.extent {
+                        work.push(args[index]);
+                    }
+                }
+            }
+            while let Some(value) = work.pop() {
+                if last_use[value] == ENTRY {
+                    last_use[value] = id;
+                    work.extend(sources(accesses, value));
+                }
+            }
+        }
+        Self {
+            accesses,
+            loops,
+            last_use,
+        }
+    }
+
+    /// Whether the verifier may compare the value, when it joins two paths.
+    pub fn is_decisive(&self, value: Value) -> bool {
+        self.last_use[value] != ENTRY
+    }
+
+    pub fn outlasts(&self, value: Value, its: &Loop) -> bool {
+        self.is_decisive(value) && !its.blocks.contains(self.last_use[value])
+    }
+
+    /// In instructions, if it told the turns apart and nothing else.
+    pub fn by_turns(&self) -> u64 {
+        self.total(|_| 1)
+    }
+
+    pub fn as_written(&self) -> u64 {
+        self.total(|it| {
+            let walks = match self.states(it) {
+                states @ ..=FEW_STATES => states,
+                states => states.saturating_pow(2),
+            };
+            walks.saturating_mul(self.entries(it))
+        })
+    }
+
+    fn total(&self, walks_of_a_turn: impl Fn(&Loop) -> u64) -> u64 {
+        let (accesses, mut walks) = (self.accesses, Vec::<u64>::new());
+        for it in self.loops {
+            let outer = it.parent.map_or(1, |it| walks[it]);
+            walks.push((outer.saturating_mul(it.turns.into())).saturating_mul(walks_of_a_turn(it)));
+        }
+        let of_blocks = accesses.graph.blocks.iter().filter_map(|(id, &block)| {
+            let innermost = self.loops.iter().rposition(|it| it.blocks.contains(id))?;
+            let insts = accesses.func.layout.block_insts(block);
+            let size = insts.map(|it| self.cost(it)).sum();
+            Some(walks[innermost].saturating_mul(size))
+        });
+        of_blocks.fold(0, u64::saturating_add)
+    }
+
+    /// `memcpy` and its like are loops too.
+    fn cost(&self, inst: Inst) -> u64 {
+        let (accesses, func) = (self.accesses, self.accesses.func);
+        let size = (func.dfg.inst_args(inst).get(2)).filter(|&&it| {
+            accesses.routine(inst).is_some()
+                && constant(func, it).is_none()
+                && accesses.ty(it).bits() <= 64
+        });
+        let most =
+            |&size| Span::of(&accesses.bounds(size, accesses.site(inst), false).actual).width();
+        cost(func, inst) as u64 + size.map_or(0, most).min(MOST_BOUNDED) * COST_OF_A_BYTE
+    }
+
+    fn params(&self, of: &Loop) -> impl Iterator<Item = Value> {
+        let block = self.accesses.graph.blocks[of.header];
+        self.accesses.func.dfg.block_params(block).iter().copied()
+    }
+
+    /// How many it may have in one turn.
+    fn states(&self, of: &Loop) -> u64 {
+        let accesses = self.accesses;
+        (self.params(of))
+            .filter(|&it| self.is_decisive(it) && !accesses.is_counter(it))
+            .map(|it| self.spread(it, of))
+            .fold(1, u64::saturating_mul)
+    }
+
+    /// How many values or ranges the verifier may know a parameter by.
+    fn spread(&self, param: Value, of: &Loop) -> u64 {
+        let accesses = self.accesses;
+        let mut choices = accesses.choices(param);
+        let (Some((start, entrance)), Some((next, latch))) = (choices.next(), choices.next())
+        else {
+            return 1;
+        };
+        let is_of_turn = |&value: &Value| {
+            of.blocks.contains(accesses.home(value))
+                && accesses.header_of(value) != Some(of.header)
+                && constant(accesses.func, value).is_none()
+        };
+        let slice = |follows: &dyn Fn(Value) -> bool| {
+            let (mut slice, mut done) = (vec![next], 0);
+            while let Some(&value) = slice.get(done).filter(|_| done < MOST_VALUES) {
+                done += 1;
+                for source in
+                    sources(accesses, value).filter(|_| is_of_turn(&value) && follows(value))
+                {
+                    if !slice.contains(&source) {
+                        slice.push(source);
+                    }
+                }
+            }
+            slice
+        };
+        let only_moves = |value| {
+            is_merge(accesses.func, value)
+                || [Opcode::Iadd, Opcode::Isub]
+                    .iter()
+                    .any(|&it| operands_of(accesses.func, value, it).is_some())
+        };
+        let is_exact = accesses.bounds(param, latch, true).exact;
+        let first = Span::of(&accesses.bounds(start, entrance, true).seen);
+        if !is_exact && (first.width() > MOST_BOUNDED || !slice(&only_moves).contains(&param)) {
+            return 1;
+        }
+        // The widest range of an offset holds the others, unless tests cut it up.
+        let stays_apart = is_exact || accesses.is_ever_limited(param);
+        let ways_of = |value| match accesses.header_of(value) {
+            Some(inner) if stays_apart || accesses.is_counter(value) => {
+                (self.loops.iter().find(|it| it.header == inner)).map_or(1, |it| it.turns)
+            }
+            _ if is_merge(accesses.func, value) || accesses.is_ever_limited(value) => {
+                1 + u32::from(stays_apart)
+            }
+            _ => 1,
+        };
+        let ways = slice(&|_| true)
+            .into_iter()
+            .filter(is_of_turn)
+            .map(ways_of)
+            .max();
+        let most = accesses.most_values(param, of.header);
+        (u64::from(ways.unwrap_or(1) - 1) * u64::from(of.turns)).clamp(1, most.max(1).into())
+    }
+
+    /// With how many states the loops before it may leave the verifier.
+    fn entries(&self, of: &Loop) -> u64 {
+        let (accesses, mut marks) = (self.accesses, Vec::new());
+        let earlier = self.loops.iter().take_while(|it| it.header < of.header);
+        let mut entries = 1u64;
+        for it in earlier.filter(|it| it.parent == of.parent) {
+            let lasts = |value| self.last_use[value] >= of.header;
+            let exits = it.blocks.iter().flat_map(|block| accesses.exits(it, block));
+            let mark = match accesses.variable_limit(it.header) {
+                Some(limit) if lasts(limit) => Mark::Limit(limit),
+                limit if self.params(it).any(lasts) && (limit.is_some() || exits.count() > 1) => {
+                    Mark::Params(it.header)
+                }
+                _ => continue,
+            };
+            let reached = || -> EntitySet<_> {
+                (accesses.graph).reached_from(accesses.func, [it.header].into_iter())
+            };
+            if !marks.contains(&mark) && reached().contains(of.header) {
+                marks.push(mark);
+                entries = entries.saturating_mul(it.turns.into());
+            }
+        }
+        entries
+    }
+}
+
+/// What the verifier may know `value` by.
+pub(super) fn sources(accesses: &Accesses, value: Value) -> impl Iterator<Item = Value> {
+    let dfg = &accesses.func.dfg;
+    let inst = (dfg.value_def(value).inst()).filter(|&it| {
+        matches!(
+            dfg.insts[it],
+            InstructionData::Unary { .. } | InstructionData::Binary { .. }
+        )
+    });
+    let operands = inst.into_iter().flat_map(|it| dfg.inst_args(it)).copied();
+    operands.chain(accesses.choices(value).map(|it| it.0))
+}
