@@ -9,7 +9,7 @@ use cranelift_bpf::codegen::ir::{BlockArg, Opcode};
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
-const LETTERS: [&str; 6] = ["a", "b", "c", "x", "y", "z"];
+pub const LETTERS: [&str; 6] = ["a", "b", "c", "x", "y", "z"];
 
 /// A word may be spoiled into another of its sort.
 const SORTS: [&[&str]; 7] = [
@@ -24,15 +24,21 @@ const SORTS: [&[&str]; 7] = [
     &["zeros", "signs"],
 ];
 
-/// Gives `N` a value, and changes up to two other words.
-pub fn vary(text: &str, random: &mut Rng) -> String {
+/// Gives `N` a value.
+pub fn sized(text: &str, random: &mut Rng) -> String {
     let size = [4, 8, 16, 16, 32, 128, 10, 7, 100][random.usize(..9)];
-    let mut words = Vec::from_iter(text.split_whitespace().map(|word| match word {
+    let words = text.split_whitespace().map(|word| match word {
         "N" => size.to_string(),
         "-N" => (-size).to_string(),
         "N-1" => (size - 1).to_string(),
         _ => word.to_string(),
-    }));
+    });
+    Vec::from_iter(words).join(" ")
+}
+
+/// The same, and changes up to two other words.
+pub fn vary(text: &str, random: &mut Rng) -> String {
+    let mut words = Vec::from_iter(sized(text, random).split(' ').map(String::from));
     for _ in 0..random.u8(..3) {
         let word = random.choice(&mut words).unwrap();
         if let Ok(number) = word.parse::<i64>() {

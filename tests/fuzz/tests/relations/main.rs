@@ -14,6 +14,7 @@ mod states;
 mod sums;
 mod table;
 mod templates;
+mod walkers;
 mod write;
 
 use cranelift_bpf::interpreter::{Cause, Packet};

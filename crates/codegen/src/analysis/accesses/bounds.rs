@@ -335,6 +335,13 @@ impl Question<'_, '_> {
         let is_all_seen = known.seen == known.actual && rhs.seen == rhs.actual;
         known.actual = refined(known.actual, ty, cond, rhs.actual);
         let is_followed = match cond {
+            _ if self.accesses.is_widened()
+                && check
+                    .rhs
+                    .is_some_and(|it| self.accesses.signed(it).is_none()) =>
+            {
+                false
+            }
             JumpCond::Ne => {
                 known.exact || !self.accesses.target.has_quirk(Quirk::NotEqualLeavesRange)
             }

@@ -36,16 +36,13 @@ impl Accesses<'_> {
     pub fn find_invariants(&mut self) {
         self.is_thorough = true;
         self.forget_answers();
-        let blocks = self.headers().map(|it| self.graph.blocks[it]);
-        let values = blocks.flat_map(|it| self.func.dfg.block_params(it));
-        let words =
-            values.filter(|&&it| self.ty(it).bits() <= 64 && self.origin(it).offset().is_none());
-        let mut params = Vec::from_iter(words.take(MOST_PARAMS).map(|&value| Param {
-            value,
-            is_signed: self.ty(value).bits() >= 32,
-            proved: self.question().of_choice(value),
-            supposed: Span { min: 0, max: 0 },
-        }));
+        let mut params =
+            Vec::from_iter(self.params_of_loops().take(MOST_PARAMS).map(|value| Param {
+                value,
+                is_signed: self.ty(value).bits() >= 32,
+                proved: self.question().of_choice(value),
+                supposed: Span { min: 0, max: 0 },
+            }));
         for _ in 0..PASSES {
             if self.ascend(&mut params) {
                 params
@@ -69,7 +66,23 @@ impl Accesses<'_> {
         }
     }
 
+    /// For a function that has been widened: what the verifier has forgotten is not worth any steps.
+    pub fn follow_only_counters(&mut self) {
+        self.is_thorough = true;
+        let others = self.params_of_loops().filter(|&it| !self.is_counter(it));
+        self.invariants = others.map(|it| (it, Known::NOTHING)).collect();
+    }
+
+    fn params_of_loops(&self) -> impl Iterator<Item = Value> {
+        let blocks = self.headers().map(|it| self.graph.blocks[it]);
+        let params = blocks
+            .flat_map(|it| self.func.dfg.block_params(it))
+            .copied();
+        params.filter(|&it| self.ty(it).bits() <= 64 && self.origin(it).offset().is_none())
+    }
+
     pub(super) fn forget_answers(&mut self) {
+        self.spans.get_mut().clear();
         self.settled.get_mut().clear();
         self.answers.get_mut().clear();
         self.doubtful_lengths.take();
@@ -129,10 +142,15 @@ impl Accesses<'_> {
         span
     }
 
-    /// Just beyond what it or a sum with it is compared with, and any constant that it is taken from.
+    /// Just beyond what it, its next value or a sum with either is compared with, and any constant that it is taken from.
     fn limits_of(&self, param: &Param) -> Vec<i64> {
         let mut limits = Vec::new();
-        for check in self.any_checks_of(param.value) {
+        let next = self.choices(param.value).last().map(|it| it.0);
+        for check in next
+            .into_iter()
+            .chain([param.value])
+            .flat_map(|it| self.any_checks_of(it))
+        {
             let whole = operands_of(self.func, check.lhs, Opcode::Isub);
             limits.extend(whole.and_then(|it| self.signed(it[0])));
             let known = check.rhs.map_or(Known::constant(0), |it| {

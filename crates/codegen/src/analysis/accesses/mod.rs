@@ -133,6 +133,8 @@ pub(crate) struct Accesses<'a> {
     settled: RefCell<FxHashMap<Value, Known>>,
     accumulators: RefCell<FxHashMap<Value, sums::Accumulator>>,
     answers: RefCell<Answers>,
+    /// Those that thorough proofs have asked for, without a sign and with it.
+    spans: RefCell<FxHashMap<(Value, Site), [Span; 2]>>,
 }
 
 impl<'a> Accesses<'a> {
@@ -166,6 +168,7 @@ impl<'a> Accesses<'a> {
             settled: RefCell::default(),
             accumulators: RefCell::default(),
             answers: RefCell::default(),
+            spans: RefCell::default(),
         };
         this.trace_origins();
         this

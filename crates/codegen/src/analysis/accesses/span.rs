@@ -2,6 +2,9 @@
 
 use crate::value::{Order, Range};
 
+/// In the packet, a longer mask would leave no room for a check.
+const MOST_MASKED: i64 = (1 << 15) - 1;
+
 /// The least and the greatest of some numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Span {
@@ -47,6 +50,14 @@ impl Span {
     /// Whether it is between `least` and `most`. An empty one, in code that never runs, is not.
     pub fn lies_within(self, least: i64, most: i64) -> bool {
         least <= self.min && self.min <= self.max && self.max <= most
+    }
+
+    /// The least span around it that a mask can show, if that is short.
+    pub fn as_mask(self) -> Option<Self> {
+        // From zero, no offset need be taken off first.
+        let min = self.min.min(0);
+        let max = || min + (self.max.abs_diff(min) + 1).next_power_of_two() as i64 - 1;
+        (self.lies_within(-MOST_MASKED, MOST_MASKED)).then(|| Self { min, max: max() })
     }
 
     pub fn width(self) -> u64 {

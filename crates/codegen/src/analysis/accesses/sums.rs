@@ -166,7 +166,7 @@ impl Question<'_, '_> {
         };
         let is_supposed = self.supposed.iter().any(|it| it.0 == param);
         let turns = (!is_supposed)
-            .then(|| self.turns_to(&count, now, then))
+            .then(|| self.turns_to(&count, param, [now, then]))
             .flatten();
         turns.map_or(known, |it| {
             accumulator.narrow(known, it, accesses.ty(param))

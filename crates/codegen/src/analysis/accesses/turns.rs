@@ -34,15 +34,17 @@ impl Accesses<'_> {
     }
 
     /// How often a loop's header may be reached in truth.
-    pub(super) fn true_turns(&self, header: BlockId) -> Option<u32> {
+    pub fn true_turns(&self, header: BlockId) -> Option<u32> {
         let [actual, _] = self.question().count(header, |_| true)?.turns;
         actual.checked_add(1)
     }
 
     pub(super) fn find_progress(&mut self) {
         for header in Vec::from_iter(self.headers()) {
-            let count = self.count_by_progress(header);
-            self.progress.extend(count.map(|it| (header, it)));
+            if self.true_turns(header).is_none() {
+                let count = self.count_by_progress(header);
+                self.progress.extend(count.map(|it| (header, it)));
+            }
         }
     }
 
@@ -61,7 +63,12 @@ impl Accesses<'_> {
             let never_returns = |it: &Cursor| width < MOST_TURNS && self.advance_by(&[*it], 0);
             Some((cursors.into_iter().find(never_returns)?, at_latch, width))
         };
-        let found = Vec::from_iter(self.all_carried(header).filter_map(as_cursor));
+        let is_tested = |it: &Carried| self.tests_of(*it).next().is_some();
+        let found = Vec::from_iter(
+            self.all_carried(header)
+                .filter(is_tested)
+                .filter_map(as_cursor),
+        );
         let count = |(cursor, at_latch, _): (Cursor, _, _), step, turns: u64| Count {
             counter: Carried {
                 step,
@@ -142,10 +149,18 @@ impl Question<'_, '_> {
         (counts.chain(accesses.progress.get(&header).copied())).min_by_key(|it| it.turns)
     }
 
-    /// How many turns may have begun when `now` is reached.
-    pub fn turns_to(&mut self, count: &Count, now: Site, then: Site) -> Option<[u32; 2]> {
+    /// How many turns may have begun when `now` is reached, by a counter that is not the `other`.
+    pub fn turns_to(
+        &mut self,
+        count: &Count,
+        other: Value,
+        [now, then]: [Site; 2],
+    ) -> Option<[u32; 2]> {
         let (accesses, value) = (self.accesses, count.counter.value);
-        accesses.checks_of(value, now).next()?;
+        accesses
+            .checks_of(value, now)
+            .next()
+            .filter(|_| value != other)?;
         let known = either(
             count.at_latch,
             self.of(value, now, then),

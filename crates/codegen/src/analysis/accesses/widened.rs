@@ -6,17 +6,13 @@ use super::operations::extended;
 use super::{Accesses, Pointer, Span};
 use crate::value::{Known, Range, Tnum};
 
-/// The verifier takes no greater number for an offset.
-const MOST_SHOWN: i64 = 1 << 29;
-
-/// A narrower range is shown by a mask alone. In the packet, a longer mask would leave no room for a check.
-const MOST_MASKED: i64 = (1 << 15) - 1;
+/// The verifier takes no offset that is much greater.
+const MOST_SHOWN: i64 = 1 << 28;
 
 /// What it is told again of a number or an offset that it has forgotten.
 #[derive(Clone, Copy)]
 pub(crate) struct Shown {
     pub span: Span,
-    pub is_signed: bool,
     /// A power of two that divides both ends of the span, and the number.
     pub unit: u64,
 }
@@ -57,13 +53,11 @@ impl<'a> Accesses<'a> {
             .expect("there are two");
         let Span { min, max } = Span::of_multiples(&range);
         let unit = 1 << (range.bits.max() | (min | max) as u64 | 8).trailing_zeros();
-        let mut span = Span { min, max };
-        let is_masked = span.lies_within(-MOST_MASKED, MOST_MASKED);
-        if is_masked {
-            // From zero, no offset need be taken off first.
-            span.min = min.min(0);
-            span.max = span.min + (((span.width() + 1).next_power_of_two() as i64 - 1) & -unit);
-        }
+        let mask = Span { min, max }.as_mask();
+        let span = mask.map_or(Span { min, max }, |it| Span {
+            max: it.max & -unit,
+            ..it
+        });
         let half = 1 << (ty.bits().min(32) - 1);
         let (least, most) = if is_signed {
             (-half, half - 1)
@@ -73,12 +67,11 @@ impl<'a> Accesses<'a> {
         let fits = span.lies_within(least.max(-MOST_SHOWN), most.min(MOST_SHOWN));
         let shown = fits.then_some(Shown {
             span,
-            is_signed,
             unit: unit as u64,
         });
         match origin.object() {
             // No pointer is so small.
-            None if origin.is_number() || shown.is_some() => Some(shown.filter(|_| is_masked)),
+            None if origin.is_number() || shown.is_some() => Some(shown.filter(|_| mask.is_some())),
             None => None,
             Some(Pointer::Packet(_)) if origin.offset().is_none() && !origin.may_be_null() => {
                 shown.map(Some)
@@ -88,7 +81,7 @@ impl<'a> Accesses<'a> {
     }
 
     fn as_widened(&self, param: Value, known: Known) -> Known {
-        let seen = |Shown { span, unit, .. }| {
+        let seen = |Shown { span, unit }| {
             Range::between(span.min as u64, span.max as u64).with_bits(Tnum::new(unit - 1, 0))
         };
         match self.widened(param) {

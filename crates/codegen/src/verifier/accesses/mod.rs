@@ -163,7 +163,7 @@ pub(crate) fn review(
     }
     reviewer.find_chains();
     reviewer.restate();
-    reviewer.review.has_long_paths = pending::has_long_paths(accesses);
+    reviewer.review.has_long_paths = pending::has_long_paths(accesses, false);
     if is_widened && reviewer.widen_loops().is_none() {
         return Review::default();
     }
@@ -177,11 +177,11 @@ pub(crate) fn review_widened(
     environment: &dyn Environment,
 ) -> Option<Review> {
     let mut accesses = Accesses::new(member, environment, isa.target);
-    accesses.find_invariants();
+    accesses.follow_only_counters();
     let accesses = &accesses;
     let reviewer = Reviewer::new(accesses, member, isa);
     reviewer.needs_nothing_forgotten().then(|| Review {
-        has_long_paths: pending::has_long_paths(accesses),
+        has_long_paths: pending::has_long_paths(accesses, true),
         ..Review::default()
     })
 }

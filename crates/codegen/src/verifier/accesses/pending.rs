@@ -13,15 +13,19 @@ const MOST_PENDING: u32 = 6000;
 const MOST_LOOPS: usize = 16;
 
 /// Whether the tests in its loops may leave more branches pending than the kernel allows.
-pub(super) fn has_long_paths(accesses: &Accesses) -> bool {
+pub(super) fn has_long_paths(accesses: &Accesses, is_widened: bool) -> bool {
     let mut of_loops = SecondaryMap::new();
     let of_cycles = accesses.graph.cfg.cycles.iter().map(|&cycle| {
         let headers = Vec::from_iter(accesses.headers_in(cycle));
         let inner_first = headers.iter().rev().take(MOST_LOOPS);
         inner_first.fold(0, |most, &header| {
-            // The loop's counter decides one test.
-            let open = tests_in_a_turn(accesses, header, &of_loops).saturating_sub(1);
-            let turns = (open > 0).then(|| accesses.most_turns(header, |_| true));
+            // The loop's counter decides one test, unless it only joins it.
+            let open =
+                tests_in_a_turn(accesses, header, &of_loops).saturating_sub((!is_widened).into());
+            let turns = (open > 0).then(|| match is_widened {
+                true => accesses.true_turns(header),
+                false => accesses.most_turns(header, |_| true),
+            });
             of_loops[header] = open.saturating_mul(turns.flatten().unwrap_or(1));
             of_loops[header].max(most)
         })

@@ -215,7 +215,7 @@ impl Reviewer<'_> {
             self.review.wants_optimiser |= room.is_some();
             return false;
         }
-        if let Some(room) = room.filter(|_| !place.may_be_packet) {
+        if let Some(room) = room {
             actual = loosened(actual, room - size - start);
         }
         base.limit = (!is_accepted(Span::of(&terms.seen))).then_some(actual);

@@ -7,7 +7,8 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Inst, Value};
 
 use super::Reviewer;
-use super::plan::Widened;
+use super::needed::tested_operands;
+use super::plan::{Forgotten, Widened};
 use super::restate::MOST_OFFSET;
 use super::work::Work;
 use crate::analysis::accesses::{Accesses, Loop, Reach, Span};
@@ -74,6 +75,7 @@ impl Reviewer<'_> {
                 plan.widened.push(Widened { param, shown });
             }
         }
+        plan.forgotten = limits_in(accesses, &loops).collect();
         Some(())
     }
 
@@ -128,6 +130,31 @@ impl Reviewer<'_> {
             }
         }
     }
+}
+
+/// What a loop compares with a variable, and has from outside. Each outcome would leave it another range.
+fn limits_in(accesses: &Accesses, loops: &[Loop]) -> impl Iterator<Item = Forgotten> {
+    accesses.instructions().flat_map(move |inst| {
+        let block = accesses.site(inst).block();
+        let innermost = loops.iter().rfind(|it| it.blocks.contains(block));
+        let tested = tested_operands(accesses.func, inst);
+        let is_variable = |&it: &Value| {
+            accesses.ty(it).bits() <= 64
+                && accesses.signed(it).is_none()
+                && accesses.origin(it).object().is_none()
+        };
+        let relates_numbers = matches!(*tested, [a, b] if a != b)
+            && tested.iter().all(is_variable)
+            && tested.iter().any(|&it| accesses.origin(it).is_number());
+        let is_limit = move |&&value: &&Value| {
+            relates_numbers && innermost.is_some_and(|it| !it.blocks.contains(accesses.home(value)))
+        };
+        (tested.iter().filter(is_limit)).map(move |&value| Forgotten {
+            inst,
+            value,
+            earlier: None,
+        })
+    })
 }
 
 fn made_from_forgotten(accesses: &Accesses) -> EntitySet<Value> {

@@ -1,5 +1,7 @@
 //! Estimates the verifier's work on a function's loops. No result depends on it.
 
+use std::cell::LazyCell;
+
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
@@ -191,13 +193,19 @@ impl<'a> Work<'a> {
         (u64::from(ways.unwrap_or(1) - 1) * u64::from(of.turns)).clamp(1, most.max(1).into())
     }
 
+    fn reached_from(&self, start: &Loop) -> EntitySet<BlockId> {
+        (self.accesses.graph).reached_from(self.accesses.func, [start.header].into_iter())
+    }
+
     /// With how many states the loops before it may leave the verifier.
     fn entries(&self, of: &Loop) -> u64 {
         let (accesses, mut marks) = (self.accesses, Vec::new());
         let earlier = self.loops.iter().take_while(|it| it.header < of.header);
+        let later = LazyCell::new(|| self.reached_from(of));
         let mut entries = 1u64;
         for it in earlier.filter(|it| it.parent == of.parent) {
-            let lasts = |value| self.last_use[value] >= of.header;
+            let lasts =
+                |value| self.last_use[value] >= of.header && later.contains(self.last_use[value]);
             let exits = it.blocks.iter().flat_map(|block| accesses.exits(it, block));
             let mark = match accesses.variable_limit(it.header) {
                 Some(limit) if lasts(limit) => Mark::Limit(limit),
@@ -206,10 +214,7 @@ impl<'a> Work<'a> {
                 }
                 _ => continue,
             };
-            let reached = || -> EntitySet<_> {
-                (accesses.graph).reached_from(accesses.func, [it.header].into_iter())
-            };
-            if !marks.contains(&mark) && reached().contains(of.header) {
+            if !marks.contains(&mark) && self.reached_from(it).contains(of.header) {
                 marks.push(mark);
                 entries = entries.saturating_mul(it.turns.into());
             }

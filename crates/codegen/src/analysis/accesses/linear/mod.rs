@@ -27,8 +27,8 @@ const MOST_STEPS: u32 = 48;
 const MOST_DEPTH: u32 = 4;
 
 /// For a function whose loops are widened, the steps are multiplied and the depth is raised.
-const THOROUGH_FACTOR: u32 = 8;
-const MOST_THOROUGH_DEPTH: u32 = 6;
+const WIDENED_FACTOR: u32 = 4;
+const MOST_WIDENED_DEPTH: u32 = 6;
 
 const MOST_CHOICES: usize = 8;
 
@@ -65,8 +65,8 @@ impl<'b> Accesses<'b> {
             supposed: None,
             used: Vec::new(),
             steps: self.with_effort(MOST_STEPS),
-            depth: if self.is_thorough {
-                MOST_THOROUGH_DEPTH
+            depth: if self.is_widened() {
+                MOST_WIDENED_DEPTH
             } else {
                 MOST_DEPTH
             },
@@ -74,7 +74,7 @@ impl<'b> Accesses<'b> {
     }
 
     fn with_effort(&self, steps: u32) -> u32 {
-        steps * if self.is_thorough { THOROUGH_FACTOR } else { 1 }
+        steps * if self.is_widened() { WIDENED_FACTOR } else { 1 }
     }
 
     /// The true span of the variables of `address`, which are `known` by their ranges, if it lies in `wanted`.

@@ -161,16 +161,25 @@ impl Prover<'_, '_> {
 
     /// The range of `value` without its sign, and with it. At 64 bits both have the sign.
     pub(super) fn spans(&self, value: Value) -> Option<[Span; 2]> {
+        let accesses = self.accesses;
         let at = |site| {
-            let ranges = self.accesses.both_bounds(value, site).map(|it| it.actual);
-            let is_natural = Span::of(&ranges[0]).min < 0 && self.accesses.is_natural_length(value);
-            ranges.map(|it| {
+            if let Some(&spans) = accesses.spans.borrow().get(&(value, site)) {
+                return spans;
+            }
+            let ranges = accesses.both_bounds(value, site).map(|it| it.actual);
+            let is_natural = Span::of(&ranges[0]).min < 0 && accesses.is_natural_length(value);
+            let spans = ranges.map(|it| {
                 Span::of_multiples(&if is_natural {
                     it.intersect(Range::unsigned(63))
                 } else {
                     it
                 })
-            })
+            });
+            // Whether a length is natural may be only supposed.
+            if accesses.is_thorough && !is_natural {
+                accesses.spans.borrow_mut().insert((value, site), spans);
+            }
+            spans
         };
         let mut spans = at(self.site);
         for (span, other) in spans.iter_mut().zip(self.edge.into_iter().flat_map(at)) {

@@ -6,16 +6,13 @@ use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, Function, Inst, InstBuilder, Opcode, Value,
 };
-use rustc_hash::FxHashMap;
 
 use super::clamps::clamped;
 use super::imports::Imports;
-use crate::analysis::accesses::{LastTurn, Shown, Uncounted};
+use crate::analysis::accesses::{LastTurn, Uncounted};
 use crate::clif::{before, edges, is_truth, set_edges};
-use crate::unit::Intrinsic;
 use crate::value::numbers::truncated;
-use crate::verifier::accesses::offsets::Parts;
-use crate::verifier::accesses::plan::{Clamp, Join, Widened};
+use crate::verifier::accesses::plan::{Clamp, Join};
 
 pub(super) fn join(func: &mut Function, Join { header, branches }: &Join) {
     let (header, block) = (*header, func.dfg.make_block());
@@ -52,43 +49,6 @@ pub(super) fn clamp_start(
         let starts = passed.iter_mut().filter(|old| **old == it.value);
         starts.for_each(|old| *old = clamped);
     });
-}
-
-/// A new parameter takes the place of the old, which is computed from it.
-pub(super) fn widen(
-    func: &mut Function,
-    imports: &mut Imports,
-    &Widened { param, shown }: &Widened,
-    parts: &FxHashMap<Value, Parts>,
-) {
-    let (header, ty) = (
-        func.dfg.value_def(param).unwrap_block(),
-        func.dfg.value_type(param),
-    );
-    let first = func
-        .layout
-        .first_inst(header)
-        .expect("a block has a terminator");
-    let passed = func.dfg.replace_block_param(param, ty);
-    let parts = parts.get(&param);
-    let number = parts.map_or(passed, |it| it[1]);
-    let mut value = imports.through(&mut before(func, first), Intrinsic::Forget, number);
-    if let Some(Shown {
-        span,
-        is_signed,
-        unit,
-    }) = shown
-    {
-        let clamp = Clamp::new(first, value, span, is_signed);
-        value = clamped(func, imports, &Clamp { unit, ..clamp });
-    }
-    if let Some(&[start, _]) = parts {
-        value = before(func, first).ins().iadd(start, value);
-    }
-    let last = func.dfg.value_def(value).unwrap_inst();
-    func.dfg.clear_results(last);
-    func.dfg
-        .make_inst_results_reusing(last, ty, [Some(param)].into_iter());
 }
 
 pub(super) fn add_counter(func: &mut Function, it: &Uncounted) {

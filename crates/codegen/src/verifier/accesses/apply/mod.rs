@@ -8,6 +8,7 @@ mod packet;
 mod releases;
 mod tables;
 mod values;
+mod widening;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
@@ -18,10 +19,11 @@ use rustc_hash::FxHashMap;
 
 use self::clamps::{clamp, clamp_operand, clamp_remainder, forget, made_exact};
 use self::imports::Imports;
-use self::loops::{add_counter, clamp_start, join, test_last_turn, widen};
+use self::loops::{add_counter, clamp_start, join, test_last_turn};
 use self::packet::{compare_next_byte, hand_over, move_pointer_instead, skip_if};
 use self::releases::{release_after_cleanup, release_before_trap};
 use self::values::{narrowed_like, plus, widened};
+use self::widening::widen;
 use super::fuse::fuse;
 use super::offsets;
 use super::plan::{Base, End, Enforcement, Exact, Plan, Release, Root, SizeLimit, Together};
