@@ -96,7 +96,7 @@ impl<'a> Module<'a> {
                         is_global: &is_global,
                         has_callers: is_called[index],
                         may_forget: self.may_forget,
-                        steady: None,
+                        widening: None,
                     };
                     review::review(&mut member, around, setting)?
                 }

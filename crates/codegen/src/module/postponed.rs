@@ -82,7 +82,7 @@ impl Postponed {
                 is_global: &is_global,
                 has_callers: false,
                 may_forget,
-                steady: None,
+                widening: None,
             };
             let findings = review::review(member, around, setting)?;
             unwind::unwind(member, around, &may_trap)?;

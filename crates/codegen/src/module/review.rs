@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use cranelift_codegen::ir::Value;
-
 use super::optimise::{optimise, resurvey};
 use super::{Result, copies};
 use crate::analysis::accesses::Accesses;
@@ -12,11 +10,8 @@ use crate::facts::Context;
 use crate::job::Member;
 use crate::opt::{self, Surroundings};
 use crate::unit::{Environment, Role};
-use crate::verifier::accesses::{self, Review, Round, Setting};
+use crate::verifier::accesses::{self, Review, Round, Setting, Widening};
 use crate::{BpfIsa, CompileWarning, CompiledFunction, Guard};
-
-/// A function whose loops should be widened, and the counters that need not be.
-type Costly = (Member, Vec<Value>);
 
 #[derive(Default)]
 pub(super) struct Findings {
@@ -44,8 +39,8 @@ pub(super) fn review(
         optimise(member.to_mut(), around, "clif")?;
         (review, costly) = prepare(member, around, setting, Round::Parameters)?;
     }
-    if let Some(costly) = costly
-        && let Some((widened, guards)) = widen(costly, around, setting)?
+    if let Some((copy, widening)) = costly
+        && let Some((widened, guards)) = widen(copy, &widening, around, setting)?
     {
         *member = Cow::Owned(widened);
         let warnings = review.warnings;
@@ -70,7 +65,7 @@ fn prepare(
     around: Surroundings,
     setting: Setting,
     mut round: Round,
-) -> Result<(Review, Option<Costly>)> {
+) -> Result<(Review, Option<(Member, Widening)>)> {
     let mut costly = None;
     loop {
         let review = accesses::review(member, around.isa, around.environment, setting, round);
@@ -78,8 +73,8 @@ fn prepare(
             return Ok((review, costly));
         };
         round = next;
-        if review.steady.is_some() {
-            costly = review.steady.map(|it| (Member::clone(member), it));
+        if let Some(widening) = review.widening {
+            costly = Some((Member::clone(member), widening));
             continue;
         } else if !review.copies.is_empty() {
             copies::inline(member.to_mut(), &review.copies, around)?;
@@ -90,19 +85,23 @@ fn prepare(
 
 /// Gives nothing if the verifier would then miss what it has forgotten.
 fn widen(
-    (member, steady): Costly,
+    member: Member,
+    widening: &Widening,
     around: Surroundings,
     setting: Setting,
 ) -> Result<Option<(Member, Vec<Guard>)>> {
-    let (mut member, steady) = (Cow::Owned(member), Some(&steady[..]));
-    let setting = Setting { steady, ..setting };
+    let mut member = Cow::Owned(member);
+    let setting = Setting {
+        widening: Some(widening),
+        ..setting
+    };
     let (review, _) = prepare(&mut member, around, setting, Round::Cursors)?;
     let mut member = member.into_owned();
     if review.plan.is_empty() {
         return Ok(None);
     }
     let guards = carry_out(review.plan, &mut member, around)?;
-    let review = accesses::review_widened(&member, around.isa, around.environment);
+    let review = accesses::review_widened(&member, around.isa, around.environment, widening);
     Ok(review.map(|it| {
         (member.is_widened, member.has_long_paths) = (true, it.has_long_paths);
         (member, guards)

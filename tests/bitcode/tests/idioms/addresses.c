@@ -51,3 +51,11 @@ IDIOM(packet_starts_with_a_keyword)
 	}
 	return 0;
 }
+
+IDIOM(local_array_holds_pointers)
+{
+	char *parts[4] = { s->name, (char *)s->bytes, s->name + 8, (char *)s->bytes + 100 };
+	if (s->count >= 4)
+		return 0;
+	return parts[s->count][3];
+}

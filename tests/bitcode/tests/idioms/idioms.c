@@ -879,3 +879,12 @@ IDIOM(parity_of_a_signed_number_is_tested)
 		return 1;
 	return s->number % 2 ? 2 : s->step % 8 == 0;
 }
+
+IDIOM(days_are_spent_on_months)
+{
+	static const u8 month[12] = { 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31 };
+	u32 day = s->count % 365, m = 0;
+	while (day >= month[m])
+		day -= month[m++];
+	return m * 100 + day;
+}

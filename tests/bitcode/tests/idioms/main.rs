@@ -14,7 +14,8 @@ const SOURCE: &str = concat!(
     include_str!("idioms.c"),
     include_str!("cursors.c"),
     include_str!("relations.c"),
-    include_str!("addresses.c")
+    include_str!("addresses.c"),
+    include_str!("walkers.c")
 );
 const PLAIN: &[&str] = &["-g", "-O2", "-Xclang", "-disable-llvm-passes"];
 const STATE_SIZE: usize = 624;

@@ -122,7 +122,7 @@ impl Accesses<'_> {
         address
     }
 
-    fn is_parameter(&self, value: Value) -> bool {
+    pub fn is_parameter(&self, value: Value) -> bool {
         matches!(self.func.dfg.value_def(value), ValueDef::Param(it, _) if it == self.graph.blocks[ENTRY])
     }
 

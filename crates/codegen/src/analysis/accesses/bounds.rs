@@ -268,6 +268,10 @@ impl Question<'_, '_> {
             {
                 known.seen = Range::ANY;
             }
+        } else if accesses.is_thorough
+            && let Some(most) = self.greatest_offset(value, now)
+        {
+            known.actual = (known.actual).intersect(Range::between(i64::MIN as u64, most as u64));
         }
         known
     }

@@ -4,7 +4,8 @@ use cranelift_codegen::ir::{ExternalName, InstructionData, Opcode, StackSlot, Va
 use smallvec::{SmallVec, smallvec};
 
 use super::address::MOST_MERGES;
-use super::{Accesses, Address, Pointer, Span};
+use super::bounds::Question;
+use super::{Accesses, Address, Pointer, Site, Span};
 use crate::clif::{definition, operands_of};
 
 /// No program runs long enough to go round the address space in such steps.
@@ -104,5 +105,24 @@ impl<'a> Accesses<'a> {
                 _ => Source::Value(root),
             },
         )
+    }
+}
+
+impl Question<'_, '_> {
+    /// How far `pointer` may lie into its object, by a check against another pointer into that.
+    pub fn greatest_offset(&mut self, pointer: Value, now: Site) -> Option<i64> {
+        let accesses = self.accesses;
+        accesses.checks_of_pointer(pointer, now).find_map(|check| {
+            let ((base, by), pair) = (accesses.address(check.lhs).base, [check.lhs, check.rhs?]);
+            let is_near = |&it: &Value| accesses.stays_near(it);
+            (base == pointer && accesses.share_a_source(pair) && pair.iter().all(is_near)).then(
+                || {
+                    let before = check.from.before();
+                    Span::of(&self.of(pair[1], before, before).actual)
+                        .max
+                        .checked_sub(by)
+                },
+            )?
+        })
     }
 }

@@ -2,8 +2,11 @@
 //!
 //! The induction that a question makes is quicker, but it takes one parameter at a time.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Value};
 
+use super::checks::Check;
+use super::counters::Carried;
 use super::operations::{both, extend};
 use super::{Accesses, Site, Span};
 use crate::clif::operands_of;
@@ -145,19 +148,34 @@ impl Accesses<'_> {
     /// Just beyond what it, its next value or a sum with either is compared with, and any constant that it is taken from.
     fn limits_of(&self, param: &Param) -> Vec<i64> {
         let mut limits = Vec::new();
-        let next = self.choices(param.value).last().map(|it| it.0);
-        for check in next
+        let Some(Carried {
+            value, next, latch, ..
+        }) = self.carried(param.value)
+        else {
+            return limits;
+        };
+        let ends_the_loop = |check: &Check| self.dominates(check.from, latch);
+        for check in [value, next]
             .into_iter()
-            .chain([param.value])
             .flat_map(|it| self.any_checks_of(it))
         {
             let whole = operands_of(self.func, check.lhs, Opcode::Isub);
             limits.extend(whole.and_then(|it| self.signed(it[0])));
-            let known = check.rhs.map_or(Known::constant(0), |it| {
-                self.bounds(it, check.from.before(), param.is_signed)
-            });
+            let known = match check.rhs {
+                None => Known::constant(0),
+                Some(it) if self.signed(it).is_some() || ends_the_loop(check) => {
+                    self.bounds(it, check.from.before(), param.is_signed)
+                }
+                // It may only be following the parameter.
+                Some(_) => continue,
+            };
             let Span { min, max } = Span::of(&known.actual);
-            limits.extend([min, max, min.saturating_sub(1), max.saturating_add(1)]);
+            let (below, above) = ([min, min.saturating_sub(1)], [max, max.saturating_add(1)]);
+            match check.cond.without_equal().unsigned() {
+                IntCC::UnsignedLessThan if min < max => limits.extend(above),
+                IntCC::UnsignedGreaterThan if min < max => limits.extend(below),
+                _ => limits.extend(below.into_iter().chain(above)),
+            }
         }
         limits
     }

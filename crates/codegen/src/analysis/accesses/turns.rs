@@ -63,7 +63,13 @@ impl Accesses<'_> {
             let never_returns = |it: &Cursor| width < MOST_TURNS && self.advance_by(&[*it], 0);
             Some((cursors.into_iter().find(never_returns)?, at_latch, width))
         };
-        let is_tested = |it: &Carried| self.tests_of(*it).next().is_some();
+        let is_tested = |it: &Carried| {
+            (self
+                .tests_of(*it)
+                .chain(self.checks_of_pointer(it.value, it.latch))
+                .next())
+            .is_some()
+        };
         let found = Vec::from_iter(
             self.all_carried(header)
                 .filter(is_tested)

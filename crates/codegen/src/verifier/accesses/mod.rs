@@ -31,12 +31,13 @@ mod work;
 
 use std::cell::OnceCell;
 
-use cranelift_codegen::ir::{Inst, StackSlot, Value};
+use cranelift_codegen::ir::{Inst, StackSlot};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::apply::apply;
 pub(crate) use self::operands::unproved_terms;
 pub(crate) use self::plan::Plan;
+pub(crate) use self::widening::Widening;
 use crate::abi::Routine;
 use crate::analysis::accesses::Accesses;
 use crate::job::Member;
@@ -54,8 +55,8 @@ pub(crate) struct Review {
     pub wants_optimiser: bool,
     /// The verifier should follow the exits of its loops first.
     pub has_long_paths: bool,
-    /// Its loops should be widened, but for these counters.
-    pub steady: Option<Vec<Value>>,
+    /// Its loops should be widened.
+    pub widening: Option<Widening>,
     /// The plan only prepares the function, which is then to be reviewed from this round on.
     pub resumes_at: Option<Round>,
 }
@@ -93,8 +94,7 @@ pub(crate) struct Setting<'a> {
     pub has_callers: bool,
     /// The stack has room for the word through which a number is forgotten.
     pub may_forget: bool,
-    /// The counters that stay as they are, if its loops are to be widened.
-    pub steady: Option<&'a [Value]>,
+    pub widening: Option<&'a Widening>,
 }
 
 pub(crate) fn review(
@@ -105,7 +105,7 @@ pub(crate) fn review(
     first: Round,
 ) -> Review {
     let mut accesses = Accesses::new(member, environment, isa.target);
-    setting.steady.inspect(|it| accesses.widen(it));
+    setting.widening.inspect(|it| accesses.widen(&it.steady));
     let accesses = &accesses;
     let mut reviewer = Reviewer::new(accesses, member, isa);
     let returns_to_callers = setting.has_callers && member.function.role == Role::Static;
@@ -136,8 +136,8 @@ pub(crate) fn review(
                 (plan.flatten().unwrap_or_default(), Round::Work)
             }
             Round::Work => {
-                let steady = setting.may_forget.then(|| reviewer.find_costly_loops());
-                reviewer.review.steady = steady.flatten();
+                let widening = setting.may_forget.then(|| reviewer.find_costly_loops());
+                reviewer.review.widening = widening.flatten();
                 (Plan::default(), Round::Operands)
             }
             Round::Operands => {
@@ -146,8 +146,10 @@ pub(crate) fn review(
             }
             Round::Accesses => break,
         };
-        let Review { copies, steady, .. } = &reviewer.review;
-        if !(plan.is_empty() && copies.is_empty() && steady.is_none()) {
+        let Review {
+            copies, widening, ..
+        } = &reviewer.review;
+        if !(plan.is_empty() && copies.is_empty() && widening.is_none()) {
             return Review {
                 plan,
                 resumes_at: Some(round),
@@ -175,12 +177,13 @@ pub(crate) fn review_widened(
     member: &Member,
     isa: &BpfIsa,
     environment: &dyn Environment,
+    widening: &Widening,
 ) -> Option<Review> {
     let mut accesses = Accesses::new(member, environment, isa.target);
     accesses.follow_only_counters();
     let accesses = &accesses;
     let reviewer = Reviewer::new(accesses, member, isa);
-    reviewer.needs_nothing_forgotten().then(|| Review {
+    reviewer.needs_nothing_forgotten(widening).then(|| Review {
         has_long_paths: pending::has_long_paths(accesses, true),
         ..Review::default()
     })

@@ -12,6 +12,7 @@ use super::plan::{Forgotten, Widened};
 use super::restate::MOST_OFFSET;
 use super::work::Work;
 use crate::analysis::accesses::{Accesses, Loop, Reach, Span};
+use crate::clif::{definition, unextended};
 use crate::unit::{Callee, Intrinsic};
 
 /// The estimate from which a function's loops are widened. The kernel allows a million.
@@ -26,13 +27,23 @@ const MOST_WIDENED_WORK: u64 = 200_000;
 /// What the first estimate takes a loop's turns to be, if no counter shows them.
 const USUAL_TURNS: u32 = 64;
 
+/// From this estimate on, nothing is lost by forgetting an index into an object that is not known.
+const HOPELESS_WORK: u64 = 1 << 30;
+
+/// How a function's loops are to be widened.
+pub(crate) struct Widening {
+    /// The counters that stay as they are.
+    pub(super) steady: Vec<Value>,
+    /// As it is, the function would surely be refused.
+    is_needed: bool,
+}
+
 fn is_costly(work: &Work) -> bool {
     work.as_written() >= MUCH_WORK.max(work.by_turns().saturating_mul(LEAST_GAIN))
 }
 
 impl Reviewer<'_> {
-    /// The counters that need not be widened, if the function's loops should be.
-    pub(super) fn find_costly_loops(&self) -> Option<Vec<Value>> {
+    pub(super) fn find_costly_loops(&self) -> Option<Widening> {
         let accesses = self.accesses;
         accesses.headers().next()?;
         if (accesses.headers())
@@ -51,8 +62,10 @@ impl Reviewer<'_> {
             (self.accesses.plain_counter(it.header))
                 .filter(|&counter| is_last || !work.outlasts(counter, it))
         };
-        (is_costly(&work) && work.by_turns() <= MOST_WIDENED_WORK)
-            .then(|| loops.iter().filter_map(steady).collect())
+        (is_costly(&work) && work.by_turns() <= MOST_WIDENED_WORK).then(|| Widening {
+            steady: loops.iter().filter_map(steady).collect(),
+            is_needed: work.as_written() >= HOPELESS_WORK,
+        })
     }
 
     /// Gives nothing if some loop cannot be counted.
@@ -80,7 +93,7 @@ impl Reviewer<'_> {
     }
 
     /// Whether the verifier sees all that it needs, from the first loop on.
-    pub(super) fn needs_nothing_forgotten(&self) -> bool {
+    pub(super) fn needs_nothing_forgotten(&self, widening: &Widening) -> bool {
         let (accesses, func) = (self.accesses, self.accesses.func);
         let after = accesses.graph.reached_from(func, accesses.headers());
         let forgotten = made_from_forgotten(accesses);
@@ -101,7 +114,7 @@ impl Reviewer<'_> {
             })
         };
         let is_followed = |inst: Inst| {
-            (accesses.reaches_of(inst).iter()).all(|it| self.is_seen_safe(it))
+            (accesses.reaches_of(inst).iter()).all(|it| self.is_seen_safe(it, widening))
                 && func
                     .dfg
                     .inst_args(inst)
@@ -119,10 +132,21 @@ impl Reviewer<'_> {
             .all(is_followed)
     }
 
-    fn is_seen_safe(&self, reach: &Reach) -> bool {
+    fn is_seen_safe(&self, reach: &Reach, widening: &Widening) -> bool {
         let (accesses, address) = (self.accesses, self.accesses.address(reach.pointer));
         match accesses.origin(reach.pointer).object() {
-            None => self.is_safe_with_no_object(reach, &address),
+            None if self.is_safe_with_no_object(reach, &address) => true,
+            None => {
+                let is_bounded = || {
+                    !accesses.may_be_in_packet(reach.pointer)
+                        && (self.terms_as_written(&address)).lies_within(-MOST_OFFSET, MOST_OFFSET)
+                };
+                widening.is_needed
+                    && reach.extent.fixed().is_some()
+                    && (accesses.is_parameter(address.root)
+                        || self.is_one_pointer(reach.pointer, reach.inst))
+                    && (address.terms.is_empty() || is_bounded())
+            }
             Some(_) => {
                 accesses.is_seen_not_null(address.root, accesses.site(reach.inst))
                     && self.is_seen_in_bounds(reach, &address)
@@ -146,6 +170,13 @@ fn limits_in(accesses: &Accesses, loops: &[Loop]) -> impl Iterator<Item = Forgot
         let relates_numbers = matches!(*tested, [a, b] if a != b)
             && tested.iter().all(is_variable)
             && tested.iter().any(|&it| accesses.origin(it).is_number());
+        // What each turn loads anew is always of the same range.
+        let is_fresh = |&it: &Value| {
+            innermost.is_some_and(|within| within.blocks.contains(accesses.home(it)))
+                && definition(accesses.func, unextended(accesses.func, it))
+                    .is_some_and(|it| it.opcode().can_load())
+        };
+        let relates_numbers = relates_numbers && !tested.iter().any(is_fresh);
         let is_limit = move |&&value: &&Value| {
             relates_numbers && innermost.is_some_and(|it| !it.blocks.contains(accesses.home(value)))
         };

@@ -1,12 +1,13 @@
 //! Estimates the verifier's work on a function's loops. No result depends on it.
 
 use std::cell::LazyCell;
+use std::iter::successors;
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::needed::tested_operands;
-use crate::analysis::accesses::{Accesses, Extent, Loop, Span};
+use crate::analysis::accesses::{Accesses, Extent, Loop, Site, Span};
 use crate::clif::{constant, cost, is_merge, operands_of};
 use crate::mir::{BlockId, ENTRY};
 use crate::unit::Callee;
@@ -143,6 +144,10 @@ impl<'a> Work<'a> {
         else {
             return 1;
         };
+        // It takes both ways at each comparison of two pointers.
+        if accesses.may_be_in_packet(param) && accesses.most_turns(of.header, |_| true).is_none() {
+            return u32::MAX.into();
+        }
         let is_of_turn = |&value: &Value| {
             of.blocks.contains(accesses.home(value))
                 && accesses.header_of(value) != Some(of.header)
@@ -169,8 +174,18 @@ impl<'a> Work<'a> {
                     .any(|&it| operands_of(accesses.func, value, it).is_some())
         };
         let is_exact = accesses.bounds(param, latch, true).exact;
-        let first = Span::of(&accesses.bounds(start, entrance, true).seen);
-        if !is_exact && (first.width() > MOST_BOUNDED || !slice(&only_moves).contains(&param)) {
+        let is_bounded = || {
+            let earlier =
+                |&(it, site): &(Value, Site)| match operands_of(accesses.func, it, Opcode::Iadd) {
+                    Some([from, _]) => Some((from, site)),
+                    None => accesses.choices(it).next(),
+                };
+            let chain = successors(Some((start, entrance)), earlier).take(MOST_VALUES);
+            chain.last().is_some_and(|(it, site)| {
+                Span::of(&accesses.bounds(it, site, true).seen).width() <= MOST_BOUNDED
+            })
+        };
+        if !is_exact && !(slice(&only_moves).contains(&param) && is_bounded()) {
             return 1;
         }
         // The widest range of an offset holds the others, unless tests cut it up.
