@@ -26,7 +26,6 @@ const MOST_IN_ARM: usize = 8;
 /// A branch whose only effect is to set one bit of a result, if one bit of a word is set.
 #[derive(Clone, Copy)]
 struct Flag {
-    block: BlockId,
     branch: Inst,
     join: Block,
     /// The result, without the bit.
@@ -41,11 +40,11 @@ struct Flag {
 pub(super) fn translate_flags(body: &mut Body) -> bool {
     let (mut is_taken, mut found) = (EntitySet::new(), Vec::new());
     for block in body.graph.blocks.keys() {
-        if is_taken.contains(block) {
+        if is_taken.contains(body.terminator(body.graph.blocks[block])) {
             continue;
         }
         let mut run = Vec::from_iter(successors(flag(body, block), |it| next(body, it)));
-        is_taken.extend(run.iter().map(|it| it.block));
+        is_taken.extend(run.iter().map(|it| it.branch));
         run.sort_by_key(|it| (it.word, it.shift));
         // A shift of its own would make one flag longer than its branch.
         let groups = (run.chunk_by(|a, b| (a.word, a.shift) == (b.word, b.shift)))
@@ -109,7 +108,6 @@ fn flag(body: &Body, block: BlockId) -> Option<Flag> {
     }
     let bit = added_bits(body, before, with).filter(|it| it.is_power_of_two())?;
     Some(Flag {
-        block,
         branch,
         join,
         before,

@@ -5,6 +5,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{
     BlockArg, BlockCall, Inst, InstBuilder, InstructionData, Opcode, Value,
 };
+use rustc_hash::FxHashMap;
 
 use super::body::Body;
 use crate::mir::BlockId;
@@ -64,6 +65,20 @@ impl Body<'_> {
 
     pub fn instructions_in(&self, blocks: &[BlockId]) -> impl Iterator<Item = Inst> {
         (blocks.iter()).flat_map(|&it| self.func.layout.block_insts(self.graph.blocks[it]))
+    }
+
+    /// Those of `values` that have a place, and a use besides those in `insts`.
+    pub fn used_elsewhere(
+        &self,
+        insts: &[Inst],
+        values: impl Iterator<Item = Value>,
+    ) -> impl Iterator<Item = Value> {
+        let mut uses = FxHashMap::<Value, u32>::default();
+        (insts.iter().flat_map(|&it| self.func.dfg.inst_values(it)))
+            .for_each(|it| *uses.entry(it).or_default() += 1);
+        values.filter(move |it| {
+            !self.is_placeless(*it) && uses.get(it).is_none_or(|&inside| inside < self.uses[*it])
+        })
     }
 
     pub fn edges_between(&self, from: BlockId, to: BlockId) -> impl Iterator<Item = BlockCall> {

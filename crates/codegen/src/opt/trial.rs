@@ -48,7 +48,11 @@ pub(super) fn count_turns(
     for &edge in body.edges(body.terminator(body.graph.blocks[entrance])) {
         turn.follow(body, edge);
     }
-    let (used_later, mut size) = (results_used_later(body, &insts), 0);
+    let results = insts
+        .iter()
+        .flat_map(|&it| body.func.dfg.inst_results(it))
+        .copied();
+    let (used_later, mut size) = (Vec::from_iter(body.used_elsewhere(&insts, results)), 0);
     for turns in 0..=MOST_TURNS {
         if !turn.reached.contains_key(&header) {
             return Some(turns);
@@ -201,19 +205,6 @@ fn copied_bytes(body: &Body, insts: &[Inst]) -> Vec<Inst> {
     };
     let is_straight = insts.iter().filter(|&&it| body.edges(it).len() > 1).count() == 1;
     (insts.iter().filter(|_| is_straight).find_map(with_load)).unwrap_or_default()
-}
-
-/// The results of the loop's instructions that have a use outside it.
-fn results_used_later(body: &Body, insts: &[Inst]) -> Vec<Value> {
-    let (dfg, insts) = (&body.func.dfg, || insts.iter().copied());
-    let mut uses = FxHashMap::<Value, u32>::default();
-    (insts().flat_map(|it| dfg.inst_values(it))).for_each(|it| *uses.entry(it).or_default() += 1);
-    let results = insts().flat_map(|it| dfg.inst_results(it)).copied();
-    results
-        .filter(|it| {
-            !body.is_placeless(*it) && uses.get(it).is_none_or(|&inside| inside < body.uses[*it])
-        })
-        .collect()
 }
 
 /// The two values that `branch` compares, if it leaves the loop unless they are equal.

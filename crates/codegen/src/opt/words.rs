@@ -5,7 +5,7 @@
 use cranelift_codegen::ir::{Inst, InstBuilder, MemFlagsData, Type, Value};
 
 use super::address::Place;
-use super::body::{Body, Values, is_placeless};
+use super::body::Body;
 use super::bulk::Pattern;
 use super::effect::{Access, Effect, PLAIN};
 use super::loops::Counter;
@@ -98,15 +98,18 @@ fn plan(body: &Body, header: BlockId) -> Option<Transfer> {
 
 /// Whether nothing after the loop uses what the last turn made, other than the counter's next value.
 fn leaves_only_its_end(body: &Body, header: BlockId, counter: &Counter) -> bool {
-    let dfg = &body.func.dfg;
-    let insts = || body.func.layout.block_insts(body.graph.blocks[header]);
-    let operands = Values::from_iter(insts().flat_map(|it| dfg.inst_args(it)).copied());
-    let made = (insts().filter(|&it| !is_placeless(&dfg.insts[it])))
-        .flat_map(|it| dfg.inst_results(it).iter().copied());
-    (made.chain([counter.value])).all(|value| {
-        value == counter.next
-            || operands.iter().filter(|&&it| it == value).count() == body.uses[value] as usize
-    })
+    let mut insts = Vec::from_iter(body.instructions_in(&[header]));
+    // What the branch passes on is used after the loop.
+    insts.pop();
+    let made = insts
+        .iter()
+        .flat_map(|&it| body.func.dfg.inst_results(it))
+        .copied();
+    let is_test = |value| {
+        body.func.dfg.value_def(value).inst() == Some(counter.test) && body.uses[value] == 1
+    };
+    (body.used_elsewhere(&insts, made.chain([counter.value])))
+        .all(|it| it == counter.next || is_test(it))
 }
 
 /// What `access` reaches in all the turns, if that is `size` bytes with no gap.

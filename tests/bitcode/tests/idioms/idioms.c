@@ -888,3 +888,14 @@ IDIOM(days_are_spent_on_months)
 		day -= month[m++];
 	return m * 100 + day;
 }
+
+IDIOM(common_divisor_is_found)
+{
+	u32 a = s->count, b = s->head;
+	while (b) {
+		u32 rest = a % b;
+		a = b;
+		b = rest;
+	}
+	return a;
+}

@@ -85,6 +85,8 @@ const TEMPLATES: &[&str] = &[
     "ult a 200 from a while ne x 0 round isub x umin x N @ x",
     "ult a 200 from a while ne x 0 round isub x if ult x N x N @ x",
     "from a or ult b c, b while ne x 0 round udiv x 10 @ urem x 10",
+    "from a, b while ne y 0 round y, urem x y @ band x 7",
+    "from a, b again ne y 0 round y, srem x y @ band x 7",
     // What rises in some turns only.
     "ule b N from 0, 0 while ult x b round iadd x 1, iadd y 1 or eq urem x a 1, iadd x 1, y @ y",
     "from 0, 0 again ult x N round iadd x 1, iadd y 2 or ult x a, iadd x 1, y @ y",

@@ -70,6 +70,9 @@ impl Accesses<'_> {
             return None;
         } else if self.is_without_lowest_bit(next, value) {
             return Some(at_first(false).bits.max().count_ones());
+        } else if self.is_euclidean(number) {
+            // Any two turns halve it, after one that may find it zero.
+            return Some(2 * self.ty(value).bits() + 2);
         } else if let Some(portion) = self.least_portion(number) {
             let turns = at_first(false).interval(Order::U64).max.div_ceil(portion);
             return (turns <= MOST_TURNS).then_some(turns as u32);
@@ -83,6 +86,19 @@ impl Accesses<'_> {
             (_, Span { min, max }) => min.unsigned_abs().max(max.unsigned_abs()),
         };
         Some(most.checked_ilog(base).map_or(0, |it| it + 1))
+    }
+
+    /// Whether each turn makes it the remainder that it leaves of what it was in the turn before.
+    fn is_euclidean(&self, number: Carried) -> bool {
+        let remainder = |opcode| operands_of(self.func, number.next, opcode);
+        (remainder(Opcode::Urem).or_else(|| remainder(Opcode::Srem))).is_some_and(
+            |[earlier, by]| {
+                let earlier = self
+                    .carried(earlier)
+                    .filter(|it| it.header == number.header);
+                by == number.value && earlier.is_some_and(|it| it.next == by)
+            },
+        )
     }
 
     /// How much a turn takes off the number at least, unless it takes all that is left.

@@ -50,7 +50,7 @@ pub(crate) use self::reach::{Extent, Reach};
 pub(crate) use self::span::Span;
 pub(crate) use self::uncounted::Uncounted;
 pub(crate) use self::variety::Varieties;
-pub(crate) use self::widened::Shown;
+pub(crate) use self::widened::{Shown, Widened};
 use super::Graph;
 use crate::Target;
 use crate::clif::{constant, definition, edges, is_merge, name_of};

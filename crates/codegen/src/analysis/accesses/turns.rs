@@ -50,55 +50,51 @@ impl Accesses<'_> {
 
     /// By a cursor that each turn moves on, or by several of which it moves one.
     fn count_by_progress(&self, header: BlockId) -> Option<Count> {
-        let as_cursor = |carried: Carried| {
-            let at_latch = (self.question()).of(carried.value, carried.latch, carried.latch);
-            let range = |is_signed| extended(at_latch, self.ty(carried.value), is_signed).actual;
-            let widths = [true, false].map(|it| (it, Span::of(&range(it)).width()));
-            let (is_signed, width) = widths.into_iter().min_by_key(|it| it.1)?;
-            let cursors = [1, -1].map(|direction| Cursor {
-                carried,
-                is_signed,
-                direction,
-            });
-            let never_returns = |it: &Cursor| width < MOST_TURNS && self.advance_by(&[*it], 0);
-            Some((cursors.into_iter().find(never_returns)?, at_latch, width))
-        };
-        let is_tested = |it: &Carried| {
-            (self
-                .tests_of(*it)
-                .chain(self.checks_of_pointer(it.value, it.latch))
-                .next())
-            .is_some()
-        };
-        let found = Vec::from_iter(
-            self.all_carried(header)
-                .filter(is_tested)
-                .filter_map(as_cursor),
-        );
-        let count = |(cursor, at_latch, _): (Cursor, _, _), step, turns: u64| Count {
-            counter: Carried {
-                step,
-                ..cursor.carried
-            },
-            at_latch,
+        let cursors = Vec::from_iter(self.all_carried(header).filter_map(|it| self.as_cursor(it)));
+        let width =
+            |cursor: &Cursor, value| self.width_at_latch(cursor.carried, value, cursor.is_signed);
+        let count = |Cursor { carried, .. }, step, turns: u64| Count {
+            counter: Carried { step, ..carried },
+            at_latch: self
+                .question()
+                .of(carried.value, carried.latch, carried.latch),
             turns: [turns as u32 + 1, u32::MAX],
         };
-        let alone = found.iter().filter_map(|&it @ (cursor, _, width)| {
+        let alone = cursors.iter().filter_map(|cursor| {
             let steps = LEAST_STEPS.into_iter();
             let step = steps
-                .take_while(|&it| self.advance_by(&[cursor], it))
+                .take_while(|&it| self.advance_by(&[*cursor], it))
                 .last()?;
+            let width = width(cursor, cursor.carried.value).min(width(cursor, cursor.carried.next));
             Some(count(
-                it,
+                *cursor,
                 Some(step * cursor.direction),
                 width / step as u64,
             ))
         });
         alone.min_by_key(|it| it.turns).or_else(|| {
-            let cursors = Vec::from_iter(found.iter().map(|it| it.0));
+            let all = cursors.iter().map(|it| width(it, it.carried.value));
             (cursors.len() > 1 && self.advance_by(&cursors, 1))
-                .then(|| count(found[0], None, found.iter().map(|it| it.2).sum()))
+                .then(|| count(cursors[0], None, all.sum()))
         })
+    }
+
+    /// A parameter that the loop tests, that stays in a short range, and that never turns back.
+    fn as_cursor(&self, carried: Carried) -> Option<Cursor> {
+        let of_pointer = self.checks_of_pointer(carried.value, carried.latch);
+        self.tests_of(carried).chain(of_pointer).next()?;
+        let width = |is_signed| self.width_at_latch(carried, carried.value, is_signed);
+        let is_signed = width(true) <= width(false);
+        let cursors = [1, -1].map(|direction| Cursor {
+            carried,
+            is_signed,
+            direction,
+        });
+        (cursors.into_iter()).find(|&it| width(is_signed) < MOST_TURNS && self.advance_by(&[it], 0))
+    }
+
+    fn width_at_latch(&self, carried: Carried, value: Value, is_signed: bool) -> u64 {
+        Span::of(&self.bounds(value, carried.latch, is_signed).actual).width()
     }
 
     /// What each turn divides a number by, without its sign.

@@ -7,6 +7,7 @@ mod chains;
 mod copies;
 mod cursors;
 mod endless;
+mod followed;
 mod formats;
 mod fuse;
 mod guard;
@@ -158,8 +159,10 @@ pub(crate) fn review(
         }
     }
     let holdings = accesses.holdings();
-    reviewer.find_mistakes();
-    reviewer.find_traps_while_held(&holdings, setting.may_trap);
+    if !is_widened {
+        reviewer.find_mistakes();
+        reviewer.find_traps_while_held(&holdings, setting.may_trap);
+    }
     if member.is_guarded {
         reviewer.place_guards(&holdings);
     }
@@ -183,7 +186,7 @@ pub(crate) fn review_widened(
     accesses.follow_only_counters();
     let accesses = &accesses;
     let reviewer = Reviewer::new(accesses, member, isa);
-    reviewer.needs_nothing_forgotten(widening).then(|| Review {
+    reviewer.is_followed(widening).then(|| Review {
         has_long_paths: pending::has_long_paths(accesses, true),
         ..Review::default()
     })

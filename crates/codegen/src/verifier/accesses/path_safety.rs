@@ -59,13 +59,12 @@ impl Reviewer<'_> {
                 accesses.origin(it).is_number() || (self.is_one_pointer(it, call) && is_sure(it))
             })
         };
-        let is_settled = |reach: &Reach| {
-            let address = accesses.address(reach.pointer);
-            accesses.home(address.root) < settled && self.is_of_fixed_field(reach, &address)
-        };
         later.all(|it| {
+            let address = accesses.address(it.pointer);
+            let is_settled =
+                accesses.home(address.root) < settled && self.is_of_fixed_field(it, &address);
             (it.writes || is_sure(it.pointer))
-                && (is_settled(it) || self.is_safe_on_every_path(it, varieties))
+                && (is_settled || self.is_safe_on_every_path(it, &address, varieties))
         }) && (accesses.calls.iter().filter(|&&it| follows(it))).all(passes_sure_pointers)
     }
 
@@ -98,16 +97,21 @@ impl Reviewer<'_> {
         Some(doubtful)
     }
 
-    fn is_safe_on_every_path(&self, reach: &Reach, varieties: &Varieties) -> bool {
-        let (accesses, address) = (self.accesses, self.accesses.address(reach.pointer));
+    fn is_safe_on_every_path(
+        &self,
+        reach: &Reach,
+        address: &Address,
+        varieties: &Varieties,
+    ) -> bool {
+        let accesses = self.accesses;
         let may_be_forgotten = accesses.origin(address.root).offset().is_none()
             || address.terms.iter().any(|it| varieties.has_many(it.value));
         match accesses.origin(reach.pointer).object() {
-            None => self.is_safe_with_no_object(reach, &address),
+            None => self.is_safe_with_no_object(reach, address),
             Some(Pointer::Bytes { .. })
                 if !address.terms.is_empty()
                     && !may_be_forgotten
-                    && self.is_of_fixed_field(reach, &address) =>
+                    && self.is_of_fixed_field(reach, address) =>
             {
                 accesses.is_seen_not_null(address.root, accesses.site(reach.inst))
             }
@@ -122,8 +126,8 @@ impl Reviewer<'_> {
             Some(_) if self.member.is_guarded => true,
             Some(_) => {
                 accesses.is_seen_not_null(address.root, accesses.site(reach.inst))
-                    && (self.is_seen_in_bounds(reach, &address)
-                        || is_within_if(accesses, reach, &address, !may_be_forgotten) == Some(true)
+                    && (self.is_seen_in_bounds(reach, address)
+                        || is_within_if(accesses, reach, address, !may_be_forgotten) == Some(true)
                         || self.has_room_for_its_size(reach))
             }
         }

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Block, FuncRef, Inst, UserExternalName, Value};
 use smallvec::SmallVec;
 
-use crate::analysis::accesses::{Address, LastTurn, Reach, Shown, Span, Term, Uncounted};
+use crate::analysis::accesses::{Address, LastTurn, Reach, Span, Term, Uncounted, Widened};
 use crate::facts::PacketFields;
 
 #[derive(Default)]
@@ -15,6 +15,7 @@ pub(crate) struct Plan {
     /// Clamps that hold only on a branch's edge to this block.
     pub(super) starts: Vec<(Clamp, Block)>,
     pub(super) forgotten: Vec<Forgotten>,
+    /// Each pointer among them has a derivation.
     pub(super) widened: Vec<Widened>,
     pub(super) cursors: Cursors,
     pub(super) lookups: Vec<Lookup>,
@@ -97,12 +98,6 @@ pub(super) struct Forgotten {
     pub value: Value,
     /// Another instruction for which it has been forgotten, on every path here.
     pub earlier: Option<Inst>,
-}
-
-/// A loop's parameter that the verifier is to forget in each turn. A pointer has a derivation.
-pub(super) struct Widened {
-    pub param: Value,
-    pub shown: Option<Shown>,
 }
 
 /// The uses of pointers that are to take their offsets instead.

@@ -148,25 +148,6 @@ impl<'a> Work<'a> {
         if accesses.may_be_in_packet(param) && accesses.most_turns(of.header, |_| true).is_none() {
             return u32::MAX.into();
         }
-        let is_of_turn = |&value: &Value| {
-            of.blocks.contains(accesses.home(value))
-                && accesses.header_of(value) != Some(of.header)
-                && constant(accesses.func, value).is_none()
-        };
-        let slice = |follows: &dyn Fn(Value) -> bool| {
-            let (mut slice, mut done) = (vec![next], 0);
-            while let Some(&value) = slice.get(done).filter(|_| done < MOST_VALUES) {
-                done += 1;
-                for source in
-                    sources(accesses, value).filter(|_| is_of_turn(&value) && follows(value))
-                {
-                    if !slice.contains(&source) {
-                        slice.push(source);
-                    }
-                }
-            }
-            slice
-        };
         let only_moves = |value| {
             is_merge(accesses.func, value)
                 || [Opcode::Iadd, Opcode::Isub]
@@ -174,18 +155,8 @@ impl<'a> Work<'a> {
                     .any(|&it| operands_of(accesses.func, value, it).is_some())
         };
         let is_exact = accesses.bounds(param, latch, true).exact;
-        let is_bounded = || {
-            let earlier =
-                |&(it, site): &(Value, Site)| match operands_of(accesses.func, it, Opcode::Iadd) {
-                    Some([from, _]) => Some((from, site)),
-                    None => accesses.choices(it).next(),
-                };
-            let chain = successors(Some((start, entrance)), earlier).take(MOST_VALUES);
-            chain.last().is_some_and(|(it, site)| {
-                Span::of(&accesses.bounds(it, site, true).seen).width() <= MOST_BOUNDED
-            })
-        };
-        if !is_exact && !(slice(&only_moves).contains(&param) && is_bounded()) {
+        let accumulates = || self.in_turn(next, of, only_moves).contains(&param);
+        if !is_exact && !(accumulates() && self.starts_bounded(start, entrance)) {
             return 1;
         }
         // The widest range of an offset holds the others, unless tests cut it up.
@@ -199,13 +170,51 @@ impl<'a> Work<'a> {
             }
             _ => 1,
         };
-        let ways = slice(&|_| true)
-            .into_iter()
-            .filter(is_of_turn)
+        let parts = self.in_turn(next, of, |_| true).into_iter();
+        let ways = parts
+            .filter(|&it| self.is_of_turn(it, of))
             .map(ways_of)
             .max();
         let most = accesses.most_values(param, of.header);
         (u64::from(ways.unwrap_or(1) - 1) * u64::from(of.turns)).clamp(1, most.max(1).into())
+    }
+
+    fn is_of_turn(&self, value: Value, of: &Loop) -> bool {
+        let accesses = self.accesses;
+        of.blocks.contains(accesses.home(value))
+            && accesses.header_of(value) != Some(of.header)
+            && constant(accesses.func, value).is_none()
+    }
+
+    /// What a turn makes `last` from, through the values that it `follows`.
+    fn in_turn(&self, last: Value, of: &Loop, follows: impl Fn(Value) -> bool) -> Vec<Value> {
+        let (mut found, mut done) = (vec![last], 0);
+        while let Some(&value) = found.get(done).filter(|_| done < MOST_VALUES) {
+            done += 1;
+            let is_followed = self.is_of_turn(value, of) && follows(value);
+            for source in sources(self.accesses, value).filter(|_| is_followed) {
+                if !found.contains(&source) {
+                    found.push(source);
+                }
+            }
+        }
+        found
+    }
+
+    /// Whether the verifier has a range for what earlier loops and sums began `start` from.
+    fn starts_bounded(&self, start: Value, entrance: Site) -> bool {
+        let accesses = self.accesses;
+        let earlier =
+            |&(it, site): &(Value, Site)| match operands_of(accesses.func, it, Opcode::Iadd) {
+                Some([from, _]) => Some((from, site)),
+                None => accesses.choices(it).next(),
+            };
+        let first = successors(Some((start, entrance)), earlier)
+            .take(MOST_VALUES)
+            .last();
+        first.is_some_and(|(it, site)| {
+            Span::of(&accesses.bounds(it, site, true).seen).width() <= MOST_BOUNDED
+        })
     }
 
     fn reached_from(&self, start: &Loop) -> EntitySet<BlockId> {
@@ -239,7 +248,7 @@ impl<'a> Work<'a> {
 }
 
 /// What the verifier may know `value` by.
-pub(super) fn sources(accesses: &Accesses, value: Value) -> impl Iterator<Item = Value> {
+fn sources(accesses: &Accesses, value: Value) -> impl Iterator<Item = Value> {
     let dfg = &accesses.func.dfg;
     let inst = (dfg.value_def(value).inst()).filter(|&it| {
         matches!(

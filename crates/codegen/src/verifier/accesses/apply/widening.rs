@@ -9,11 +9,10 @@ use rustc_hash::FxHashMap;
 
 use super::imports::Imports;
 use super::values::plus;
-use crate::analysis::accesses::Shown;
+use crate::analysis::accesses::{Shown, Widened};
 use crate::clif::before;
 use crate::unit::Intrinsic;
 use crate::verifier::accesses::offsets::Parts;
-use crate::verifier::accesses::plan::Widened;
 
 /// The verifier would remember a zero. No mask has this bit.
 const NOT_ZERO: i64 = 1 << 30;
@@ -50,14 +49,13 @@ fn in_its_range(
     number: Value,
     shown: Shown,
 ) -> Value {
-    let (Shown { span, unit }, ty) = (shown, cursor.func.dfg.value_type(number));
+    let (span, ty) = (shown.span, cursor.func.dfg.value_type(number));
     let above = plus(cursor, number, -span.min);
     let word = resized(cursor, above, I32);
     let marked = cursor.ins().bor_imm_u(word, NOT_ZERO);
     let forgotten = imports.through(cursor, Intrinsic::Forget, marked);
-    let mask = ((span.width() + 1).next_power_of_two() - 1) & !(unit - 1);
-    let mut word = cursor.ins().band_imm_u(forgotten, mask as i64);
-    if mask != span.width() {
+    let mut word = cursor.ins().band_imm_u(forgotten, shown.mask() as i64);
+    if !shown.is_mask() {
         let most = cursor.ins().iconst(I32, span.width() as i64);
         word = cursor.ins().umin(word, most);
     }
