@@ -156,7 +156,7 @@ impl<'a> Work<'a> {
         };
         let is_exact = accesses.bounds(param, latch, true).exact;
         let accumulates = || self.in_turn(next, of, only_moves).contains(&param);
-        if !is_exact && !(accumulates() && self.starts_bounded(start, entrance)) {
+        if !(is_exact || (accumulates() && self.starts_bounded(start, entrance))) {
             return 1;
         }
         // The widest range of an offset holds the others, unless tests cut it up.
