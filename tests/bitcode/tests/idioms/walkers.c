@@ -368,6 +368,24 @@ IDIOM(rules_have_any_number_of_terms)
 	return verdict;
 }
 
+IDIOM(automaton_has_a_set_of_states)
+{
+	u32 set = 1;
+	int start = 0, best = 0;
+	for (int i = 0; i < 100; i++) {
+		u32 next = 1;
+		for (int k = 0; k < 6; k++)
+			if (set >> k & 1 && (s->name[k] == s->bytes[i] || !s->name[k]))
+				next |= 2 << k;
+		if (next == 1)
+			start = i + 1;
+		set = next;
+		if (set >> 6 & 1 && i - start > best)
+			best = i - start;
+	}
+	return s->bytes[best];
+}
+
 /* Loops in a row. */
 
 IDIOM(three_texts_are_joined)

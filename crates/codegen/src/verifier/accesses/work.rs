@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::needed::tested_operands;
 use crate::analysis::accesses::{Accesses, Extent, Loop, Site, Span};
-use crate::clif::{constant, cost, is_merge, operands_of};
+use crate::clif::{constant, cost, definition, is_merge, operands_of};
 use crate::mir::{BlockId, ENTRY};
 use crate::unit::Callee;
 
@@ -140,8 +140,7 @@ impl<'a> Work<'a> {
     fn spread(&self, param: Value, of: &Loop) -> u64 {
         let accesses = self.accesses;
         let mut choices = accesses.choices(param);
-        let (Some((start, entrance)), Some((next, latch))) = (choices.next(), choices.next())
-        else {
+        let (Some((start, entrance)), Some((next, _))) = (choices.next(), choices.next()) else {
             return 1;
         };
         // It takes both ways at each comparison of two pointers.
@@ -154,9 +153,16 @@ impl<'a> Work<'a> {
                     .iter()
                     .any(|&it| operands_of(accesses.func, value, it).is_some())
         };
-        let is_exact = accesses.bounds(param, latch, true).exact;
-        let accumulates = || self.in_turn(next, of, only_moves).contains(&param);
-        if !(is_exact || (accumulates() && self.starts_bounded(start, entrance))) {
+        let parts = self.in_turn(next, of, |_| true);
+        let accumulates = self.in_turn(next, of, only_moves).contains(&param);
+        let is_input = |&it: &Value| {
+            definition(accesses.func, it).map_or(accesses.is_parameter(it), |it| {
+                it.opcode().can_load() || it.opcode().is_call()
+            })
+        };
+        let is_bounded = self.starts_bounded(start, entrance);
+        let is_exact = is_bounded && !parts.iter().any(is_input);
+        if !(is_exact || (accumulates && is_bounded)) {
             return 1;
         }
         // The widest range of an offset holds the others, unless tests cut it up.
@@ -170,13 +176,17 @@ impl<'a> Work<'a> {
             }
             _ => 1,
         };
-        let parts = self.in_turn(next, of, |_| true).into_iter();
-        let ways = parts
-            .filter(|&it| self.is_of_turn(it, of))
-            .map(ways_of)
-            .max();
-        let most = accesses.most_values(param, of.header);
-        (u64::from(ways.unwrap_or(1) - 1) * u64::from(of.turns)).clamp(1, most.max(1).into())
+        let in_turn = parts.iter().copied().filter(|&it| self.is_of_turn(it, of));
+        let values = match in_turn.map(ways_of).max().unwrap_or(1) {
+            ..=1 => 1,
+            // Sums meet again, and sets of bits do not.
+            ways if parts.contains(&param) && !accumulates => ways.saturating_pow(of.turns),
+            ways => (ways - 1).saturating_mul(of.turns),
+        };
+        values
+            .min(accesses.most_values(param, of.header))
+            .max(1)
+            .into()
     }
 
     fn is_of_turn(&self, value: Value, of: &Loop) -> bool {
