@@ -355,3 +355,47 @@ impl Loop for Case {
 fn a_widened_loop_keeps_its_numbers_and_its_turns() {
     crate::check_all(SEEDS, table::check::<Case>);
 }
+
+/// `x - y` is read only where `y` is small, and it grows when a `y` that is not is set back.
+#[derive(Debug)]
+struct Lagging(Case);
+
+impl Loop for Lagging {
+    fn new(random: &mut Rng) -> Self {
+        let read = vec![Statement::Read("isub x y".into())];
+        let mut turn = vec![Statement::If("sle y 5".into(), [read, Vec::new()])];
+        turn.extend(on_data(["x iadd x 1; y iadd y 1", "y 5"].map(settings)));
+        turn.extend(settings("c iadd c 1"));
+        let mut body = settings("x band b 3; y x; c 0");
+        let test = "band slt c 12 band ult x 100 ult y 100";
+        body.push(Statement::While(test.into(), turn));
+        Self(Case {
+            body,
+            ..Case::new(random)
+        })
+    }
+
+    fn runs(&self, random: &mut Rng) -> Vec<Run> {
+        self.0.runs(random)
+    }
+
+    fn write(
+        &self,
+        module: &mut BpfModule,
+        b: &mut FunctionBuilder,
+        context: Value,
+        table: DataId,
+        shift: i64,
+    ) {
+        self.0.write(module, b, context, table, shift)
+    }
+
+    fn is_changed(_: &[(&str, String)]) -> bool {
+        true
+    }
+}
+
+#[test]
+fn an_induction_does_not_take_one_turns_check_for_every_turns() {
+    crate::check_all(0..100, table::check::<Lagging>);
+}

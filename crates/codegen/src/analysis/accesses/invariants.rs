@@ -17,6 +17,7 @@ const PASSES: usize = 2;
 
 const MOST_PARAMS: usize = 128;
 
+/// In these a range grows only as far as it must, or to a limit.
 const EARLY_ROUNDS: usize = 5;
 
 /// A range that has not settled after so many rounds is given up.
@@ -39,13 +40,16 @@ impl Accesses<'_> {
     pub fn find_invariants(&mut self) {
         self.is_thorough = true;
         self.forget_answers();
-        let mut params =
-            Vec::from_iter(self.params_of_loops().take(MOST_PARAMS).map(|value| Param {
-                value,
-                is_signed: self.ty(value).bits() >= 32,
-                proved: self.question().of_choice(value),
-                supposed: Span { min: 0, max: 0 },
-            }));
+        let as_param = |value| Param {
+            value,
+            is_signed: self.ty(value).bits() >= 32,
+            proved: self.question().of_choice(value),
+            supposed: Span { min: 0, max: 0 },
+        };
+        let mut params = Vec::from_iter(self.params_of_loops().map(as_param));
+        // No question may make an induction of its own, and keep it, while ranges are only supposed.
+        self.invariants = params.iter().map(|it| (it.value, it.proved)).collect();
+        params.truncate(MOST_PARAMS);
         for _ in 0..PASSES {
             if self.ascend(&mut params) {
                 params

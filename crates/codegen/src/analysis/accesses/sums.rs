@@ -219,7 +219,7 @@ impl Question<'_, '_> {
         );
         let least = Span::of(&at_latch.actual).min.saturating_add(steps.min);
         // One that only falls stays between its start and its test, however many turns it takes.
-        if steps.max <= 0 && least >= 0 {
+        if steps.max <= 0 && least >= 0 && start.moved.is_none_or(|it| it.min >= 0) {
             let replaced = either(start.replaced, Some(Span { min: 0, max: 0 }));
             return Some(Turn { replaced, ..start });
         }

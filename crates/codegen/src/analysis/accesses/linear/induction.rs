@@ -45,9 +45,17 @@ impl Prover<'_, '_> {
             let mut prover = Prover {
                 steps: MOST_STEPS,
                 follows_loops: false,
-                supposed: is_latch.then(|| goal.clone()),
                 ..accesses.prover(edge, self.epoch)
             };
+            // The parameters' spans in the goal are those of one turn.
+            let as_param = |it: &Part| {
+                it.variable
+                    .value()
+                    .filter(|&it| accesses.header_of(it) == Some(header))
+            };
+            prover.supposed = is_latch
+                .then(|| prover.substituted(goal, as_param))
+                .flatten();
             let holds = (prover.as_chosen(goal, edge)).is_some_and(|it| prover.holds(&it));
             self.used.append(&mut prover.used);
             holds

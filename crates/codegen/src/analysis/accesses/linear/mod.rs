@@ -260,21 +260,29 @@ impl Prover<'_, '_> {
     /// What `goal` comes to on `edge`, where each variable that is merged there is what the edge passes.
     fn as_chosen(&mut self, goal: &Sum, edge: Site) -> Option<Sum> {
         let accesses = self.accesses;
-        goal.parts.iter().try_fold(goal.clone(), |sum, part| {
-            let choices = part
-                .variable
-                .value()
-                .into_iter()
-                .flat_map(|it| accesses.choices(it));
-            let Some((choice, _)) = choices.take(MOST_CHOICES).find(|it| it.1 == edge) else {
-                return Some(sum);
+        let choice = |part: &Part| {
+            let choices = accesses.choices(part.variable.value()?);
+            Some(choices.take(MOST_CHOICES).find(|it| it.1 == edge)?.0)
+        };
+        self.substituted(goal, choice)
+    }
+
+    /// `sum`, with each variable that is given a value replaced by that, as it is known here.
+    fn substituted(
+        &mut self,
+        sum: &Sum,
+        value_for: impl Fn(&Part) -> Option<Value>,
+    ) -> Option<Sum> {
+        // All go before any comes, which may be one of them with another span.
+        let mut rest = sum.clone();
+        rest.parts.retain(|it| value_for(it).is_none());
+        let mut replaced = sum.parts.iter().filter_map(|it| Some((it, value_for(it)?)));
+        replaced.try_fold(rest, |sum, (part, value)| {
+            let new = match part.variable {
+                Variable::Number { is_signed, .. } => self.number(value, is_signed)?,
+                _ => self.place(value)?,
             };
-            let chosen = match part.variable {
-                Variable::Number { is_signed, .. } => self.number(choice, is_signed)?,
-                _ => self.place(choice)?,
-            };
-            let own = Sum::of_variable(part.variable, part.span);
-            sum.plus(-part.factor, &own)?.plus(part.factor, &chosen)
+            sum.plus(part.factor, &new)
         })
     }
 }
