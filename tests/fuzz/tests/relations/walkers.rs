@@ -79,6 +79,8 @@ const CHANGES: &[&str] = &[
     "z if ult band a 3 2 3 -1",
 ];
 
+const CHECKS: &[&str] = &["sle y N", "slt z x", "ult x N", "sge z 0", "ne y 0"];
+
 const INDICES: &[&str] = &["x", "y", "z", "iadd x y", "isub x z", "iadd y -1"];
 
 #[derive(Debug)]
@@ -164,7 +166,13 @@ fn step(random: &mut Rng, depth: u32, test: &str) -> Vec<Statement> {
     };
     match random.u8(..10) {
         0 if depth < MOST_DEPTH => nest(random, depth + 1),
-        1 if random.bool() => vec![Statement::Read(random.choice(INDICES).unwrap().to_string())],
+        1 if random.bool() => {
+            let read = vec![Statement::Read(random.choice(INDICES).unwrap().to_string())];
+            match random.choice(CHECKS).filter(|_| random.bool()) {
+                Some(check) => vec![Statement::If(vary(check, random), [read, Vec::new()])],
+                None => read,
+            }
+        }
         2 | 3 => vec![Statement::Read(format!(
             "band {} 7",
             random.choice(INDICES).unwrap()
