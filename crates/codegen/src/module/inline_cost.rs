@@ -8,8 +8,9 @@ use rustc_hash::FxHashSet;
 
 use super::Module;
 use crate::abi::Convention;
-use crate::clif::cost;
-use crate::clif::{constant, definition, instructions, is_equality, name_of, operands_of, params};
+use crate::clif::{
+    constant, cost, definition, instructions, is_equality, name_of, operands_of, params,
+};
 use crate::job::Member;
 use crate::unit::{Callee, Environment, Role, Symbol};
 

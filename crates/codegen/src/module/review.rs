@@ -101,9 +101,10 @@ fn widen(
         return Ok(None);
     }
     let guards = carry_out(review.plan, &mut member, around)?;
-    let review = accesses::review_widened(&member, around.isa, around.environment, widening);
-    Ok(review.map(|it| {
-        (member.is_widened, member.has_long_paths) = (true, it.has_long_paths);
+    let has_long_paths =
+        accesses::review_widened(&member, around.isa, around.environment, widening);
+    Ok(has_long_paths.map(|it| {
+        (member.is_widened, member.has_long_paths) = (true, it);
         (member, guards)
     }))
 }

@@ -123,8 +123,9 @@ impl Accesses<'_> {
     }
 
     pub(super) fn all_carried(&self, header: BlockId) -> impl Iterator<Item = Carried> {
-        let params = self.func.dfg.block_params(self.graph.blocks[header]).iter();
-        params.take(MOST_PARAMS).filter_map(|&it| self.carried(it))
+        self.params(header)
+            .take(MOST_PARAMS)
+            .filter_map(|it| self.carried(it))
     }
 
     /// A test against a constant that would end a loop, whose own tests a verifier decides only if

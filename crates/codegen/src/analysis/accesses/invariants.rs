@@ -81,10 +81,7 @@ impl Accesses<'_> {
     }
 
     fn params_of_loops(&self) -> impl Iterator<Item = Value> {
-        let blocks = self.headers().map(|it| self.graph.blocks[it]);
-        let params = blocks
-            .flat_map(|it| self.func.dfg.block_params(it))
-            .copied();
+        let params = self.headers().flat_map(|it| self.params(it));
         params.filter(|&it| self.ty(it).bits() <= 64 && self.origin(it).offset().is_none())
     }
 

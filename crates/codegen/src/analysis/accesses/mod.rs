@@ -191,6 +191,14 @@ impl<'a> Accesses<'a> {
         }
     }
 
+    pub fn params(&self, block: BlockId) -> impl Iterator<Item = Value> {
+        self.func
+            .dfg
+            .block_params(self.graph.blocks[block])
+            .iter()
+            .copied()
+    }
+
     pub fn headers(&self) -> impl Iterator<Item = BlockId> {
         (self.graph.cfg.cycles.iter()).flat_map(|&it| self.headers_in(it))
     }

@@ -56,8 +56,13 @@ impl Span {
     pub fn as_mask(self) -> Option<Self> {
         // From zero, no offset need be taken off first.
         let min = self.min.min(0);
-        let max = || min + (self.max.abs_diff(min) + 1).next_power_of_two() as i64 - 1;
+        let max = || min + Self { min, ..self }.mask(1) as i64;
         (self.lies_within(-MOST_MASKED, MOST_MASKED)).then(|| Self { min, max: max() })
+    }
+
+    /// The least mask that keeps how far a multiple of `unit` lies above its least.
+    pub fn mask(self, unit: u64) -> u64 {
+        ((self.width() + 1).next_power_of_two() - 1) & !(unit - 1)
     }
 
     pub fn width(self) -> u64 {

@@ -50,7 +50,7 @@ impl Shown {
     }
 
     pub fn mask(&self) -> u64 {
-        ((self.span.width() + 1).next_power_of_two() - 1) & !(self.unit - 1)
+        self.span.mask(self.unit)
     }
 
     pub fn is_mask(&self) -> bool {

@@ -102,12 +102,14 @@ fn as_pair(accesses: &Accesses, inst: Inst) -> Option<(Inst, [Value; 2])> {
 
 /// Those that a loop carries, and does not move by the same step in each turn. Widening needs them all.
 fn uneven_pointers(accesses: &Accesses) -> impl Iterator<Item = Value> {
-    let params = |it| accesses.func.dfg.block_params(accesses.graph.blocks[it]);
-    accesses.headers().flat_map(params).copied().filter(|&it| {
-        is_in_bytes(accesses, it)
-            && accesses.origin(it).offset().is_none()
-            && (accesses.is_widened() || !accesses.is_counter(it))
-    })
+    accesses
+        .headers()
+        .flat_map(|it| accesses.params(it))
+        .filter(|&it| {
+            is_in_bytes(accesses, it)
+                && accesses.origin(it).offset().is_none()
+                && (accesses.is_widened() || !accesses.is_counter(it))
+        })
 }
 
 pub(super) fn displaced(accesses: &Accesses, pointer: Value, plan: &mut Plan) -> Displaced {

@@ -16,8 +16,7 @@ const MOST_TURNS: i64 = 1 << 19;
 /// What gives each loop one way in and one way round, by which alone its counters are known.
 pub(super) fn find_joins(accesses: &Accesses) -> Plan {
     let (graph, mut plan) = (&accesses.graph, Plan::default());
-    let cycles = (graph.cfg.cycles.iter()).filter(|_| !graph.cfg.is_irreducible);
-    for id in cycles.flat_map(|&it| accesses.headers_in(it)) {
+    for id in accesses.headers().filter(|_| !graph.cfg.is_irreducible) {
         let (header, preds) = (graph.blocks[id], graph.cfg.preds(id));
         let (entrances, latches) = preds.split_at(preds.partition_point(|&it| it < id));
         for ways in [entrances, latches] {

@@ -175,21 +175,20 @@ pub(crate) fn review(
     reviewer.review
 }
 
-/// The review of a function whose loops have been widened, if the verifier can follow it.
+/// Whether a function whose loops have been widened has long paths. Nothing if the verifier cannot follow it.
 pub(crate) fn review_widened(
     member: &Member,
     isa: &BpfIsa,
     environment: &dyn Environment,
     widening: &Widening,
-) -> Option<Review> {
+) -> Option<bool> {
     let mut accesses = Accesses::new(member, environment, isa.target);
     accesses.follow_only_counters();
     let accesses = &accesses;
     let reviewer = Reviewer::new(accesses, member, isa);
-    reviewer.is_followed(widening).then(|| Review {
-        has_long_paths: pending::has_long_paths(accesses, true),
-        ..Review::default()
-    })
+    reviewer
+        .is_followed(widening)
+        .then(|| pending::has_long_paths(accesses, true))
 }
 
 /// Whether a block parameter is only another name for one value, and so hides what is known of that.

@@ -175,19 +175,15 @@ impl Finder<'_> {
             return true;
         }
         // Where nothing leads, the span is nonsense.
-        let clamp = clamp.filter(|_| !self.accesses.is_contradicted(value, site));
+        let mut clamp = clamp.filter(|_| !self.accesses.is_contradicted(value, site));
         let is_shown = clamp.is_some();
         // In a widened loop a mask is best, since each jump leaves the verifier another path.
-        let clamp =
-            clamp.map(
-                |it| match self.accesses.is_widened() && most == MOST_PACKET_OFFSET {
-                    true => Clamp {
-                        span: it.span.as_mask().unwrap_or(it.span),
-                        ..it
-                    },
-                    false => it,
-                },
-            );
+        if let Some(Clamp { span, .. }) = &mut clamp
+            && self.accesses.is_widened()
+            && most == MOST_PACKET_OFFSET
+        {
+            *span = span.as_mask().unwrap_or(*span);
+        }
         // The verifier may know a signed range of the word, which its zero extension would lose.
         let keeps_sign = |span: Span| {
             is_foreign && self.accesses.ty(value) == I32 && span.max <= i32::MAX.into()

@@ -343,7 +343,7 @@ impl Reviewer<'_> {
 
 /// A mask is shorter than a clamp. And the looser a clamp, the fewer paths take its other side.
 fn loosened(span: Span, most: i64) -> Span {
-    let masked = span.min + (span.width() + 1).next_power_of_two() as i64 - 1;
+    let masked = span.min + span.mask(1) as i64;
     Span {
         max: masked.min(most),
         ..span

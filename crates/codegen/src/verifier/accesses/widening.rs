@@ -43,13 +43,8 @@ impl Reviewer<'_> {
     pub(super) fn find_costly_loops(&self) -> Option<Widening> {
         let accesses = self.accesses;
         let first = accesses.headers().next()?;
-        let mut params = accesses
-            .func
-            .dfg
-            .block_params(accesses.graph.blocks[first])
-            .iter();
-        let only_counts =
-            accesses.headers().nth(1).is_none() && params.all(|&it| accesses.is_counter(it));
+        let only_counts = accesses.headers().nth(1).is_none()
+            && accesses.params(first).all(|it| accesses.is_counter(it));
         let is_open = |it| accesses.may_be_open(it) && accesses.most_turns(it, |_| true).is_none();
         if only_counts
             || accesses.headers().any(is_open)
@@ -80,12 +75,13 @@ impl Reviewer<'_> {
         let loops = accesses.loops(None)?;
         let work = Work::new(accesses, &loops);
         for it in &loops {
-            let params = (accesses.func.dfg).block_params(accesses.graph.blocks[it.header]);
-            if !params.iter().any(|&it| accesses.is_steady(it)) {
+            if !accesses.params(it.header).any(|it| accesses.is_steady(it)) {
                 plan.uncounted.push(accesses.as_uncounted(it)?);
             }
-            let decisive = params.iter().filter(|&&it| work.is_decisive(it));
-            for widened in decisive.filter_map(|&it| accesses.widened(it)) {
+            let decisive = accesses
+                .params(it.header)
+                .filter(|&it| work.is_decisive(it));
+            for widened in decisive.filter_map(|it| accesses.widened(it)) {
                 if accesses.origin(widened.param).object().is_some() {
                     plan.trace(accesses, widened.param);
                 }

@@ -122,15 +122,11 @@ impl<'a> Work<'a> {
         cost(func, inst) as u64 + size.map_or(0, most).min(MOST_BOUNDED) * COST_OF_A_BYTE
     }
 
-    fn params(&self, of: &Loop) -> impl Iterator<Item = Value> {
-        let block = self.accesses.graph.blocks[of.header];
-        self.accesses.func.dfg.block_params(block).iter().copied()
-    }
-
     /// How many it may have in one turn.
     fn states(&self, of: &Loop) -> u64 {
         let accesses = self.accesses;
-        (self.params(of))
+        accesses
+            .params(of.header)
             .filter(|&it| self.is_decisive(it) && !accesses.is_counter(it))
             .map(|it| self.spread(it, of))
             .fold(1, u64::saturating_mul)
@@ -243,7 +239,10 @@ impl<'a> Work<'a> {
             let exits = it.blocks.iter().flat_map(|block| accesses.exits(it, block));
             let mark = match accesses.variable_limit(it.header) {
                 Some(limit) if lasts(limit) => Mark::Limit(limit),
-                limit if self.params(it).any(lasts) && (limit.is_some() || exits.count() > 1) => {
+                limit
+                    if accesses.params(it.header).any(lasts)
+                        && (limit.is_some() || exits.count() > 1) =>
+                {
                     Mark::Params(it.header)
                 }
                 _ => continue,

@@ -86,7 +86,7 @@ pub(super) fn clamp(
     unit: u64,
 ) -> Value {
     let mut above = plus(cursor, value, -span.min);
-    let mask = ((span.width() + 1).next_power_of_two() - 1) & !(unit - 1);
+    let mask = span.mask(unit);
     if mask == span.width() {
         return cursor.ins().band_imm_u(above, mask as i64);
     }
