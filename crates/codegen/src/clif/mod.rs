@@ -126,6 +126,10 @@ pub(crate) fn is_merge(func: &ir::Function, value: Value) -> bool {
         .is_none_or(|data| matches!(data.opcode(), Opcode::Select | Opcode::SelectSpectreGuard))
 }
 
+pub(crate) fn is_sum(func: &ir::Function, value: Value) -> bool {
+    definition(func, value).is_some_and(|it| matches!(it.opcode(), Opcode::Iadd | Opcode::Isub))
+}
+
 /// Whether `value` is made of comparisons alone, so that lowering gives each of them a jump.
 pub(crate) fn is_truth(func: &ir::Function, value: Value) -> bool {
     const MOST_LEVELS: u32 = 8;

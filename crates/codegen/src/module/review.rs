@@ -63,18 +63,23 @@ pub(super) fn review(
 fn prepare(
     member: &mut Cow<Member>,
     around: Surroundings,
-    setting: Setting,
+    mut setting: Setting,
     mut round: Round,
 ) -> Result<(Review, Option<(Member, Widening)>)> {
     let mut costly = None;
     loop {
-        let review = accesses::review(member, around.isa, around.environment, setting, round);
+        let mut review = accesses::review(member, around.isa, around.environment, setting, round);
+        let widening = review.widening.take();
+        let only_widens = widening.is_some();
+        if let Some(widening) = widening {
+            costly = Some((Member::clone(member), widening));
+            setting.may_forget = false;
+        }
         let Some(next) = review.resumes_at else {
             return Ok((review, costly));
         };
         round = next;
-        if let Some(widening) = review.widening {
-            costly = Some((Member::clone(member), widening));
+        if only_widens {
             continue;
         } else if !review.copies.is_empty() {
             copies::inline(member.to_mut(), &review.copies, around)?;
@@ -97,7 +102,7 @@ fn widen(
     };
     let (review, _) = prepare(&mut member, around, setting, Round::Cursors)?;
     let mut member = member.into_owned();
-    if review.plan.is_empty() {
+    if review.is_given_up {
         return Ok(None);
     }
     let guards = carry_out(review.plan, &mut member, around)?;

@@ -19,7 +19,7 @@ pub(crate) enum Certainty {
 }
 
 /// The facts about one register.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Known {
     /// What is true.
     pub actual: Range,

@@ -72,6 +72,7 @@ pub(crate) fn keep_ranges(
         job,
         families: Families::new(ssa, cfg, needs, &narrowest),
         halves: needs.bounded_halves(ssa, cfg),
+        indices: OnceCell::new(),
         narrowest: &narrowest,
         ssa,
         fired: &mut output.rules,
@@ -169,6 +170,34 @@ fn find_last_uses(ssa: &Ssa) -> SecondaryMap<VReg, Option<BlockId>> {
     last
 }
 
+/// The registers that are added to one which is the base of an access.
+fn find_indices(ssa: &Ssa) -> EntitySet<VReg> {
+    let [mut bases, mut indices] = [(); 2].map(|()| EntitySet::new());
+    for inst in ssa.live_insts() {
+        if let Op::Load { addr, .. } | Op::Store { addr, .. } = inst.op {
+            bases.extend(addr.base());
+        }
+    }
+    for inst in ssa.live_insts() {
+        if let Op::Alu {
+            op: AluOp::Add,
+            lhs,
+            rhs: Src::Reg(rhs),
+            ..
+        } = inst.op
+        {
+            let is_pointer = |reg| bases.contains(reg) || ssa.vregs[reg].guess.is_pointer();
+            indices.extend(
+                [(lhs, rhs), (rhs, lhs)]
+                    .iter()
+                    .filter(|it| is_pointer(it.0))
+                    .map(|it| it.1),
+            );
+        }
+    }
+    indices
+}
+
 fn is_unsigned_limit(test: &Compare<VReg>) -> bool {
     test.refines && signed(test.cond).is_some() && matches!(test.rhs, Src::Imm(_))
 }
@@ -245,6 +274,7 @@ struct Chooser<'a> {
     narrowest: &'a Narrowest,
     families: Families,
     halves: EntitySet<VReg>,
+    indices: OnceCell<EntitySet<VReg>>,
     fired: &'a mut Vec<&'static str>,
 }
 
@@ -292,6 +322,7 @@ impl rules::Context for Chooser<'_> {
         fn is_natural(limit: i32) -> bool = limit >= 0;
         fn is_negative(number: i64) -> bool = number < 0;
         fn may_be_foreign(reg: VReg) -> bool = [reg, links::origin(self.ssa, reg)].iter().any(|&it| self.families.of(it).is_foreign);
+        fn is_index(reg: VReg) -> bool = self.indices.get_or_init(|| find_indices(self.ssa)).contains(reg);
         fn may_have_range(reg: VReg, bits: u32) -> bool = self.narrowest.has_range(reg, bits);
         fn constant_on_each_path(reg: VReg) -> bool = self.narrowest.is_constant(reg);
         fn carries(reg: VReg) -> u8 = if self.families.of(reg).may_carry() { self.narrowest.carries(reg) } else { 0 };

@@ -9,7 +9,7 @@
 use cranelift_bpf_asm::{AluOp, JumpCond, Width};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I16;
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
 use super::checks::{Check, MOST_LINKS};
@@ -19,7 +19,7 @@ use super::operations::{
     followed, refined, seen_if, without_last_multiple,
 };
 use super::{Accesses, Address, Site, Span};
-use crate::clif::{constant, constant_divisor, constant_factor, definition, is_merge};
+use crate::clif::{constant, constant_divisor, constant_factor, definition, is_merge, is_sum};
 use crate::target::Quirk;
 use crate::unit::Intrinsic;
 use crate::value::numbers::{jump_cond, truncated, width};
@@ -27,6 +27,7 @@ use crate::value::{Known, Range};
 
 /// How many values one question looks at, and how deep. Beyond that nothing is known.
 const MOST_STEPS: u32 = 400;
+const MOST_THOROUGH_STEPS: u32 = 4 * MOST_STEPS;
 const MOST_DEPTH: u32 = 48;
 
 /// Each question earns some steps, and may spend what earlier ones left. So a large function cannot
@@ -64,13 +65,12 @@ pub(super) struct Question<'a, 'b> {
 
 impl<'b> Accesses<'b> {
     pub(super) fn question(&self) -> Question<'_, 'b> {
-        let earned = if self.is_thorough {
-            MOST_STEPS
-        } else {
-            STEPS_EARNED
+        let (earned, most) = match self.is_thorough {
+            true => (MOST_THOROUGH_STEPS, MOST_THOROUGH_STEPS),
+            false => (STEPS_EARNED, MOST_STEPS),
         };
         let savings = self.savings.get().saturating_add(earned);
-        let steps = savings.min(MOST_STEPS);
+        let steps = savings.min(most);
         self.savings.set(savings - steps);
         Question {
             accesses: self,
@@ -107,15 +107,7 @@ impl<'b> Accesses<'b> {
 
     /// The range that the sum of an address's variables would have, if it were computed at `site`.
     pub fn bounds_of_terms(&self, address: &Address, site: Site) -> Known {
-        let mut question = self.question();
-        (address.terms.iter()).fold(Known::constant(0), |sum, term| {
-            let op = if term.is_subtracted {
-                AluOp::Sub
-            } else {
-                AluOp::Add
-            };
-            followed(op, Width::W64, sum, question.of(term.value, site, site))
-        })
+        self.question().of_terms(address, site)
     }
 
     /// Whether the checks of `value` show that `site` is never reached.
@@ -274,6 +266,17 @@ impl Question<'_, '_> {
             known.actual = (known.actual).intersect(Range::between(i64::MIN as u64, most as u64));
         }
         known
+    }
+
+    pub fn of_terms(&mut self, address: &Address, site: Site) -> Known {
+        (address.terms.iter()).fold(Known::constant(0), |sum, term| {
+            let op = if term.is_subtracted {
+                AluOp::Sub
+            } else {
+                AluOp::Add
+            };
+            followed(op, Width::W64, sum, self.of(term.value, site, site))
+        })
     }
 
     /// The range of an operand. That of a pointer is of no use, except to another pointer.
@@ -449,11 +452,12 @@ impl Question<'_, '_> {
         }
         let mut operand = |value| self.of_number(value, now, then);
         match accesses.func.dfg.insts[inst] {
-            _ if let Some((_, from)) = accesses.as_packet_length(result) => {
+            _ if let Some((end, from)) = accesses.as_packet_length(result) => {
                 let whole = Known::hidden(Range::between(0, MOST_PACKET_LENGTH as u64));
-                Known::hidden(
-                    followed(AluOp::Sub, Width::W64, whole, self.of(from, now, then)).actual,
-                )
+                let any = followed(AluOp::Sub, Width::W64, whole, self.of(from, now, then)).actual;
+                let checked = (accesses.checked_length(from, end, now))
+                    .map(|least| Range::between(least as u64, i64::MAX as u64));
+                Known::hidden(checked.map_or(any, |it| any.intersect(it)))
             }
             InstructionData::IntCompare { .. } => Known::visible(Range::unsigned(1)),
             InstructionData::Unary { opcode, arg } => match opcode {
@@ -500,8 +504,4 @@ impl Question<'_, '_> {
             _ => Known::NOTHING,
         }
     }
-}
-
-fn is_sum(func: &Function, value: Value) -> bool {
-    definition(func, value).is_some_and(|it| matches!(it.opcode(), Opcode::Iadd | Opcode::Isub))
 }

@@ -130,6 +130,11 @@ impl Accesses<'_> {
         self.holding(self.checks().of_pointers.of(from), site).rev()
     }
 
+    /// The last few comparisons of two numbers that hold at `site`, each both ways round.
+    pub(super) fn comparisons_holding_at(&self, site: Site) -> impl Iterator<Item = &Check> {
+        self.holding(&self.checks().comparisons, site)
+    }
+
     pub(super) fn checks_against_end(&self, site: Site) -> impl Iterator<Item = &Check> {
         self.holding(&self.checks().against_end, site).rev()
     }

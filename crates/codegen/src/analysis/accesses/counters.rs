@@ -85,7 +85,12 @@ impl Accesses<'_> {
     }
 
     pub fn is_counter(&self, value: Value) -> bool {
-        self.carried(value).is_some_and(|it| it.step.is_some())
+        self.step_of(value).is_some()
+    }
+
+    /// The constant that each turn adds to a loop's parameter.
+    pub fn step_of(&self, value: Value) -> Option<i64> {
+        self.carried(value)?.step
     }
 
     /// A power of two, up to a word's size, that divides a parameter in every turn, or its offset.
@@ -164,6 +169,38 @@ impl Accesses<'_> {
         }
         (hidden.into_iter().chain(wrapping))
             .find_map(|(counter, check)| self.last_turn(counter, check))
+    }
+
+    /// A loop goes on while `a != 0` and `a == b`, as one that compares texts does. A verifier that knows
+    /// `b` to be zero may still take both ways on, and would follow the loop past the end of its text.
+    pub fn implied_by_equality(&self, header: BlockId) -> Option<LastTurn> {
+        let latch = self.all_carried(header).next()?.latch;
+        let is_nonzero = |value, site: Site| {
+            let known = self.bounds(value, site.before(), false);
+            known.actual.is_nonzero(self.ty(value).bits())
+        };
+        let is_loaded = |value| {
+            definition(self.func, unextended(self.func, value))
+                .is_some_and(|it| it.opcode().can_load())
+        };
+        let mut equalities = (self.comparisons_holding_at(latch))
+            .filter(|it| it.cond == IntCC::Equal && it.from.block() >= header);
+        equalities.find_map(|check| {
+            let (site, branch) = (check.from, self.terminator(check.from.block()));
+            let is_implied = self.site(branch) == site.before()
+                && is_loaded(check.lhs)
+                && is_nonzero(check.rhs?, site)
+                && self.signed(check.rhs?).is_none()
+                && !is_nonzero(check.lhs, site);
+            is_implied.then_some(LastTurn {
+                branch,
+                edge: site.edge? as usize,
+                cond: IntCC::NotEqual,
+                value: check.lhs,
+                limit: 0,
+                is_equivalent: false,
+            })
+        })
     }
 
     /// What each counter or stock that the loop tests starts from, and on which edge.

@@ -2,14 +2,15 @@
 //!
 //! The verifier follows no division, no `x & (x - 1)` and no test of `x >> 16`, and would go round for ever.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 
 use super::checks::Check;
 use super::counters::{Carried, MOST_TURNS};
 use super::operations::{admits, extended};
 use super::{Accesses, Span};
-use crate::clif::{constant_divisor, definition, operands_of};
-use crate::value::numbers::jump_cond;
+use crate::clif::{constant, constant_divisor, constant_factor, definition, operands_of};
+use crate::value::numbers::{jump_cond, truncated};
 use crate::value::{Known, Order};
 
 const MOST_FOLDS: u32 = 64;
@@ -54,6 +55,29 @@ impl Accesses<'_> {
             known = next;
         }
         None
+    }
+
+    /// The test that the bit which a turn shifts out is clear, in a number that starts with some bit set.
+    pub(super) fn until_set_bit(&self, number: Carried) -> Option<(&Check, u32)> {
+        let (ty, bits) = (self.ty(number.value), self.ty(number.value).bits());
+        let is_of_number = |(operand, by): (Value, i64)| operand == number.value && by == 2;
+        let lost = match constant_divisor(self.func, number.next) {
+            _ if bits > 64 => return None,
+            Some((operand, by, _)) => is_of_number((operand, by)).then_some(1),
+            None => (constant_factor(self.func, number.next).is_some_and(is_of_number))
+                .then(|| 1 << (bits - 1)),
+        }?;
+        let is_constant = |value, wanted| {
+            constant(self.func, value).is_some_and(|it| truncated(ty, it) == wanted)
+        };
+        let test = self.comparisons_holding_at(number.latch).find(|it| {
+            let masked = operands_of(self.func, it.lhs, Opcode::Band);
+            it.cond == IntCC::Equal
+                && it.rhs.is_some_and(|it| is_constant(it, 0))
+                && masked.is_some_and(|[of, mask]| of == number.value && is_constant(mask, lost))
+        })?;
+        let start = self.bounds(number.start, number.entrance, false).actual;
+        start.is_nonzero(bits).then_some((test, bits - 1))
     }
 
     /// After so many turns the number is zero.

@@ -4,6 +4,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Value};
+use rustc_hash::FxHashMap;
 
 use super::checks::Check;
 use super::counters::Carried;
@@ -26,6 +27,9 @@ const MOST_ROUNDS: usize = 12;
 /// Supposing that a number stays within this shows that its steps do not wrap.
 const FAR: i64 = 1 << 29;
 
+#[derive(Default)]
+pub(crate) struct Invariants(FxHashMap<Value, Known>);
+
 #[derive(Clone, Copy)]
 struct Param {
     value: Value,
@@ -36,41 +40,64 @@ struct Param {
 }
 
 impl Accesses<'_> {
-    /// From now on a question may also take all the steps that it needs.
-    pub fn find_invariants(&mut self) {
+    /// From now on a question may also take all the steps that it needs. The `earlier` ranges were
+    /// found before changes that keep what each value is.
+    pub fn find_invariants(&mut self, earlier: &Invariants) {
         self.is_thorough = true;
         self.forget_answers();
-        let as_param = |value| Param {
-            value,
-            is_signed: self.ty(value).bits() >= 32,
-            proved: self.question().of_choice(value),
-            supposed: Span { min: 0, max: 0 },
+        let as_param = |value| {
+            let (mut proved, ty) = (self.question().of_choice(value), self.ty(value));
+            proved.actual = (earlier.0.get(&value))
+                .map_or(proved.actual, |it| both(it.actual, proved.actual, ty));
+            Param {
+                value,
+                is_signed: ty.bits() >= 32,
+                proved,
+                supposed: Span { min: 0, max: 0 },
+            }
         };
         let mut params = Vec::from_iter(self.params_of_loops().map(as_param));
         // No question may make an induction of its own, and keep it, while ranges are only supposed.
         self.invariants = params.iter().map(|it| (it.value, it.proved)).collect();
         params.truncate(MOST_PARAMS);
+        let are_known = params.iter().all(|it| earlier.0.contains_key(&it.value));
         for _ in 0..PASSES {
-            if self.ascend(&mut params) {
-                params
-                    .iter_mut()
-                    .for_each(|it| it.proved = self.invariants[&it.value]);
+            let before = (self.invariants.clone(), self.progress.len());
+            if !are_known {
+                self.find_fixed_point(&mut params);
             }
-            (params.iter()).for_each(|it| _ = self.invariants.insert(it.value, it.proved));
             self.forget_answers();
-            params.iter_mut().for_each(|it| self.narrow(it));
-            params.iter_mut().for_each(|it| self.narrow(it));
             self.find_progress();
-            for param in &mut params {
-                let header = self.home(param.value);
-                let known = self
-                    .question()
-                    .within_its_turns(param.value, header, param.proved);
-                param.proved.actual = known.actual;
-                self.invariants.insert(param.value, param.proved);
-                self.forget_answers();
+            params.iter_mut().for_each(|it| self.narrow_by_turns(it));
+            if (&self.invariants, self.progress.len()) == (&before.0, before.1) {
+                break;
             }
         }
+    }
+
+    pub fn invariants(&self) -> Invariants {
+        Invariants(self.invariants.clone())
+    }
+
+    fn find_fixed_point(&mut self, params: &mut [Param]) {
+        if self.ascend(params) {
+            (params.iter_mut()).for_each(|it| it.proved = self.invariants[&it.value]);
+        }
+        (params.iter()).for_each(|it| _ = self.invariants.insert(it.value, it.proved));
+        self.forget_answers();
+        let widest = self.invariants.clone();
+        params.iter_mut().for_each(|it| self.narrow(it));
+        if self.invariants != widest {
+            params.iter_mut().for_each(|it| self.narrow(it));
+        }
+    }
+
+    fn narrow_by_turns(&mut self, param: &mut Param) {
+        let header = self.home(param.value);
+        let known = (self.question()).within_its_turns(param.value, header, param.proved);
+        param.proved.actual = known.actual;
+        self.invariants.insert(param.value, param.proved);
+        self.forget_answers();
     }
 
     /// For a function that has been widened: what the verifier has forgotten is not worth any steps.

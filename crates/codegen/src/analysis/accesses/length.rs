@@ -1,8 +1,9 @@
 //! The values that are the packet's length, from a check of which the verifier learns nothing.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Value};
 
-use super::{Accesses, Origin, Pointer, Site};
+use super::{Accesses, MOST_PACKET_OFFSET, Origin, Pointer, Site, Span};
 use crate::clif::{is_merge, operands_of};
 
 pub(super) const MOST_PACKET_LENGTH: i64 = i32::MAX as i64;
@@ -30,6 +31,48 @@ impl Accesses<'_> {
         };
         (a == b && self.is_packet_end(end, a) && !self.origin(from).may_be_null())
             .then_some((end, from))
+    }
+
+    pub(super) fn is_packet_distance(&self, value: Value) -> bool {
+        let is_in_packet = |it| matches!(self.origin(it).object(), Some(Pointer::Packet(_)));
+        operands_of(self.func, value, Opcode::Isub)
+            .is_some_and(|it| it.into_iter().all(is_in_packet))
+    }
+
+    pub(super) fn distances_before(&self, site: Site) -> impl Iterator<Item = Value> {
+        self.latest_before(&self.distances, site)
+    }
+
+    /// A pointer into the packet, and a short length that leads from it to the `end`.
+    pub fn way_to_end(&self, end: Value, site: Site) -> Option<[Value; 2]> {
+        self.lengths_before(site).find_map(|length| {
+            let (_, from) = self.as_packet_length(length).filter(|it| it.0 == end)?;
+            let span = Span::of(&self.bounds(length, site, true).actual);
+            (span.lies_within(0, MOST_PACKET_OFFSET)).then_some([from, length])
+        })
+    }
+
+    /// How many bytes a check has shown to lie between `from` and the `end`.
+    pub(super) fn checked_length(&self, from: Value, end: Value, site: Site) -> Option<i64> {
+        let (base, offset) = self.address(from).base;
+        let lengths = self.checks_of_pointer(base, site).filter_map(|check| {
+            let (checked, reached) = self.address(check.lhs).base;
+            let gap = i64::from(check.cond == IntCC::UnsignedLessThan);
+            (checked == base && check.rhs == Some(end)).then_some(reached + gap - offset)
+        });
+        lengths.max().filter(|&it| it > 0)
+    }
+
+    /// Whether a check of a length shows that `pointer` has not passed the end.
+    pub(super) fn is_within_a_length(&self, pointer: Value, epoch: u32, site: Site) -> bool {
+        let (base, offset) = self.address(pointer).base;
+        self.lengths_before(site).any(|length| {
+            self.as_packet_length(length).is_some_and(|(end, from)| {
+                from == base
+                    && self.is_packet_end(end, epoch)
+                    && Span::of(&self.bounds(length, site, true).actual).min >= offset
+            })
+        })
     }
 
     pub(super) fn lengths_before(&self, site: Site) -> impl Iterator<Item = Value> {

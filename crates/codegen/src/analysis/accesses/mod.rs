@@ -43,6 +43,7 @@ use self::checks::Checks;
 pub(crate) use self::counters::LastTurn;
 pub(crate) use self::distance::Source;
 pub(crate) use self::held::{Held, Holdings};
+pub(crate) use self::invariants::Invariants;
 pub(crate) use self::nest::Loop;
 pub(crate) use self::origin::{Origin, Pointer, Region};
 pub(crate) use self::packet::MOST_PACKET_OFFSET;
@@ -108,6 +109,8 @@ pub(crate) struct Accesses<'a> {
     ends: Vec<Value>,
     /// Every difference of the packet's end and a pointer into it.
     lengths: Vec<Value>,
+    /// And of two pointers into it.
+    distances: Vec<Value>,
     /// The products of two variables, and the quotients by one.
     products: Vec<Value>,
     /// Those that may be negative, once that has been asked.
@@ -154,6 +157,7 @@ impl<'a> Accesses<'a> {
             maps: Vec::new(),
             ends: Vec::new(),
             lengths: Vec::new(),
+            distances: Vec::new(),
             products: Vec::new(),
             doubtful_lengths: RefCell::default(),
             tables: RefCell::default(),

@@ -221,6 +221,7 @@ impl Accesses<'_> {
         self.calls.clear();
         self.ends.clear();
         self.lengths.clear();
+        self.distances.clear();
         self.products.clear();
         let mut at_start = vec![0; epochs.len()];
         for id in self.graph.blocks.keys() {
@@ -244,6 +245,8 @@ impl Accesses<'_> {
                     self.origins[result] = self.origin_of_result(inst, result, epoch, symbols);
                     if !self.ends.is_empty() && self.as_packet_length(result).is_some() {
                         self.lengths.push(result);
+                    } else if !self.ends.is_empty() && self.is_packet_distance(result) {
+                        self.distances.push(result);
                     } else if self.relates_a_unit(result) {
                         self.products.push(result);
                     }

@@ -134,7 +134,7 @@ impl Accesses<'_> {
     }
 
     /// That of the packet, if `limit` is the lesser of its end and a pointer into it.
-    fn epoch_of_nearer_end(&self, limit: Value) -> Option<u32> {
+    pub(super) fn epoch_of_nearer_end(&self, limit: Value) -> Option<u32> {
         let epoch_of = |pointer| match self.origin(pointer).object()? {
             Pointer::Packet(epoch) => Some(epoch),
             _ => None,
@@ -151,7 +151,9 @@ impl Accesses<'_> {
         let is_end = |it| self.is_packet_end(it, epoch);
         let is_within = |(choice, edge)| {
             let mut checks = self.checks_of_pointer(self.address(choice).root, edge);
-            is_end(choice) || checks.any(|it| it.lhs == choice && it.rhs.is_some_and(is_end))
+            is_end(choice)
+                || checks.any(|it| it.lhs == choice && it.rhs.is_some_and(is_end))
+                || self.is_within_a_length(choice, epoch, edge)
         };
         (choices().nth(MOST_MERGES).is_none() && choices().all(is_within)).then_some(epoch)
     }

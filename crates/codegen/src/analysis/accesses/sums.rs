@@ -219,7 +219,12 @@ impl Question<'_, '_> {
         );
         let least = Span::of(&at_latch.actual).min.saturating_add(steps.min);
         // One that only falls stays between its start and its test, however many turns it takes.
-        if steps.max <= 0 && least >= 0 && start.moved.is_none_or(|it| it.min >= 0) {
+        let may_wrap = start.moved.filter(|it| it.min < 0).is_some_and(|it| {
+            let outer = self.of(trace.param, inner.entrance, inner.entrance);
+            Span::of(&extended(outer, accesses.ty(value), true).actual).min
+                < it.min.saturating_neg()
+        });
+        if steps.max <= 0 && least >= 0 && !may_wrap {
             let replaced = either(start.replaced, Some(Span { min: 0, max: 0 }));
             return Some(Turn { replaced, ..start });
         }

@@ -1,6 +1,6 @@
 //! How often a loop may go round, by the range of a number that each turn steps or divides.
 
-use cranelift_codegen::ir::Value;
+use cranelift_codegen::ir::{Inst, Value};
 
 use super::bounds::Question;
 use super::counters::Carried;
@@ -8,7 +8,7 @@ use super::linear::Cursor;
 use super::operations::{either, extended};
 use super::{Accesses, Site, Span};
 use crate::clif::constant_divisor;
-use crate::mir::BlockId;
+use crate::mir::{BlockId, blocks_between};
 use crate::value::{Known, Order};
 
 /// The verifier does not follow a loop through more turns.
@@ -42,9 +42,41 @@ impl Accesses<'_> {
     pub(super) fn find_progress(&mut self) {
         for header in Vec::from_iter(self.headers()) {
             if self.true_turns(header).is_none() {
-                let count = self.count_by_progress(header);
+                let count =
+                    (self.count_by_halving(header)).or_else(|| self.count_by_progress(header));
                 self.progress.extend(count.map(|it| (header, it)));
             }
+        }
+    }
+
+    /// By a number that each turn halves, or the distance of two.
+    fn count_by_halving(&self, header: BlockId) -> Option<Count> {
+        let is_tested = |it: &Carried| it.step.is_none() && self.tests_of(*it).next().is_some();
+        let tested = Vec::from_iter(self.all_carried(header).filter(is_tested));
+        let halves = |&it: &Inst| {
+            let result = self.func.dfg.inst_results(it).first();
+            result
+                .and_then(|&it| constant_divisor(self.func, it))
+                .is_some_and(|it| it.1 == 2)
+        };
+        let blocks = blocks_between((header, tested.first()?.latch.block()));
+        let mut insts = blocks.flat_map(|it| self.func.layout.block_insts(self.graph.blocks[it]));
+        insts.find(halves)?;
+        tested.iter().find_map(|&high| {
+            let others = tested.iter().copied().filter(|it| it.value != high.value);
+            let turns = others.map(Some).chain([None]).find_map(|low| {
+                (self.halvings(high, low, true)).or_else(|| self.halvings(high, low, false))
+            })?;
+            Some(self.hidden_count(high, turns))
+        })
+    }
+
+    /// One that the verifier does not see.
+    fn hidden_count(&self, counter: Carried, turns: u32) -> Count {
+        Count {
+            counter,
+            at_latch: (self.question()).of(counter.value, counter.latch, counter.latch),
+            turns: [turns, u32::MAX],
         }
     }
 
@@ -53,12 +85,8 @@ impl Accesses<'_> {
         let cursors = Vec::from_iter(self.all_carried(header).filter_map(|it| self.as_cursor(it)));
         let width =
             |cursor: &Cursor, value| self.width_at_latch(cursor.carried, value, cursor.is_signed);
-        let count = |Cursor { carried, .. }, step, turns: u64| Count {
-            counter: Carried { step, ..carried },
-            at_latch: self
-                .question()
-                .of(carried.value, carried.latch, carried.latch),
-            turns: [turns as u32 + 1, u32::MAX],
+        let count = |Cursor { carried, .. }, step, turns: u64| {
+            self.hidden_count(Carried { step, ..carried }, turns as u32 + 1)
         };
         let alone = cursors.iter().filter_map(|cursor| {
             let steps = LEAST_STEPS.into_iter();

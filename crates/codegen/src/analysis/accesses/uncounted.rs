@@ -2,9 +2,9 @@
 
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 
-use super::Accesses;
 use super::checks::Check;
-use super::counters::Carried;
+use super::counters::{Carried, MOST_TURNS};
+use super::{Accesses, Pointer, Span};
 use crate::mir::BlockId;
 
 /// `branch` takes the edge that stays in its loop at most `turns` times in a row.
@@ -23,7 +23,9 @@ impl Accesses<'_> {
         self.all_carried(header).find_map(|number| {
             let (test, turns) = (self.until_folded(number))
                 .or_else(|| self.until_zero(number))
+                .or_else(|| self.until_set_bit(number))
                 .or_else(|| self.until_caught_up(number))
+                .or_else(|| self.until_packet_ends(number))
                 .or_else(|| self.until_round(number))?;
             let branch = self.terminator(test.from.block());
             let is_branch = self.site(branch) == test.from.before()
@@ -37,6 +39,22 @@ impl Accesses<'_> {
                 turns,
             })
         })
+    }
+
+    /// The test that a rising pointer lies before the end of a packet that is known to be short.
+    fn until_packet_ends(&self, cursor: Carried) -> Option<(&Check, u32)> {
+        let (Some(Pointer::Packet(_)), step @ 1..) =
+            (self.origin(cursor.value).object(), cursor.step?)
+        else {
+            return None;
+        };
+        let mut tests = (self.checks_of_pointer(cursor.value, cursor.latch))
+            .filter(|it| it.from.block() >= cursor.header);
+        let (test, last) =
+            tests.find_map(|it| Some((it, self.question().greatest_by(it, cursor.value)?)))?;
+        let first = Span::of(&self.bounds(cursor.start, cursor.entrance, true).actual);
+        let turns = (last.checked_sub(first.min)?.max(0) / step) as u64 + 1;
+        (first.min >= 0 && turns <= MOST_TURNS).then_some((test, turns as u32))
     }
 
     /// The checks of a parameter, or of what the next turn gets, that hold on the way round.

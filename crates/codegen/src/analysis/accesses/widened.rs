@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Type, Value};
 
 use super::operations::extended;
-use super::{Accesses, Pointer, Span};
+use super::{Accesses, Invariants, Pointer, Span};
 use crate::value::{Known, Range, Tnum};
 
 /// The verifier takes no offset that is much greater.
@@ -60,8 +60,8 @@ impl Shown {
 
 impl<'a> Accesses<'a> {
     /// From now on the verifier is taken to forget what the loops carry, but for the `steady` counters.
-    pub fn widen(&mut self, steady: &'a [Value]) {
-        self.find_invariants();
+    pub fn widen(&mut self, steady: &'a [Value], earlier: &Invariants) {
+        self.find_invariants(earlier);
         self.steady = Some(steady);
         for (param, known) in self.invariants.clone() {
             self.invariants.insert(param, self.as_widened(param, known));

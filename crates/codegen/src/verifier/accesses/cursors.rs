@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::Reviewer;
 use super::operands::is_within_object;
+use super::packet::trailer;
 use super::plan::{Displaced, Plan};
 use crate::analysis::accesses::{Accesses, Pointer, Reach};
 use crate::clif::is_merge;
@@ -36,6 +37,8 @@ impl Reviewer<'_> {
             let pair = pair.map(|it| displaced(accesses, it, &mut plan));
             plan.cursors.pairs.push((inst, pair));
         }
+        let trailers = (accesses.reaches.iter()).filter_map(|it| trailer(accesses, it));
+        plan.trailers.extend(trailers);
         if sources.is_empty() {
             return plan;
         }
@@ -88,16 +91,22 @@ fn as_pair(accesses: &Accesses, inst: Inst) -> Option<(Inst, [Value; 2])> {
         } => (args, false),
         _ => return None,
     };
-    // The verifier decides no comparison of two pointers that a loop moves through the packet.
-    let walks_the_packet = |pointer| {
-        matches!(accesses.origin(pointer).object(), Some(Pointer::Packet(_)))
-            && accesses.is_counter(accesses.address(pointer).base.0)
-    };
-    let is_pair = (is_in_bytes(accesses, pair[0])
-        || (is_compared && pair.into_iter().all(walks_the_packet)))
+    let is_pair = (is_in_bytes(accesses, pair[0]) || (is_compared && ends_a_walk(accesses, pair)))
         && accesses.share_a_source(pair)
         && (!is_compared || pair.iter().all(|&it| accesses.stays_near(it)));
     is_pair.then_some((inst, pair))
+}
+
+/// The verifier decides no comparison of two pointers into the packet, and would follow a loop past it.
+fn ends_a_walk(accesses: &Accesses, pair: [Value; 2]) -> bool {
+    let is_in_packet = |it| matches!(accesses.origin(it).object(), Some(Pointer::Packet(_)));
+    let steps = || pair.map(|it| accesses.step_of(accesses.address(it).base.0));
+    // A loop whose one pointer rises gets a counter instead.
+    pair.into_iter().all(is_in_packet)
+        && matches!(
+            steps(),
+            [Some(_), Some(_)] | [Some(..0), _] | [_, Some(..0)]
+        )
 }
 
 /// Those that a loop carries, and does not move by the same step in each turn. Widening needs them all.

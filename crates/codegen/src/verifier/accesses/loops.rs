@@ -4,7 +4,7 @@ use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode};
 
 use super::Reviewer;
 use super::plan::{Clamp, Join, Plan};
-use crate::analysis::accesses::{Accesses, Pointer, Region, Span};
+use crate::analysis::accesses::{Accesses, LastTurn, Pointer, Region, Span};
 use crate::clif::{constant, definition};
 use crate::mir::BlockId;
 use crate::target::Quirk;
@@ -55,14 +55,24 @@ impl Reviewer<'_> {
             }
             let start = self.hidden_start(block);
             self.review.plan.starts.extend(start);
-            if accesses.target.has_quirk(Quirk::OnlyConstantsDecide) {
-                let is_simple = |it: Inst| accesses.func.dfg.insts[it].opcode() == Opcode::Brif;
-                let last = accesses
-                    .hidden_last_turn(block)
-                    .filter(|it| is_simple(it.branch));
-                self.review.plan.last_turns.extend(last);
-            }
+            let last = self.hidden_end(block);
+            let is_simple = |it: Inst| accesses.func.dfg.insts[it].opcode() == Opcode::Brif;
+            (self.review.plan.last_turns).extend(last.filter(|it| is_simple(it.branch)));
         }
+    }
+
+    /// A test that old verifiers need besides the loop's own.
+    fn hidden_end(&self, header: BlockId) -> Option<LastTurn> {
+        let accesses = self.accesses;
+        if accesses.target.has_quirk(Quirk::OnlyConstantsDecide)
+            && let Some(last) = accesses.hidden_last_turn(header)
+        {
+            return Some(last);
+        } else if !accesses.target.has_quirk(Quirk::EqualityIgnoresRange) {
+            return None;
+        }
+        (accesses.implied_by_equality(header))
+            .filter(|_| accesses.most_turns(header, |_| true).is_none())
     }
 
     /// A loop that counts towards a constant ends for the verifier only if it sees where the count starts.

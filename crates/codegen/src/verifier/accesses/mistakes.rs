@@ -63,7 +63,7 @@ impl Reviewer<'_> {
                 WarningKind::AccessFromPacketEnd,
                 reach.inst,
                 "this reaches the packet from its end, which the verifier allows only in comparisons",
-                "take its length, compare that with a constant such as 1500, and count from its start",
+                "take its length, and compare that with a constant such as 1500 first",
             ),
             (Some(Pointer::Context), Some(start), _) if reach.writes => {
                 let writable = accesses.context.and_then(|it| it.writable);

@@ -40,7 +40,7 @@ pub(crate) use self::operands::unproved_terms;
 pub(crate) use self::plan::Plan;
 pub(crate) use self::widening::Widening;
 use crate::abi::Routine;
-use crate::analysis::accesses::Accesses;
+use crate::analysis::accesses::{Accesses, Reach};
 use crate::job::Member;
 use crate::unit::{Environment, Role};
 use crate::{BpfIsa, CompileWarning, WarningKind};
@@ -58,6 +58,8 @@ pub(crate) struct Review {
     pub has_long_paths: bool,
     /// Its loops should be widened.
     pub widening: Option<Widening>,
+    /// They were to be, and one cannot be counted.
+    pub is_given_up: bool,
     /// The plan only prepares the function, which is then to be reviewed from this round on.
     pub resumes_at: Option<Round>,
 }
@@ -82,6 +84,8 @@ struct Reviewer<'a> {
     member: &'a Member,
     isa: &'a BpfIsa,
     contents: OnceCell<FxHashMap<StackSlot, slots::Contents>>,
+    /// The accesses that nothing has shown to be safe.
+    unproved: Vec<&'a Reach>,
     review: Review,
 }
 
@@ -106,7 +110,9 @@ pub(crate) fn review(
     first: Round,
 ) -> Review {
     let mut accesses = Accesses::new(member, environment, isa.target);
-    setting.widening.inspect(|it| accesses.widen(&it.steady));
+    setting
+        .widening
+        .inspect(|it| accesses.widen(&it.steady, &it.invariants));
     let accesses = &accesses;
     let mut reviewer = Reviewer::new(accesses, member, isa);
     let returns_to_callers = setting.has_callers && member.function.role == Role::Static;
@@ -168,9 +174,14 @@ pub(crate) fn review(
     }
     reviewer.find_chains();
     reviewer.restate();
-    reviewer.review.has_long_paths = pending::has_long_paths(accesses, false);
-    if is_widened && reviewer.widen_loops().is_none() {
-        return Review::default();
+    if is_widened {
+        reviewer.review.is_given_up = reviewer.widen_loops().is_none();
+    } else {
+        reviewer.review.has_long_paths = pending::has_long_paths(accesses, false);
+        reviewer.review.wants_optimiser |= !reviewer.unproved.is_empty();
+        let may_widen = setting.may_forget && member.is_optimised;
+        let widening = may_widen.then(|| reviewer.widening_for_proofs());
+        reviewer.review.widening = widening.flatten();
     }
     reviewer.review
 }
@@ -213,6 +224,7 @@ impl<'a> Reviewer<'a> {
             member,
             isa,
             contents: OnceCell::new(),
+            unproved: Vec::new(),
             review: Review::default(),
         }
     }

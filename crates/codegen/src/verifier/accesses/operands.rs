@@ -1,19 +1,19 @@
 //! Finds the numbers whose true range must be shown before the access that needs it: on their way
 //! into a packet pointer, into another function, or into a sum with what is not known here.
 
-use cranelift_codegen::ir::types::I32;
-use cranelift_codegen::ir::{Function, Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::types::{I16, I32};
+use cranelift_codegen::ir::{AbiParam, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
 use super::buffers::related_buffer;
-use super::packet::{bare_check, handover, implied_check, moved_end};
+use super::packet::{bare_check, handover, implied_check, moved_end, null_check};
 use super::plan::{Clamp, Plan};
 use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{
     Accesses, Address, Extent, MOST_PACKET_OFFSET, Pointer, Reach, Site, Span,
 };
 use crate::analysis::needs::MOST_PACKET_STEP;
-use crate::clif::{definition, is_merge, keeps_bounds, operands_of, unextended};
+use crate::clif::{definition, is_merge, is_sum, keeps_bounds, operands_of, unextended};
 use crate::unit::Callee;
 use crate::value::{Known, Range};
 
@@ -67,7 +67,9 @@ pub(super) fn find(accesses: &Accesses, is_global: &[bool], returns_to_callers: 
             Opcode::Icmp => {
                 if let Some(moved) = moved_end(accesses, inst) {
                     finder.plan.moved_ends.push(moved);
-                } else if let Some(decided) = implied_check(accesses, inst) {
+                } else if let Some(decided) =
+                    implied_check(accesses, inst).or_else(|| null_check(accesses, inst))
+                {
                     finder.plan.decided.push(decided);
                 } else {
                     finder
@@ -75,6 +77,10 @@ pub(super) fn find(accesses: &Accesses, is_global: &[bool], returns_to_callers: 
                         .bare_checks
                         .extend(bare_check(accesses, inst, has_callees));
                 }
+                false
+            }
+            Opcode::Brif => {
+                finder.plan.decided.extend(null_check(accesses, inst));
                 false
             }
             Opcode::Call => is_static(inst),
@@ -211,6 +217,8 @@ impl Finder<'_> {
         };
         *steps = left;
         match dfg.value_def(value) {
+            // It knows nothing of a difference of pointers.
+            _ if accesses.origin(value).object().is_some() => false,
             _ if site.is_some_and(|it| accesses.is_checked_on_the_way(value, it)) => true,
             _ if accesses.header_of(value).is_some() => !accesses.is_widened(),
             _ if is_merge(accesses.func, value) && accesses.choices(value).next().is_some() => {
@@ -251,6 +259,7 @@ impl Finder<'_> {
             }
             ValueDef::Result(inst, _) if keeps_bounds(dfg.insts[inst].opcode()) => {
                 dfg.inst_args(inst).iter().for_each(|&it| show(inst, it));
+                (self.plan.narrowings).extend(may_keep_a_carry(accesses, inst).then_some(inst));
             }
             ValueDef::Result(inst, _)
                 if let Some([_, divisor]) = operands_of(accesses.func, value, Opcode::Urem) =>
@@ -277,6 +286,27 @@ impl Finder<'_> {
         self.visited.insert(value, is_shown);
         is_shown
     }
+}
+
+/// Whether `inst` narrows an `i16` that is a sum, or that another function has left unextended.
+fn may_keep_a_carry(accesses: &Accesses, inst: Inst) -> bool {
+    let func = accesses.func;
+    let InstructionData::Unary {
+        opcode: Opcode::Ireduce,
+        arg,
+    } = func.dfg.insts[inst]
+    else {
+        return false;
+    };
+    let declared = match func.dfg.value_def(arg) {
+        ValueDef::Param(_, index) if accesses.is_parameter(arg) => func.signature.params.get(index),
+        ValueDef::Result(call, index) if let Some(Callee::Local(_)) = accesses.callee(call) => {
+            (func.dfg.call_signature(call))
+                .and_then(|it| func.dfg.signatures[it].returns.get(index))
+        }
+        _ => None,
+    };
+    declared == Some(&AbiParam::new(I16)) || (accesses.ty(arg) == I16 && is_sum(func, arg))
 }
 
 /// Whether the verifier sees enough of a step through the packet, which a check must follow anyway.

@@ -4,8 +4,9 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstructionData, Value};
 
-use super::plan::{BareCheck, Handover, MovedEnd};
-use crate::analysis::accesses::{Accesses, MOST_PACKET_OFFSET, Pointer, Span};
+use super::plan::{BareCheck, Handover, MovedEnd, Trailer};
+use super::restate::MOST_OFFSET;
+use crate::analysis::accesses::{Accesses, MOST_PACKET_OFFSET, Pointer, Reach, Span};
 
 /// The other function cannot check the pointer again, since it does not know that the check would hold.
 pub(super) fn handover(accesses: &Accesses, inst: Inst, pointer: Value) -> Option<Handover> {
@@ -88,6 +89,29 @@ pub(super) fn implied_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, bo
         .then_some((inst, outcome))
 }
 
+/// The outcome of a test whether a pointer into the packet is null. The verifier would follow both ways.
+pub(super) fn null_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, bool)> {
+    let (pointer, outcome) = match accesses.func.dfg.insts[inst] {
+        InstructionData::Brif { arg, .. } => (arg, true),
+        InstructionData::IntCompare {
+            cond: cond @ (IntCC::Equal | IntCC::NotEqual),
+            args: [pointer, other],
+            ..
+        } if accesses.signed(other) == Some(0) => (pointer, cond == IntCC::NotEqual),
+        _ => return None,
+    };
+    let origin = accesses.origin(pointer);
+    let never_wraps = || {
+        let offset = accesses.bounds(pointer, accesses.site(inst), true);
+        Span::of(&offset.actual).lies_within(0, MOST_OFFSET)
+    };
+    (matches!(origin.object(), Some(Pointer::Packet(_)))
+        && !origin.may_be_null()
+        && accesses.ty(pointer) == I64
+        && never_wraps())
+    .then_some((inst, outcome))
+}
+
 /// For a comparison of a pointer with `end - n`, on which the verifier allows no arithmetic.
 pub(super) fn moved_end(accesses: &Accesses, inst: Inst) -> Option<MovedEnd> {
     let InstructionData::IntCompare { args, .. } = accesses.func.dfg.insts[inst] else {
@@ -110,5 +134,20 @@ pub(super) fn moved_end(accesses: &Accesses, inst: Inst) -> Option<MovedEnd> {
         side,
         end,
         by,
+    })
+}
+
+/// For an access at `end - n`, if the packet's length is at hand and has a bound.
+pub(super) fn trailer(accesses: &Accesses, reach: &Reach) -> Option<Trailer> {
+    let Pointer::PacketEnd(_) = accesses.origin(reach.pointer).object()? else {
+        return None;
+    };
+    let address = accesses.address(reach.pointer);
+    let [from, length] = accesses.way_to_end(address.root, accesses.site(reach.inst))?;
+    Some(Trailer {
+        reach: *reach,
+        address,
+        from,
+        length,
     })
 }

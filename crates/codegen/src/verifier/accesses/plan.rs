@@ -23,8 +23,11 @@ pub(crate) struct Plan {
     pub(super) remainders: Vec<Inst>,
     /// The sign extensions of what the verifier sees not to be negative.
     pub(super) naturals: Vec<Inst>,
+    /// The narrowings of an `i16` that may come with a carry above it, which is to be taken off first.
+    pub(super) narrowings: Vec<Inst>,
     pub(super) bare_checks: Vec<BareCheck>,
     pub(super) moved_ends: Vec<MovedEnd>,
+    pub(super) trailers: Vec<Trailer>,
     pub(super) joins: Vec<Join>,
     pub(super) last_turns: Vec<LastTurn>,
     /// The loops that are to get a counter.
@@ -49,8 +52,10 @@ impl Plan {
             && self.derivations.is_empty()
             && self.remainders.is_empty()
             && self.naturals.is_empty()
+            && self.narrowings.is_empty()
             && self.bare_checks.is_empty()
             && self.moved_ends.is_empty()
+            && self.trailers.is_empty()
             && self.joins.is_empty()
             && self.last_turns.is_empty()
             && self.uncounted.is_empty()
@@ -145,6 +150,14 @@ pub(super) struct MovedEnd {
     pub side: usize,
     pub end: Value,
     pub by: Term,
+}
+
+/// An access whose `address` is counted from the packet's end, which is `from + length`.
+pub(super) struct Trailer {
+    pub reach: Reach,
+    pub address: Address,
+    pub from: Value,
+    pub length: Value,
 }
 
 /// A packet pointer that another function gets, and that is to be made from one that was checked.

@@ -56,7 +56,7 @@ impl Place {
     }
 }
 
-impl Reviewer<'_> {
+impl<'a> Reviewer<'a> {
     pub(super) fn restate(&mut self) {
         let (accesses, mut has_index) = (self.accesses, false);
         for reach in &accesses.reaches {
@@ -119,7 +119,7 @@ impl Reviewer<'_> {
             && accesses.calls.iter().all(takes_nothing)
     }
 
-    fn restate_access(&mut self, reach: &Reach, address: &Address) {
+    fn restate_access(&mut self, reach: &'a Reach, address: &Address) {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
         let whole = related_buffer(accesses, reach, address);
         if let Some(base) = whole.or_else(|| self.element_with_pointer(reach, address)) {
@@ -149,7 +149,7 @@ impl Reviewer<'_> {
                 .end_beyond(reach, address, size)
                 .filter(|_| can_skip))
             .map(|end| (End::Loaded(end), distance + size));
-            self.review.wants_optimiser |= base.end.is_none() && place.is_known;
+            (self.unproved).extend((base.end.is_none() && place.is_known).then_some(reach));
             // A pointer that is computed afresh has lost the range that a check gave it.
             is_rebuilt = base.end.is_some() || (is_rebuilt && !place.is_known && !is_seen());
         }
@@ -161,7 +161,7 @@ impl Reviewer<'_> {
     /// Whether the address must be computed afresh. If its variables need a clamp too, `base` gets it.
     fn restate_terms(
         &mut self,
-        reach: &Reach,
+        reach: &'a Reach,
         address: &Address,
         terms: &Known,
         place: Place,
@@ -212,7 +212,7 @@ impl Reviewer<'_> {
             };
         }
         if !fits(actual) {
-            self.review.wants_optimiser |= room.is_some();
+            self.unproved.extend(room.map(|_| reach));
             return false;
         }
         if let Some(room) = room {
@@ -262,7 +262,7 @@ impl Reviewer<'_> {
     }
 
     /// The greatest size of the access, if it has one.
-    fn restate_size(&mut self, reach: &Reach, room: Option<i64>) -> Option<i64> {
+    fn restate_size(&mut self, reach: &'a Reach, room: Option<i64>) -> Option<i64> {
         let (index, least) = match reach.extent {
             Extent::Fixed(size) => return Some(size.into()),
             Extent::Operand { index, least } => (index, i64::from(least)),
@@ -275,7 +275,7 @@ impl Reviewer<'_> {
             actual = accesses.span_of_size(value, &size, accesses.site(reach.inst));
         }
         if !actual.lies_within(least, room.unwrap_or(MOST_OFFSET)) {
-            self.review.wants_optimiser |= room.is_some() && !size.exact;
+            (self.unproved).extend(room.filter(|_| !size.exact).map(|_| reach));
             return None;
         }
         if !size.exact && !seen.lies_within(least, room.unwrap_or(actual.max)) {

@@ -8,8 +8,8 @@ use cranelift_codegen::ir::{Inst, Value};
 use super::Reviewer;
 use super::needed::tested_operands;
 use super::plan::Forgotten;
-use super::work::Work;
-use crate::analysis::accesses::{Accesses, Loop};
+use super::work::{Estimate, Work};
+use crate::analysis::accesses::{Accesses, Invariants, Loop, Reach};
 use crate::clif::{definition, unextended};
 
 /// The estimate from which a function's loops are widened. The kernel allows a million.
@@ -31,12 +31,13 @@ const HOPELESS_WORK: u64 = 1 << 30;
 pub(crate) struct Widening {
     /// The counters that stay as they are.
     pub(super) steady: Vec<Value>,
+    pub(super) invariants: Invariants,
     /// As it is, the function would surely be refused.
     pub(super) is_needed: bool,
 }
 
-fn is_costly(work: &Work) -> bool {
-    work.as_written() >= MUCH_WORK.max(work.by_turns().saturating_mul(LEAST_GAIN))
+fn is_costly(it: Estimate) -> bool {
+    it.as_written >= MUCH_WORK.max(it.by_turns.saturating_mul(LEAST_GAIN))
 }
 
 impl Reviewer<'_> {
@@ -45,16 +46,43 @@ impl Reviewer<'_> {
         let first = accesses.headers().next()?;
         let only_counts = accesses.headers().nth(1).is_none()
             && accesses.params(first).all(|it| accesses.is_counter(it));
-        let is_open = |it| accesses.may_be_open(it) && accesses.most_turns(it, |_| true).is_none();
-        if only_counts
-            || accesses.headers().any(is_open)
-            || !is_costly(&Work::new(accesses, &accesses.loops(Some(USUAL_TURNS))?))
-        {
-            return None;
-        }
-        // The true ranges take long to find, and give a better estimate.
-        let mut accesses = Accesses::new(self.member, accesses.environment, accesses.target);
-        accesses.find_invariants();
+        let seems_costly = !only_counts
+            && !self.has_open_loop()
+            && is_costly(Work::new(accesses, &accesses.loops(Some(USUAL_TURNS))?).estimate());
+        seems_costly.then(|| self.widening_if(is_costly))?
+    }
+
+    /// For an access that may be safe by what only the loops' invariants show, and that the verifier may refuse.
+    pub(super) fn widening_for_proofs(&self) -> Option<Widening> {
+        let accesses = self.accesses;
+        let loops = (!self.unproved.is_empty()).then(|| accesses.loops(Some(USUAL_TURNS)))??;
+        // Through counted turns the verifier follows the range of an offset by itself.
+        let is_uncounted = |it: &&Loop| accesses.most_turns(it.header, |_| true).is_none();
+        let uncounted = Vec::from_iter(loops.iter().filter(is_uncounted));
+        let is_doubtful = |reach: &&Reach| {
+            let site = accesses.site(reach.inst);
+            let is_exact = || {
+                reach.extent.fixed().is_some() && accesses.bounds(reach.pointer, site, true).exact
+            };
+            match accesses.may_be_in_packet(reach.pointer) {
+                true => loops.first().is_some_and(|it| it.header <= site.block()),
+                false => uncounted.iter().any(|it| it.blocks.contains(site.block())) && !is_exact(),
+            }
+        };
+        (self.unproved.iter().any(is_doubtful) && !self.has_open_loop())
+            .then(|| self.widening_if(|_| true))?
+    }
+
+    fn has_open_loop(&self) -> bool {
+        let accesses = self.accesses;
+        (accesses.headers())
+            .any(|it| accesses.may_be_open(it) && accesses.most_turns(it, |_| true).is_none())
+    }
+
+    /// By the true ranges, which take long to find and give a better estimate.
+    fn widening_if(&self, is_wanted: fn(Estimate) -> bool) -> Option<Widening> {
+        let mut accesses = Accesses::new(self.member, self.accesses.environment, self.isa.target);
+        accesses.find_invariants(&Invariants::default());
         let loops = accesses.loops(None)?;
         let work = Work::new(&accesses, &loops);
         let steady = |it: &Loop| {
@@ -63,9 +91,11 @@ impl Reviewer<'_> {
             (self.accesses.plain_counter(it.header))
                 .filter(|&counter| is_last || !work.outlasts(counter, it))
         };
-        (is_costly(&work) && work.by_turns() <= MOST_WIDENED_WORK).then(|| Widening {
+        let estimate = work.estimate();
+        (is_wanted(estimate) && estimate.by_turns <= MOST_WIDENED_WORK).then(|| Widening {
             steady: loops.iter().filter_map(steady).collect(),
-            is_needed: work.as_written() >= HOPELESS_WORK,
+            invariants: accesses.invariants(),
+            is_needed: estimate.as_written >= HOPELESS_WORK,
         })
     }
 

@@ -7,7 +7,7 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::needed::tested_operands;
-use crate::analysis::accesses::{Accesses, Extent, Loop, Site, Span};
+use crate::analysis::accesses::{Accesses, Extent, Loop, Pointer, Site, Span};
 use crate::clif::{constant, cost, definition, is_merge, operands_of};
 use crate::mir::{BlockId, ENTRY};
 use crate::unit::Callee;
@@ -23,12 +23,23 @@ const FEW_STATES: u64 = 4;
 
 const COST_OF_A_BYTE: u64 = 4;
 
+/// An access to the packet with no check of its own is likely to get one, and a clamp.
+const COST_OF_A_CHECK: u64 = 8;
+
 /// What makes the verifier's paths out of a loop differ.
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {
     /// It learns this limit as a constant, in each turn that may be the last.
     Limit(Value),
     Params(BlockId),
+}
+
+/// In instructions.
+#[derive(Clone, Copy)]
+pub(super) struct Estimate {
+    pub as_written: u64,
+    /// If the verifier told the turns apart, and nothing else.
+    pub by_turns: u64,
 }
 
 pub(super) struct Work<'a> {
@@ -79,34 +90,44 @@ impl<'a> Work<'a> {
         self.is_decisive(value) && !its.blocks.contains(self.last_use[value])
     }
 
-    /// In instructions, if it told the turns apart and nothing else.
-    pub fn by_turns(&self) -> u64 {
-        self.total(|_| 1)
-    }
-
-    pub fn as_written(&self) -> u64 {
-        self.total(|it| {
+    pub fn estimate(&self) -> Estimate {
+        let walks_as_written = |it: &Loop| {
             let walks = match self.states(it) {
                 states @ ..=FEW_STATES => states,
                 states => states.saturating_pow(2),
             };
             walks.saturating_mul(self.entries(it))
-        })
+        };
+        let sizes = self.sizes();
+        Estimate {
+            as_written: self.total(&sizes, walks_as_written),
+            by_turns: self.total(&sizes, |_| 1),
+        }
     }
 
-    fn total(&self, walks_of_a_turn: impl Fn(&Loop) -> u64) -> u64 {
-        let (accesses, mut walks) = (self.accesses, Vec::<u64>::new());
+    /// Of each loop, without those within it.
+    fn sizes(&self) -> Vec<u64> {
+        let (accesses, mut sizes) = (self.accesses, vec![0; self.loops.len()]);
+        for (id, &block) in &accesses.graph.blocks {
+            if let Some(innermost) = self.loops.iter().rposition(|it| it.blocks.contains(id)) {
+                let insts = accesses.func.layout.block_insts(block);
+                sizes[innermost] += insts.map(|it| self.cost(it)).sum::<u64>();
+            }
+        }
+        sizes
+    }
+
+    fn total(&self, sizes: &[u64], walks_of_a_turn: impl Fn(&Loop) -> u64) -> u64 {
+        let mut walks = Vec::<u64>::new();
         for it in self.loops {
             let outer = it.parent.map_or(1, |it| walks[it]);
             walks.push((outer.saturating_mul(it.turns.into())).saturating_mul(walks_of_a_turn(it)));
         }
-        let of_blocks = accesses.graph.blocks.iter().filter_map(|(id, &block)| {
-            let innermost = self.loops.iter().rposition(|it| it.blocks.contains(id))?;
-            let insts = accesses.func.layout.block_insts(block);
-            let size = insts.map(|it| self.cost(it)).sum();
-            Some(walks[innermost].saturating_mul(size))
-        });
-        of_blocks.fold(0, u64::saturating_add)
+        let of_loops = walks
+            .iter()
+            .zip(sizes)
+            .map(|(walks, &size)| walks.saturating_mul(size));
+        of_loops.fold(0, u64::saturating_add)
     }
 
     /// `memcpy` and its like are loops too.
@@ -119,7 +140,20 @@ impl<'a> Work<'a> {
         });
         let most =
             |&size| Span::of(&accesses.bounds(size, accesses.site(inst), false).actual).width();
-        cost(func, inst) as u64 + size.map_or(0, most).min(MOST_BOUNDED) * COST_OF_A_BYTE
+        let checks = (accesses.reaches_of(inst).iter()).filter(|it| {
+            matches!(
+                accesses.origin(it.pointer).object(),
+                Some(Pointer::Packet(_))
+            ) && !accesses.is_checked_in_packet(
+                it.pointer,
+                it.offset.into(),
+                1,
+                accesses.site(inst),
+            )
+        });
+        cost(func, inst) as u64
+            + checks.count() as u64 * COST_OF_A_CHECK
+            + size.map_or(0, most).min(MOST_BOUNDED) * COST_OF_A_BYTE
     }
 
     /// How many it may have in one turn.

@@ -17,9 +17,7 @@ const MOST_PACKET_CHECKS: usize = 2;
 impl Prover<'_, '_> {
     pub(super) fn facts_about(&mut self, part: Part) -> Vec<Sum> {
         let Part { variable, span, .. } = part;
-        let supposed = self
-            .supposed
-            .iter()
+        let supposed = (self.inductions.iter().flat_map(|it| &it.supposed))
             .filter(|it| it.factor_of(variable) != 0);
         let mut facts = Vec::from_iter(supposed.cloned());
         match variable {
@@ -31,7 +29,13 @@ impl Prover<'_, '_> {
                     self.add_packet_checks(&mut facts);
                 }
             }
-            Variable::Place(root) => self.add_ends(root, &mut facts),
+            Variable::Place(root) => {
+                self.add_ends(root, &mut facts);
+                let accesses = self.accesses;
+                for distance in self.sites().flat_map(|it| accesses.distances_before(it)) {
+                    facts.extend(self.least_of(distance));
+                }
+            }
             Variable::PacketLength => {
                 let accesses = self.accesses;
                 for length in self.sites().flat_map(|it| accesses.lengths_before(it)) {
@@ -106,13 +110,21 @@ impl Prover<'_, '_> {
                 return Some(());
             }
             _ => {
-                facts.push(self.stops_short(check, is_signed)?);
+                let short = self.stops_short(check, is_signed);
+                facts.push(short.or_else(|| self.ordered_strictly([lhs, rhs], is_signed))?);
                 return Some(());
             }
         };
         let gap = i64::from(cond == cond.without_equal());
         facts.push(self.ordered(sides, cond != cond.unsigned())?.moved(gap)?);
         Some(())
+    }
+
+    /// Of two numbers that differ, one that is no greater is less.
+    fn ordered_strictly(&mut self, pair: [Value; 2], is_signed: bool) -> Option<Sum> {
+        let difference = self.is_deep.then(|| self.ordered(pair, is_signed))??;
+        let excesses = [difference.clone(), difference.times(-1)?];
+        excesses.into_iter().find(|it| self.holds(it))?.moved(1)
     }
 
     fn add_definition(&mut self, value: Value, facts: &mut Vec<Sum>) -> Option<()> {
@@ -133,12 +145,19 @@ impl Prover<'_, '_> {
         };
         match opcode {
             _ if let Some((dividend, divisor, reads_sign)) = constant_divisor(func, value) => {
-                let dividend = self.number(dividend, reads_sign)?;
-                if reads_sign && dividend.span()?.min < 0 {
+                let (least, dividend) = (
+                    self.spans(dividend)?[1].min,
+                    self.number(dividend, reads_sign)?,
+                );
+                if reads_sign && least.max(dividend.span()?.min) < 0 {
                     return None;
                 }
-                let remainder = dividend.plus(-divisor, &own(self, false)?)?;
+                let remainder = dividend.clone().plus(-divisor, &own(self, false)?)?;
                 facts.extend([remainder.times(-1)?, remainder.moved(1 - divisor)?]);
+                // It says less, but may be what each turn of a loop keeps.
+                if self.is_deep {
+                    facts.push(own(self, false)?.plus(-1, &dividend)?);
+                }
             }
             Opcode::Umin | Opcode::Smin | Opcode::Band | Opcode::Umax | Opcode::Smax => {
                 let is_signed = matches!(opcode, Opcode::Smin | Opcode::Smax);

@@ -1,10 +1,19 @@
 //! Proves a goal about a loop's parameters for the first turn, and then for each turn by the one before.
 
-use super::{MOST_CHOICES, Part, Prover, Sum};
+use super::{MOST_CHOICES, Part, Prover, Sum, with_effort};
+use crate::analysis::accesses::Site;
+use crate::mir::BlockId;
 
-/// How many goals one prover tries so, and with how many steps for each edge.
-const MOST_GOALS: usize = 3;
+/// How many steps each edge into the loop's header may take.
 const MOST_STEPS: u32 = 32;
+
+/// One that is under way.
+#[derive(Clone)]
+pub(super) struct Induction {
+    header: BlockId,
+    /// On the way round the loop, what holds of its parameters in this turn.
+    pub supposed: Option<Sum>,
+}
 
 impl Prover<'_, '_> {
     pub(super) fn holds_in_every_turn(&mut self, part: Part, goal: &Sum) -> bool {
@@ -14,53 +23,62 @@ impl Prover<'_, '_> {
         else {
             return false;
         };
-        let cfg = &accesses.graph.cfg;
-        let is_fixed = |part: &Part| match part.variable.value() {
-            Some(value) => {
-                let home = accesses.home(value);
-                accesses.header_of(value) == Some(header)
-                    || (home != header && cfg.dominates(home, header))
-            }
-            // A loop that may move the packet starts an epoch of its own.
-            None => {
-                self.epoch
-                    < Some(
-                        accesses
-                            .site(accesses.terminator(cfg.idom(header)))
-                            .position,
-                    )
-            }
-        };
-        if let Some(&(_, holds)) = self.inductions.iter().find(|it| it.0.is_same(goal)) {
+        if let Some(&(_, holds)) = self.tried.iter().find(|it| it.0.is_same(goal)) {
             return holds;
-        } else if !self.follows_loops
-            || self.inductions.len() == MOST_GOALS
+        } else if self.inductions_left == 0
+            || self.inductions.iter().any(|it| it.header == header)
             || accesses.choices(param).nth(MOST_CHOICES).is_some()
-            || !goal.parts.iter().all(is_fixed)
+            || !goal.parts.iter().all(|it| self.is_of_turns(it, header))
         {
             return false;
         }
-        let holds = accesses.choices(param).all(|(_, edge)| {
-            let is_latch = cfg.dominates(header, edge.block());
-            let mut prover = Prover {
-                steps: MOST_STEPS,
-                follows_loops: false,
-                ..accesses.prover(edge, self.epoch)
-            };
+        self.inductions_left -= 1;
+        let holds = (accesses.choices(param)).all(|it| self.holds_along(it.1, header, goal));
+        self.tried.push((goal.clone(), holds));
+        holds
+    }
+
+    /// Whether it is a parameter of the loop, or stays the same throughout.
+    fn is_of_turns(&self, part: &Part, header: BlockId) -> bool {
+        let (accesses, cfg) = (self.accesses, &self.accesses.graph.cfg);
+        let Some(value) = part.variable.value() else {
+            // A loop that may move the packet starts an epoch of its own.
+            let before = accesses.site(accesses.terminator(cfg.idom(header)));
+            return self.epoch < Some(before.position);
+        };
+        let home = accesses.home(value);
+        accesses.header_of(value) == Some(header) || (home != header && cfg.dominates(home, header))
+    }
+
+    fn holds_along(&mut self, edge: Site, header: BlockId, goal: &Sum) -> bool {
+        let (accesses, cfg) = (self.accesses, &self.accesses.graph.cfg);
+        let lent = match self.is_deep {
+            true => std::mem::take(&mut self.inductions_left),
+            false => 0,
+        };
+        let mut prover = Prover {
+            steps: with_effort(MOST_STEPS, self.is_deep),
+            follows_loops: false,
+            inductions_left: lent,
+            inductions: self.inductions.clone(),
+            ..accesses.prover_of_depth(edge, self.epoch, self.is_deep)
+        };
+        // What is supposed of a later loop speaks only of this one's last turn.
+        for other in &mut prover.inductions {
+            (other.supposed).take_if(|_| !cfg.dominates(other.header, header));
+        }
+        let supposed = None;
+        prover.inductions.push(Induction { header, supposed });
+        if cfg.dominates(header, edge.block()) {
             // The parameters' spans in the goal are those of one turn.
             let as_param = |it: &Part| {
-                it.variable
-                    .value()
-                    .filter(|&it| accesses.header_of(it) == Some(header))
+                (it.variable.value()).filter(|&it| accesses.header_of(it) == Some(header))
             };
-            prover.supposed = is_latch
-                .then(|| prover.substituted(goal, as_param))
-                .flatten();
-            let holds = (prover.as_chosen(goal, edge)).is_some_and(|it| prover.holds(&it));
-            self.used.append(&mut prover.used);
-            holds
-        });
-        self.inductions.push((goal.clone(), holds));
+            prover.inductions[self.inductions.len()].supposed = prover.substituted(goal, as_param);
+        }
+        let holds = (prover.as_chosen(goal, edge)).is_some_and(|it| prover.holds(&it));
+        self.used.append(&mut prover.used);
+        self.inductions_left += prover.inductions_left;
         holds
     }
 }

@@ -20,6 +20,7 @@ impl Prover<'_, '_> {
         let mut prover = Prover {
             steps: MOST_STEPS_AT_LATCH,
             follows_loops: false,
+            inductions_left: 0,
             ..self.accesses.prover(carried.latch, None)
         };
         self.follows_loops.then(|| work(&mut prover))?

@@ -14,7 +14,9 @@ mod values;
 
 use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
+use self::induction::Induction;
 pub(super) use self::progress::Cursor;
 pub(super) use self::sum::Sum;
 use self::sum::{Part, Variable};
@@ -26,11 +28,17 @@ use crate::value::Known;
 const MOST_STEPS: u32 = 48;
 const MOST_DEPTH: u32 = 4;
 
-/// For a function whose loops are widened, the steps are multiplied and the depth is raised.
-const WIDENED_FACTOR: u32 = 4;
-const MOST_WIDENED_DEPTH: u32 = 6;
+/// For a deep proof the steps are multiplied, and the depth is raised.
+const DEEP_FACTOR: u32 = 8;
+const MOST_DEEP_DEPTH: u32 = 6;
+
+/// How many goals one prover tries by induction. Only in a deep proof may one rest on another.
+const MOST_INDUCTIONS: u32 = 3;
+const MOST_DEEP_INDUCTIONS: u32 = 12;
 
 const MOST_CHOICES: usize = 8;
+
+type Variables = SmallVec<[Variable; 8]>;
 
 pub(super) struct Prover<'a, 'b> {
     accesses: &'a Accesses<'b>,
@@ -42,10 +50,13 @@ pub(super) struct Prover<'a, 'b> {
     /// What each value was taken apart into, so that it cancels against itself, with the depth that was left.
     sums: FxHashMap<(Value, Option<Site>), (u32, Sum)>,
     follows_loops: bool,
+    /// It takes more steps, and tries more kinds of argument.
+    is_deep: bool,
     /// The goals that have been tried by induction, and whether each holds.
-    inductions: Vec<(Sum, bool)>,
-    /// Within an induction, what holds of the parameters in this turn.
-    supposed: Option<Sum>,
+    tried: Vec<(Sum, bool)>,
+    /// Those whose steps this prover is to make.
+    inductions: Vec<Induction>,
+    inductions_left: u32,
     /// The variables of the facts that proofs have rested on.
     used: Vec<Part>,
     steps: u32,
@@ -54,6 +65,10 @@ pub(super) struct Prover<'a, 'b> {
 
 impl<'b> Accesses<'b> {
     pub(super) fn prover(&self, site: Site, epoch: Option<u32>) -> Prover<'_, 'b> {
+        self.prover_of_depth(site, epoch, self.is_widened())
+    }
+
+    fn prover_of_depth(&self, site: Site, epoch: Option<u32>, is_deep: bool) -> Prover<'_, 'b> {
         Prover {
             accesses: self,
             site,
@@ -61,20 +76,18 @@ impl<'b> Accesses<'b> {
             epoch,
             sums: FxHashMap::default(),
             follows_loops: true,
+            is_deep,
             inductions: Vec::new(),
-            supposed: None,
-            used: Vec::new(),
-            steps: self.with_effort(MOST_STEPS),
-            depth: if self.is_widened() {
-                MOST_WIDENED_DEPTH
+            inductions_left: if is_deep {
+                MOST_DEEP_INDUCTIONS
             } else {
-                MOST_DEPTH
+                MOST_INDUCTIONS
             },
+            tried: Vec::new(),
+            used: Vec::new(),
+            steps: with_effort(MOST_STEPS, is_deep),
+            depth: if is_deep { MOST_DEEP_DEPTH } else { MOST_DEPTH },
         }
-    }
-
-    fn with_effort(&self, steps: u32) -> u32 {
-        steps * if self.is_widened() { WIDENED_FACTOR } else { 1 }
     }
 
     /// The true span of the variables of `address`, which are `known` by their ranges, if it lies in `wanted`.
@@ -153,7 +166,7 @@ impl<'b> Accesses<'b> {
 impl Prover<'_, '_> {
     /// Gives the next goal all its steps, whatever a failed one has taken.
     pub fn start_afresh(&mut self) {
-        self.steps = self.accesses.with_effort(MOST_STEPS);
+        self.steps = with_effort(MOST_STEPS, self.is_deep);
     }
 
     pub fn is_at_most(&mut self, sum: &Sum, most: i64) -> bool {
@@ -188,43 +201,69 @@ impl Prover<'_, '_> {
 
     /// Whether `goal` is at most zero. Short proofs are tried first, since the steps may run out.
     fn holds(&mut self, goal: &Sum) -> bool {
-        let most = self.depth;
+        let (most, goal) = (self.depth, &goal.clone().reduced());
         let holds =
-            (most.min(1)..=most).any(|depth| self.holds_within(goal, depth, &mut Vec::new()));
+            (most.min(1)..=most).any(|depth| self.holds_within(goal, depth, &mut Vec::new(), &[]));
         self.depth = most;
         holds
     }
 
-    /// `cancelled` has the variables that are gone, and that no later fact may bring back.
-    fn holds_within(&mut self, goal: &Sum, depth: u32, cancelled: &mut Vec<Variable>) -> bool {
+    /// `cancelled` has the variables that are gone, and that no later fact may bring back. The facts
+    /// about those that are `exhausted` have been tried in another order.
+    fn holds_within(
+        &mut self,
+        goal: &Sum,
+        depth: u32,
+        cancelled: &mut Vec<Variable>,
+        exhausted: &[Variable],
+    ) -> bool {
         match goal.span() {
             Some(span) if span.max <= 0 => return true,
             Some(span) if span.min <= 0 && depth > 0 => {}
             _ => return false,
         }
-        let has_lengths = !self.accesses.lengths.is_empty();
+        let (accesses, mut exhausted) = (self.accesses, Variables::from_slice(exhausted));
+        let has_lengths = !accesses.lengths.is_empty();
         let mut parts =
             (goal.parts.iter()).filter(|it| has_lengths || it.variable != Variable::PacketLength);
         parts.any(|&part| {
-            let Some(steps) = self.steps.checked_sub(1) else {
+            let is_fresh = !exhausted.contains(&part.variable);
+            let is_chosen = (part.variable.value()).is_some_and(|it| is_merge(accesses.func, it));
+            if self.steps == 0 || !(is_fresh || is_chosen) {
                 return false;
-            };
-            self.steps = steps;
+            }
+            self.steps -= 1;
             cancelled.push(part.variable);
-            self.depth = depth - 1;
-            let facts = self.facts_about(part);
-            let fact = facts.iter().find(|fact| {
-                without(part, goal, fact).is_some_and(|rest| {
-                    cancelled.iter().all(|&it| rest.factor_of(it) == 0)
-                        && self.holds_within(&rest, depth - 1, cancelled)
-                })
-            });
-            self.used.extend(fact.iter().flat_map(|it| &it.parts));
-            let holds =
-                fact.is_some() || self.holds_for_each_choice(part, goal, depth - 1, cancelled);
+            let holds = (is_fresh
+                && self.holds_by_a_fact(part, goal, depth - 1, cancelled, &exhausted))
+                || (is_chosen && self.holds_for_each_choice(part, goal, depth - 1, cancelled))
+                || (is_fresh && self.holds_on_each_way(part, goal, depth - 1, cancelled));
             cancelled.pop();
+            exhausted.push(part.variable);
             holds
         })
+    }
+
+    fn holds_by_a_fact(
+        &mut self,
+        part: Part,
+        goal: &Sum,
+        depth: u32,
+        cancelled: &mut Vec<Variable>,
+        exhausted: &Variables,
+    ) -> bool {
+        self.depth = depth;
+        let facts = self.facts_about(part);
+        let fact = facts.iter().find(|fact| {
+            let mut exhausted = exhausted.clone();
+            exhausted.retain(|it| fact.factor_of(*it) == 0);
+            without(part, goal, fact).is_some_and(|rest| {
+                cancelled.iter().all(|&it| rest.factor_of(it) == 0)
+                    && self.holds_within(&rest, depth, cancelled, &exhausted)
+            })
+        });
+        self.used.extend(fact.iter().flat_map(|it| &it.parts));
+        fact.is_some()
     }
 
     fn holds_for_each_choice(
@@ -235,11 +274,7 @@ impl Prover<'_, '_> {
         cancelled: &mut Vec<Variable>,
     ) -> bool {
         let (accesses, outer) = (self.accesses, self.edge);
-        let Some(value) = part
-            .variable
-            .value()
-            .filter(|&it| is_merge(accesses.func, it))
-        else {
+        let Some(value) = part.variable.value() else {
             return false;
         };
         if accesses.header_of(value).is_some() {
@@ -251,8 +286,31 @@ impl Prover<'_, '_> {
             && choices.all(|(_, edge)| {
                 (self.edge, self.depth) = (Some(edge), depth);
                 self.as_chosen(goal, edge)
-                    .is_some_and(|it| self.holds_within(&it, depth, cancelled))
+                    .is_some_and(|it| self.holds_within(&it, depth, cancelled, &[]))
             });
+        self.edge = outer;
+        holds
+    }
+
+    /// By the checks that the paths to a join have made, each in its own way.
+    fn holds_on_each_way(
+        &mut self,
+        part: Part,
+        goal: &Sum,
+        depth: u32,
+        cancelled: &[Variable],
+    ) -> bool {
+        let (accesses, outer) = (self.accesses, self.edge);
+        let value = part.variable.value().filter(|_| self.is_deep);
+        let ways = value.and_then(|it| accesses.ways_with_checks(it, outer.unwrap_or(self.site)));
+        // The variable itself is still to be cancelled.
+        let mut cancelled = cancelled[..cancelled.len() - 1].to_vec();
+        let holds = ways.is_some_and(|ways| {
+            ways.into_iter().all(|way| {
+                self.edge = Some(way);
+                self.holds_within(goal, depth, &mut cancelled, &[])
+            })
+        });
         self.edge = outer;
         holds
     }
@@ -279,12 +337,31 @@ impl Prover<'_, '_> {
         let mut replaced = sum.parts.iter().filter_map(|it| Some((it, value_for(it)?)));
         replaced.try_fold(rest, |sum, (part, value)| {
             let new = match part.variable {
-                Variable::Number { is_signed, .. } => self.number(value, is_signed)?,
+                Variable::Number { is_signed, .. } => {
+                    self.number(value, is_signed || self.is_better_signed(part, value))?
+                }
                 _ => self.place(value)?,
             };
             sum.plus(part.factor, &new)
         })
     }
+
+    /// A merged number that is checked to be natural reads the same with its sign, and its `choice` may
+    /// be a little below zero. That is not so of a loop's parameter, which stands for other turns too.
+    fn is_better_signed(&self, part: &Part, choice: Value) -> bool {
+        let accesses = self.accesses;
+        part.variable
+            .value()
+            .is_some_and(|it| accesses.header_of(it).is_none())
+            && part.span.max >> (accesses.ty(choice).bits() - 1) == 0
+            && (self.spans(choice)).is_some_and(|[unsigned, signed]| {
+                signed.min < 0 && signed.width() <= unsigned.width()
+            })
+    }
+}
+
+fn with_effort(steps: u32, is_deep: bool) -> u32 {
+    steps * if is_deep { DEEP_FACTOR } else { 1 }
 }
 
 /// A goal that implies `goal`, given `fact`, and that lacks the variable of `part`.

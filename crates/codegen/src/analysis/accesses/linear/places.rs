@@ -120,7 +120,11 @@ impl Prover<'_, '_> {
         let ordered = self
             .sites()
             .flat_map(|it| accesses.checks_of_pointer(root, it));
-        for check in ordered.filter(is_of_end).take(MOST_CHECKS) {
+        let is_of_nearer_end = |check: &&Check| {
+            check.rhs.and_then(|it| accesses.epoch_of_nearer_end(it)) == Some(epoch)
+        };
+        for check in (ordered.filter(|it| is_of_end(it) || is_of_nearer_end(it))).take(MOST_CHECKS)
+        {
             let gap = i64::from(check.cond == check.cond.without_equal());
             facts.extend(self.excess(check.lhs).and_then(|it| it.moved(gap)));
         }

@@ -104,6 +104,19 @@ impl Sum {
         Self::default().plus(factor, self)
     }
 
+    /// One that is at most zero just if this is, with its factors divided by the least if all can be.
+    pub(super) fn reduced(mut self) -> Self {
+        let least = self.parts.iter().map(|it| it.factor.saturating_abs()).min();
+        if let Some(least @ 2..) =
+            least.filter(|least| self.parts.iter().all(|it| it.factor % least == 0))
+        {
+            self.parts.iter_mut().for_each(|it| it.factor /= least);
+            self.constant =
+                self.constant.div_euclid(least) + i64::from(self.constant.rem_euclid(least) > 0);
+        }
+        self
+    }
+
     /// The whole number by which it is a multiple of `other`, if that is not zero.
     pub fn ratio(&self, other: &Self) -> Option<i64> {
         let factor = match other.parts.first() {

@@ -66,6 +66,14 @@ pub(super) fn forget(
     }
 }
 
+/// Lowering must not find that the narrowing reads none of the extension.
+pub(super) fn extend_first(func: &mut Function, imports: &mut Imports, narrowing: Inst) {
+    let half = func.dfg.inst_args(narrowing)[0];
+    let mut cursor = before(func, narrowing);
+    let whole = widened(&mut cursor, half, true);
+    func.dfg.inst_args_mut(narrowing)[0] = imports.through(&mut cursor, Intrinsic::Opaque, whole);
+}
+
 /// A divisor of zero gives a limit that no number exceeds.
 pub(super) fn clamp_remainder(func: &mut Function, inst: Inst) {
     let &[dividend, divisor] = func.dfg.inst_args(inst) else {

@@ -17,10 +17,10 @@ use cranelift_codegen::ir::{
 };
 use rustc_hash::FxHashMap;
 
-use self::clamps::{clamp, clamp_operand, clamp_remainder, forget, made_exact};
+use self::clamps::{clamp, clamp_operand, clamp_remainder, extend_first, forget, made_exact};
 use self::imports::Imports;
 use self::loops::{add_counter, clamp_start, join, test_last_turn};
-use self::packet::{compare_next_byte, hand_over, move_pointer_instead, skip_if};
+use self::packet::{compare_next_byte, count_forwards, hand_over, move_pointer_instead, skip_if};
 use self::releases::{release_after_cleanup, release_before_trap};
 use self::values::{narrowed_like, plus, widened};
 use self::widening::widen;
@@ -64,6 +64,7 @@ pub(crate) fn apply(
         .for_each(|it| clamp_operand(func, &mut imports, it));
     (plan.starts.iter()).for_each(|it| clamp_start(func, &mut imports, it));
     (plan.remainders.iter()).for_each(|&it| clamp_remainder(func, it));
+    (plan.narrowings.iter()).for_each(|&it| extend_first(func, &mut imports, it));
     for &inst in &plan.naturals {
         let operand = func.dfg.inst_args(inst)[0];
         func.replace(inst).uextend(I64, operand);
@@ -74,6 +75,7 @@ pub(crate) fn apply(
     hand_over(func, &plan.handovers);
     (plan.bare_checks.iter()).for_each(|it| compare_next_byte(func, it));
     (plan.moved_ends.iter()).for_each(|it| move_pointer_instead(func, it));
+    plan.trailers.iter().for_each(|it| count_forwards(func, it));
     let parts = offsets::part(func, &plan.derivations);
     (plan.widened.iter()).for_each(|it| widen(func, &mut imports, it, &parts));
     cursors::use_offsets(func, &plan.cursors, &parts);

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::values::{plus, replace_operand, zero};
 use crate::clif::{before, constant, split_after};
-use crate::verifier::accesses::plan::{BareCheck, Handover, MovedEnd};
+use crate::verifier::accesses::plan::{BareCheck, Handover, MovedEnd, Trailer};
 
 /// `p < end` becomes `p + 1 <= end`, and `p + 1 != 0` besides if that sum may wrap.
 pub(super) fn compare_next_byte(func: &mut Function, check: &BareCheck) {
@@ -57,6 +57,20 @@ pub(super) fn move_pointer_instead(
     };
     let args = func.dfg.inst_args_mut(inst);
     (args[side], args[1 - side]) = (end, moved);
+}
+
+/// `end - n` becomes `from + (length - n)`.
+pub(super) fn count_forwards(func: &mut Function, it: &Trailer) {
+    let (mut cursor, mut offset) = (before(func, it.reach.inst), it.length);
+    for term in &it.address.terms {
+        offset = match term.is_subtracted {
+            true => cursor.ins().isub(offset, term.value),
+            false => cursor.ins().iadd(offset, term.value),
+        };
+    }
+    let sum = cursor.ins().iadd(it.from, offset);
+    let pointer = plus(&mut cursor, sum, it.address.offset);
+    func.dfg.inst_args_mut(it.reach.inst)[it.reach.operand] = pointer;
 }
 
 /// `start + n` becomes `(start + (n - c)) + c`, since a check gives a range only to the last `c` bytes.
