@@ -2,6 +2,7 @@
 //!
 //! It rests on the verifier's rule that an address reaches only the object it was computed from.
 
+use std::iter::successors;
 use std::ops::Range;
 
 use cranelift_codegen::ir::types::{I32, I64};
@@ -10,7 +11,7 @@ use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, ValueDef};
 use super::body::{Atom, Body};
 use super::effect::Effect;
 use crate::analysis::accesses::MOST_PACKET_OFFSET;
-use crate::clif::unextended;
+use crate::clif::{keeps_bounds, unextended};
 use crate::unit::{CallResult, Callee, Symbol};
 
 /// How many additions back a pointer is traced.
@@ -25,6 +26,7 @@ pub(super) enum Object {
     Data(ir::GlobalValue),
     /// A map value, a record, a socket or what a parameter points to, and so not this frame.
     Outside,
+    Packet,
     Unknown,
 }
 
@@ -116,12 +118,16 @@ impl Body<'_> {
                 object @ (Object::Slot(_) | Object::Data(_)) => object,
                 // A parameter may be the number that is added to a pointer into this frame.
                 Object::Outside if self.is_number(b) => Object::Outside,
+                Object::Packet if self.keeps_to_packet(b) => Object::Packet,
                 _ => match self.object(b, steps - 1) {
                     object @ (Object::Slot(_) | Object::Data(_)) => object,
                     _ => Object::Unknown,
                 },
             },
             _ if self.is_parameter(value) || self.lookup_of(value).is_some() => Object::Outside,
+            _ if self.packet_params.contains(&value) || self.is_packet_field(value) => {
+                Object::Packet
+            }
             _ => Object::Unknown,
         }
     }
@@ -271,6 +277,33 @@ impl Body<'_> {
         (self.starts_bytes(pointer)).unwrap_or_else(|| self.is_loaded_word(pointer))
     }
 
+    /// An address that was computed again, since its index has been checked, leads to the same place.
+    pub fn is_one_place(&self, a: Place, b: Place) -> bool {
+        (a.offset, a.size) == (b.offset, b.size)
+            && match (a.base, b.base) {
+                (Atom::Value(a), Atom::Value(b)) => self.are_computed_alike(a, b, MOST_STEPS / 2),
+                (a, b) => a == b,
+            }
+    }
+
+    fn are_computed_alike(&self, a: Value, b: Value, steps: usize) -> bool {
+        use InstructionData::{Binary, Unary};
+        let are_alike = |a, b| steps > 0 && self.are_computed_alike(a, b, steps - 1);
+        match (self.definition(a), self.definition(b)) {
+            _ if self.ty(a) != self.ty(b) => false,
+            _ if self.atom(a) == self.atom(b) => true,
+            (Some(x), Some(y)) if x.opcode() == y.opcode() => match (*x, *y) {
+                _ if !keeps_bounds(x.opcode()) => false,
+                (Unary { arg: a, .. }, Unary { arg: b, .. }) => are_alike(a, b),
+                (Binary { args: a, .. }, Binary { args: b, .. }) => {
+                    are_alike(a[0], b[0]) && are_alike(a[1], b[1])
+                }
+                _ => false,
+            },
+            _ => false,
+        }
+    }
+
     pub fn may_overlap(&self, a: Place, b: Place) -> bool {
         if a.base == b.base {
             return a.offset < b.end() && b.offset < a.end();
@@ -308,8 +341,19 @@ impl Body<'_> {
                 other == Object::Unknown && self.slots.escapes(slot)
             }
             (Object::Data(a), Object::Data(b)) => !self.symbols.are_distinct(a, b),
+            (Object::Packet, _) if self.is_of_module(b) => false,
+            (_, Object::Packet) if self.is_of_module(a) => false,
             _ => !(self.is_too_small(a, b.size) || self.is_too_small(b, a.size)),
         }
+    }
+
+    /// Whether `place` is in data or a map value.
+    pub fn is_of_module(&self, place: Place) -> bool {
+        let Atom::Value(base) = place.base else {
+            return matches!(place.object, Object::Data(_));
+        };
+        let bases = successors(Some(base), |&it| Some(self.as_sum(it)?[0]));
+        (bases.take(MOST_STEPS).last()).and_then(|it| self.starts_bytes(it)) == Some(true)
     }
 
     /// Whether `place` is in a variable that has no room for a load or store of `size` bytes.

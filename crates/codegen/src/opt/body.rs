@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{
     self, Block, BlockArg, BlockCall, Inst, InstBuilder, InstructionData, Opcode, Type, Value,
     ValueDef,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::slots::Slots;
@@ -39,6 +39,8 @@ pub(super) struct Body<'a> {
     pub replaced: SecondaryMap<Value, PackedOption<Value>>,
     /// The greatest values of loops' counters. It is filled only during `simplify`.
     pub counts: FxHashMap<Value, u64>,
+    /// The blocks' parameters that lead into the packet, likewise.
+    pub packet_params: FxHashSet<Value>,
     pub fired: Vec<&'static str>,
 }
 

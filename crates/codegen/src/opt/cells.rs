@@ -40,6 +40,16 @@ struct Cell {
     origins: Option<Origins>,
 }
 
+impl Cell {
+    /// From now on its value gets a register only if the verifier needs that. Tells whether it could.
+    fn set_aside(&mut self) -> bool {
+        if let (Contents::Value { .. }, Some(origins)) = (self.contents, self.origins) {
+            self.contents = Contents::Various(origins);
+        }
+        matches!(self.contents, Contents::Various(_))
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Cells(SmallVec<[Cell; 2]>);
 
@@ -58,7 +68,7 @@ impl Cells {
 
     pub fn get(&self, body: &Body, place: Place) -> Option<Contents> {
         let cell = self.0.iter().rfind(|cell| match cell.contents {
-            Contents::Value { .. } | Contents::Various(_) => cell.place == place,
+            Contents::Value { .. } | Contents::Various(_) => body.is_one_place(cell.place, place),
             _ => cell.place.covers(place) && place.size <= 8,
         })?;
         let number = match cell.contents {
@@ -82,11 +92,30 @@ impl Cells {
 
     pub fn overwrite(&mut self, body: &Body, place: Place) {
         self.0.retain(|cell| !body.may_overlap(cell.place, place));
+        let is_shared =
+            || (place.slot()).map_or_else(|| body.is_of_module(place), |it| body.slots.escapes(it));
+        // A header's field is quickly loaded again.
+        for cell in &mut self.0 {
+            if cell.place.object == Object::Packet && body.is_in_packet(cell.place) && is_shared() {
+                cell.set_aside();
+            }
+        }
+    }
+
+    /// Keeps only what is known of the packet, if a loop leaves that as it is.
+    pub fn enter_loop(&mut self, spares_packet: impl FnOnce() -> bool) {
+        (self.0).retain_mut(|cell| cell.place.object == Object::Packet && cell.set_aside());
+        if !self.0.is_empty() && !spares_packet() {
+            self.0.clear();
+        }
     }
 
     /// Only a constant is kept across a call: any other value would need one of four registers.
     pub fn call(&mut self, body: &Body, inst: Inst, call: Call) {
-        self.0.retain(|cell| {
+        self.0.retain_mut(|cell| {
+            if cell.place.object == Object::Packet {
+                return body.spares_packet(inst) && cell.set_aside();
+            }
             let (Object::Slot(slot), false) = (
                 cell.place.object,
                 matches!(cell.contents, Contents::Value { .. } | Contents::Various(_)),

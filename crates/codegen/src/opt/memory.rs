@@ -1,7 +1,9 @@
 //! Simplifies loads and stores.
 //!
 //! Others write map values and data. So what is known of them is forgotten at each loop, call,
-//! atomic operation and fence, and no store to them is dropped.
+//! atomic operation and fence, and no store to them is dropped. Only the program writes its packet.
+
+use std::iter::successors;
 
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstBuilder, Opcode, Type, Value};
@@ -9,9 +11,10 @@ use smallvec::SmallVec;
 
 use super::address::{Object, Place};
 use super::body::{Atom, Body};
-use super::cells::{Contents, Origins};
+use super::cells::{Cells, Contents, Origins};
 use super::effect::{Access, Effect, Source};
 use super::simplify::Simplifier;
+use crate::mir::blocks_between;
 use crate::value::numbers::{bytes_swapped, truncated};
 
 /// How many stores back a neighbour is looked for.
@@ -55,6 +58,22 @@ impl Simplifier<'_, '_> {
         }
     }
 
+    /// `cells` is what is known on the way into the header.
+    pub fn enter_loop(&mut self, mut cells: Cells) {
+        let (body, cfg) = (&*self.body, &self.body.graph.cfg);
+        cells.enter_loop(|| {
+            let Some(cycle) = cfg.cycle_around(self.block).filter(|_| !cfg.is_irreducible) else {
+                return false;
+            };
+            self.last_cycle.take_if(|it| it.0 != cycle);
+            let blocks = blocks_between(cycle).map(|it| body.graph.blocks[it]);
+            let mut insts = blocks.flat_map(|it| body.func.layout.block_insts(it));
+            let spares = || (cycle, insts.all(|it| body.spares_packet(it)));
+            self.last_cycle.get_or_insert_with(spares).1
+        });
+        self.cells = cells;
+    }
+
     pub fn place_of(&self, access: Access) -> Place {
         self.body
             .place(access.pointer, access.offset, access.ty.bytes())
@@ -79,14 +98,19 @@ impl Simplifier<'_, '_> {
             }
             Some(Contents::Int(number)) => Some((self.int(access.ty, number), false)),
             Some(Contents::Various(origins)) if self.is_worth_carrying(inst, place, origins) => {
-                self.carried(access.ty, origins).map(|it| (it, false))
+                match origins[1].expand() {
+                    Some(_) => self.carried(access.ty, origins).map(|it| (it, false)),
+                    None => origins[0].expand().and_then(|it| self.left_by(it)),
+                }
             }
             _ => None,
         };
         if let Some((value, is_swapped)) = earlier {
             let value = self.as_loaded(access, value, is_swapped);
             self.outcome.is_promising |= place.slot().is_some();
-            if let Some(Contents::Various(_)) = self.cells.get(self.body, place) {
+            if let Some(Contents::Various(origins)) = self.cells.get(self.body, place)
+                && origins[1].is_some()
+            {
                 let is_swapped = access.is_swapped;
                 self.cells.overwrite(self.body, place);
                 self.cells
@@ -104,6 +128,11 @@ impl Simplifier<'_, '_> {
     /// A count may be kept in a map so that it does not follow it.
     fn is_worth_carrying(&mut self, load: Inst, place: Place, origins: Origins) -> bool {
         let is_checked = |origin: Inst| match self.body.effect(origin) {
+            Effect::Load(_)
+                if place.object == Object::Packet && self.is_checked_swapped(origin) =>
+            {
+                true
+            }
             Effect::Load(access) | Effect::Store(access) => {
                 self.reuse.is_checked(self.body, access.value)
             }
@@ -116,9 +145,32 @@ impl Simplifier<'_, '_> {
             }
             None => {
                 origins.iter().filter_map(|it| it.expand()).any(is_checked)
-                    && becomes_index(self.body, load)
+                    && (becomes_index(self.body, load) || self.may_be_length(place))
             }
         }
+    }
+
+    fn is_checked_swapped(&self, load: Inst) -> bool {
+        let dfg = &self.body.func.dfg;
+        uses_in_turn(self.body, load).any(|(inst, _)| {
+            dfg.insts[inst].opcode() == Opcode::Bswap
+                && self.reuse.is_checked(self.body, dfg.first_result(inst))
+        })
+    }
+
+    /// Whether a number in the packet may limit a loop, or tell where the next record lies.
+    fn may_be_length(&self, place: Place) -> bool {
+        let is_in_loop = self.body.graph.cfg.cycle_around(self.block).is_some();
+        place.object == Object::Packet && (is_in_loop || !self.body.is_in_packet(place))
+    }
+
+    /// The value that a load or a store has shown memory to hold, and whether it is swapped.
+    fn left_by(&mut self, origin: Inst) -> Option<(Value, bool)> {
+        self.body.func.layout.inst_block(origin)?;
+        let (Effect::Load(access) | Effect::Store(access)) = self.body.effect(origin) else {
+            return None;
+        };
+        Some((self.body.resolve(access.value), access.is_swapped))
     }
 
     /// What the last of `origins` to run has left in memory. It is carried here in a slot of its
@@ -225,26 +277,28 @@ impl Simplifier<'_, '_> {
     }
 }
 
-/// The instruction, among the next few, that adds what `first` gives to a pointer or passes it on,
-/// and the operand that it has by then become.
-fn use_as_offset(body: &Body, first: Inst) -> Option<(Inst, Value)> {
+/// The next few instructions that use what `first` gives, or what the last of them made of it, each with that operand.
+fn uses_in_turn(body: &Body, first: Inst) -> impl Iterator<Item = (Inst, Value)> {
     const MOST_STEPS: usize = 12;
-    let (mut inst, mut value) = (first, body.func.dfg.first_result(first));
-    for _ in 0..MOST_STEPS {
-        inst = body.func.layout.next_inst(inst)?;
-        if body.func.dfg.inst_args(inst).contains(&value) {
-            match (
-                body.func.dfg.insts[inst].opcode(),
-                body.func.dfg.inst_results(inst),
-            ) {
-                (Opcode::Call, _) => return Some((inst, value)),
-                (_, &[result]) if body.as_sum(result).is_some() => return Some((inst, value)),
-                (_, &[result]) => value = result,
-                _ => {}
-            }
+    let (func, mut value) = (&*body.func, body.func.dfg.first_result(first));
+    let later = successors(func.layout.next_inst(first), |&it| {
+        func.layout.next_inst(it)
+    });
+    later.take(MOST_STEPS).filter_map(move |inst| {
+        let operand = func.dfg.inst_args(inst).contains(&value).then_some(value)?;
+        if let &[result] = func.dfg.inst_results(inst) {
+            value = result;
         }
-    }
-    None
+        Some((inst, operand))
+    })
+}
+
+/// The first of those that adds its operand to a pointer or passes it on.
+fn use_as_offset(body: &Body, first: Inst) -> Option<(Inst, Value)> {
+    uses_in_turn(body, first).find(|&(inst, _)| {
+        body.func.dfg.insts[inst].opcode() == Opcode::Call
+            || matches!(*body.func.dfg.inst_results(inst), [it] if body.as_sum(it).is_some())
+    })
 }
 
 /// Whether what `inst` gives is soon added to a pointer, or is the size of a helper's buffer.

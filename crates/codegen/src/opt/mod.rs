@@ -23,6 +23,7 @@ mod hoist;
 mod loops;
 mod memory;
 mod packet_checks;
+mod packet_pointers;
 mod promote;
 mod propagate;
 mod reuse;
@@ -207,6 +208,7 @@ fn open<'a>(
         uses: SecondaryMap::new(),
         replaced: SecondaryMap::new(),
         counts: Default::default(),
+        packet_params: Default::default(),
         fired: Vec::new(),
     };
     tidy(&mut body);

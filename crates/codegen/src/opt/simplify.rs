@@ -33,6 +33,8 @@ pub(super) struct Simplifier<'a, 'b> {
     pub reuse: Reuse,
     facts: Facts,
     entrances: Vec<Entrance>,
+    /// The last cycle of which it was asked whether it spares the packet, and the answer.
+    pub last_cycle: Option<((BlockId, BlockId), bool)>,
     depth: u32,
     pub outcome: Outcome,
 }
@@ -60,6 +62,7 @@ pub(super) fn simplify(body: &mut Body) -> Outcome {
     let counters = body.headers().flat_map(|header| body.counters(header));
     body.counts =
         (counters.flat_map(|it| [(it.value, it.greatest), (it.next, it.greatest)])).collect();
+    body.packet_params = body.find_packet_params();
     let count = body.graph.blocks.len();
     let mut simplifier = Simplifier {
         block: ENTRY,
@@ -69,6 +72,7 @@ pub(super) fn simplify(body: &mut Body) -> Outcome {
         reuse: Reuse::new(body),
         facts: Facts::default(),
         entrances: (0..count).map(|_| Entrance::default()).collect(),
+        last_cycle: None,
         depth: 0,
         outcome: Outcome::default(),
         body,
@@ -79,6 +83,7 @@ pub(super) fn simplify(body: &mut Body) -> Outcome {
         }
     }
     simplifier.body.counts.clear();
+    simplifier.body.packet_params.clear();
     simplifier.outcome
 }
 
@@ -96,8 +101,9 @@ impl Simplifier<'_, '_> {
             self.facts.assume(self.body, id, tested, is_true);
         }
         if id == ENTRY || cfg.is_header(id) {
-            self.cells = Cells::default();
-            return id == ENTRY || cfg.is_irreducible || !edges.is_empty();
+            let is_reached = id == ENTRY || cfg.is_irreducible || !edges.is_empty();
+            self.enter_loop(cells);
+            return is_reached;
         }
         self.cells = cells;
         if self.body.func.dfg.num_block_params(block) > 0 {
