@@ -86,8 +86,16 @@ impl<'a> Module<'a> {
         let is_global = graph::globals(self.members);
         let mut is_called = vec![false; self.members.len()];
         (self.members.iter().flat_map(|it| it.calls.reached())).for_each(|it| is_called[it] = true);
+        let is_inlined_late = inline::decide_for_pointers(self, is_inlined);
         let reviewed = in_parallel(members, self.threads, |index, mut member| {
             inline::settle(&mut member, around)?;
+            if !is_postponed[index]
+                && let Some(more) =
+                    Inliner::new(self.members, &is_inlined_late).expanded(&member)?
+            {
+                member = Cow::Owned(more);
+                inline::settle(&mut member, around)?;
+            }
             let findings = match is_postponed[index] {
                 true => Findings::default(),
                 false => {

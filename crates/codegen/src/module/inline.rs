@@ -9,6 +9,7 @@ use super::optimise::{optimise, resurvey};
 use super::splice::Caller;
 use super::{Module, fields, graph, review};
 use crate::abi::Convention;
+use crate::clif::instructions;
 use crate::job::{Calls, Member};
 use crate::opt::Surroundings;
 use crate::unit::{Role, UnitFunction};
@@ -16,6 +17,9 @@ use crate::{CompileError, ErrorKind};
 
 /// The most instructions that inlining may add to a unit. The kernel takes a million in a program.
 const MOST_INLINED: usize = 2_000_000;
+
+/// The most instructions of a function that is inlined at a call through a pointer.
+const MOST_THROUGH_POINTER: usize = 32;
 
 /// Which static functions to inline, besides those that ask for it and those that lie too deep.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +41,29 @@ pub(super) fn decide(module: Module<'_>, wanted: Wanted) -> Result<Vec<bool>, Co
     )
 }
 
+/// Whether each function is inlined where a call through a pointer turns out to be of it, as a comparator's does.
+pub(super) fn decide_for_pointers(module: Module<'_>, is_inlined: &[bool]) -> Vec<bool> {
+    let (members, mut is_chosen) = (module.members, vec![false; is_inlined.len()]);
+    let taken = members.iter().flat_map(|it| &it.calls.callbacks);
+    for &index in taken.filter(|_| module.inlines_by_cost) {
+        let Member {
+            function, calls, ..
+        } = &members[index];
+        is_chosen[index] = function.role == Role::Static
+            && function.inline != Some(false)
+            && !calls.makes_tail_call
+            && calls.reached().next().is_none()
+            && instructions(&function.body)
+                .nth(MOST_THROUGH_POINTER)
+                .is_none();
+    }
+    // The cost of those with other calls has been weighed.
+    for &index in members.iter().flat_map(|it| &it.calls.direct) {
+        is_chosen[index] &= is_inlined[index];
+    }
+    is_chosen
+}
+
 /// Copies callees from the caller downwards, so that the work follows the size of the result.
 pub(super) struct Inliner<'a, 'b> {
     members: &'a [Member],
@@ -55,11 +82,19 @@ impl<'a, 'b> Inliner<'a, 'b> {
 
     /// The function at `index`, with its calls inlined. If it had any, it must then be [`settle`]d.
     pub(super) fn expand(&mut self, index: usize) -> Result<Cow<'a, Member>, CompileError> {
-        let member @ Member {
+        let member = &self.members[index];
+        Ok(self
+            .expanded(member)?
+            .map_or(Cow::Borrowed(member), Cow::Owned))
+    }
+
+    /// Gives nothing if no call is to be inlined.
+    pub(super) fn expanded(&mut self, member: &Member) -> Result<Option<Member>, CompileError> {
+        let Member {
             function, calls, ..
-        } = &self.members[index];
+        } = member;
         if !calls.direct.iter().any(|&callee| self.is_inlined[callee]) {
-            return Ok(Cow::Borrowed(member));
+            return Ok(None);
         }
         let refuse =
             |cause| CompileError::in_function(&function.name, ErrorKind::Unsupported, cause);
@@ -86,7 +121,7 @@ impl<'a, 'b> Inliner<'a, 'b> {
             body,
             ..*function
         };
-        Ok(Cow::Owned(Member {
+        Ok(Some(Member {
             function,
             calls: Calls {
                 callees,
