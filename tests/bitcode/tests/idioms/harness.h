@@ -92,12 +92,13 @@ static int count;
 int main(void)
 {
 	struct state state;
-	u8 length, packet[256];
+	u8 length, given[256], packet[256];
 
 	while (fread(&state, sizeof state, 1, stdin) && fread(&length, 1, 1, stdin) &&
-	       fread(packet, length, 1, stdin)) {
+	       fread(given, length, 1, stdin)) {
 		for (int index = 0; index < count; index++) {
 			states[0] = state;
+			memcpy(packet, given, length);
 			int result = idioms[index](states, packet, packet + length);
 			fwrite(&result, sizeof result, 1, stdout);
 			fwrite(states, sizeof state, 1, stdout);

@@ -15,7 +15,9 @@ const SOURCE: &str = concat!(
     include_str!("cursors.c"),
     include_str!("relations.c"),
     include_str!("addresses.c"),
-    include_str!("walkers.c")
+    include_str!("walkers.c"),
+    include_str!("packets.c"),
+    include_str!("searches.c")
 );
 const PLAIN: &[&str] = &["-g", "-O2", "-Xclang", "-disable-llvm-passes"];
 const STATE_SIZE: usize = 624;
