@@ -1,8 +1,10 @@
 //! How often a loop may go round, by the range of a number that each turn steps or divides.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Inst, Value};
 
 use super::bounds::Question;
+use super::checks::Check;
 use super::counters::Carried;
 use super::linear::Cursor;
 use super::operations::{either, extended};
@@ -37,6 +39,24 @@ impl Accesses<'_> {
     pub fn true_turns(&self, header: BlockId) -> Option<u32> {
         let [actual, _] = self.question().count(header, |_| true)?.turns;
         actual.checked_add(1)
+    }
+
+    /// Whether any ranges could give a loop its turns. Uneven steps may leap over a constant that ends it.
+    pub fn may_be_counted(&self, header: BlockId) -> bool {
+        let is_limit = |it: &Check| {
+            it.cond != IntCC::NotEqual
+                || it
+                    .rhs
+                    .is_none_or(|it| self.signed(it).is_none_or(|it| it == 0))
+        };
+        self.all_carried(header).any(|it| {
+            it.step.is_some()
+                || self.base(it).is_some()
+                || (self
+                    .tests_of(it)
+                    .chain(self.checks_of_pointer(it.value, it.latch)))
+                .any(is_limit)
+        })
     }
 
     pub(super) fn find_progress(&mut self) {

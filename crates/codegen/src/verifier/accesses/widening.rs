@@ -47,7 +47,7 @@ impl Reviewer<'_> {
         let only_counts = accesses.headers().nth(1).is_none()
             && accesses.params(first).all(|it| accesses.is_counter(it));
         let seems_costly = !only_counts
-            && !self.has_open_loop()
+            && self.may_count_every_loop()
             && is_costly(Work::new(accesses, &accesses.loops(Some(USUAL_TURNS))?).estimate());
         seems_costly.then(|| self.widening_if(is_costly))?
     }
@@ -69,14 +69,14 @@ impl Reviewer<'_> {
                 false => uncounted.iter().any(|it| it.blocks.contains(site.block())) && !is_exact(),
             }
         };
-        (self.unproved.iter().any(is_doubtful) && !self.has_open_loop())
+        (self.unproved.iter().any(is_doubtful) && self.may_count_every_loop())
             .then(|| self.widening_if(|_| true))?
     }
 
-    fn has_open_loop(&self) -> bool {
+    fn may_count_every_loop(&self) -> bool {
         let accesses = self.accesses;
-        (accesses.headers())
-            .any(|it| accesses.may_be_open(it) && accesses.most_turns(it, |_| true).is_none())
+        let is_open = |it| accesses.may_be_open(it) && accesses.most_turns(it, |_| true).is_none();
+        (accesses.headers()).all(|it| accesses.may_be_counted(it) && !is_open(it))
     }
 
     /// By the true ranges, which take long to find and give a better estimate.
