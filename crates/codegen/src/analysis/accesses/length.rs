@@ -34,7 +34,7 @@ impl Accesses<'_> {
     }
 
     pub(super) fn is_packet_distance(&self, value: Value) -> bool {
-        let is_in_packet = |it| matches!(self.origin(it).object(), Some(Pointer::Packet(_)));
+        let is_in_packet = |it| self.origin(it).is_in_packet();
         operands_of(self.func, value, Opcode::Isub)
             .is_some_and(|it| it.into_iter().all(is_in_packet))
     }

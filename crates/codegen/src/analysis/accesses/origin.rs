@@ -92,6 +92,10 @@ impl Origin {
         )
     }
 
+    pub fn is_in_packet(self) -> bool {
+        matches!(self.object(), Some(Pointer::Packet(_)))
+    }
+
     pub fn is_number(self) -> bool {
         matches!(self, Self::Null | Self::Number)
     }

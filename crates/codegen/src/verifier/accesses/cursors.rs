@@ -99,7 +99,7 @@ fn as_pair(accesses: &Accesses, inst: Inst) -> Option<(Inst, [Value; 2])> {
 
 /// The verifier decides no comparison of two pointers into the packet, and would follow a loop past it.
 fn ends_a_walk(accesses: &Accesses, pair: [Value; 2]) -> bool {
-    let is_in_packet = |it| matches!(accesses.origin(it).object(), Some(Pointer::Packet(_)));
+    let is_in_packet = |it| accesses.origin(it).is_in_packet();
     let steps = || pair.map(|it| accesses.step_of(accesses.address(it).base.0));
     // A loop whose one pointer rises gets a counter instead.
     pair.into_iter().all(is_in_packet)

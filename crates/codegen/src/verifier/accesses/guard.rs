@@ -224,7 +224,7 @@ impl Reviewer<'_> {
         } = group;
         let (accesses, reach) = (self.accesses, uses[0].0);
         let (site, origin) = (accesses.site(reach.inst), accesses.origin(address.root));
-        let is_packet = matches!(origin.object(), Some(Pointer::Packet(_)));
+        let is_packet = origin.is_in_packet();
         let room = self
             .room(address.root)
             .filter(|_| uses.iter().any(|it| it.0.extent != Extent::Fixed(0)));

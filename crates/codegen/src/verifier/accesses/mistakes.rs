@@ -257,8 +257,7 @@ impl Reviewer<'_> {
         if accesses.context.is_none_or(|it| it.packet.is_none()) {
             return;
         }
-        let is_in_packet =
-            |it: &Value| matches!(accesses.origin(*it).object(), Some(Pointer::Packet(_)));
+        let is_in_packet = |it: &Value| accesses.origin(*it).is_in_packet();
         let is_narrow_sum = |&inst: &Inst| {
             matches!(dfg.insts[inst], InstructionData::Binary { opcode: Opcode::Iadd, args }
                 if accesses.ty(args[0]) == I32 && args.iter().any(is_in_packet))

@@ -105,11 +105,8 @@ pub(super) fn null_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, bool)
         let offset = accesses.bounds(pointer, accesses.site(inst), true);
         Span::of(&offset.actual).lies_within(0, MOST_OFFSET)
     };
-    (matches!(origin.object(), Some(Pointer::Packet(_)))
-        && !origin.may_be_null()
-        && accesses.ty(pointer) == I64
-        && never_wraps())
-    .then_some((inst, outcome))
+    (origin.is_in_packet() && !origin.may_be_null() && accesses.ty(pointer) == I64 && never_wraps())
+        .then_some((inst, outcome))
 }
 
 /// For a comparison of a pointer with `end - n`, on which the verifier allows no arithmetic.
@@ -125,10 +122,7 @@ pub(super) fn moved_end(accesses: &Accesses, inst: Inst) -> Option<MovedEnd> {
         let span = Span::of(&accesses.bounds(it, accesses.site(inst), true).actual);
         span.lies_within(-MOST_PACKET_OFFSET, MOST_PACKET_OFFSET)
     };
-    let is_in_packet = matches!(
-        accesses.origin(args[1 - side]).object(),
-        Some(Pointer::Packet(_))
-    );
+    let is_in_packet = accesses.origin(args[1 - side]).is_in_packet();
     (is_in_packet && is_near(by.value) && is_near(args[1 - side])).then_some(MovedEnd {
         inst,
         side,

@@ -35,9 +35,7 @@ struct Looks {
 impl Reviewer<'_> {
     pub(super) fn find_missing_checks(&mut self) {
         let accesses = self.accesses;
-        let needs_check = |origin: Origin| {
-            origin.may_be_null() || matches!(origin.object(), Some(Pointer::Packet(_)))
-        };
+        let needs_check = |origin: Origin| origin.may_be_null() || origin.is_in_packet();
         let mut reaches = (accesses.reaches.iter())
             .filter(|it| needs_check(accesses.origin(it.pointer)))
             .peekable();
@@ -57,7 +55,7 @@ impl Reviewer<'_> {
         let accesses = self.accesses;
         let is_far = |reach: &&Reach| {
             let origin = accesses.origin(reach.pointer);
-            matches!(origin.object(), Some(Pointer::Packet(_)))
+            origin.is_in_packet()
                 && origin.offset().is_none()
                 && self.has_raw_length(reach.pointer, &mut { MOST_PARTS })
                 && !Span::of(

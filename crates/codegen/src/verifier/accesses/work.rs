@@ -7,7 +7,7 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::needed::tested_operands;
-use crate::analysis::accesses::{Accesses, Extent, Loop, Pointer, Site, Span};
+use crate::analysis::accesses::{Accesses, Extent, Loop, Site, Span};
 use crate::clif::{constant, cost, definition, is_merge, operands_of};
 use crate::mir::{BlockId, ENTRY};
 use crate::unit::Callee;
@@ -141,15 +141,13 @@ impl<'a> Work<'a> {
         let most =
             |&size| Span::of(&accesses.bounds(size, accesses.site(inst), false).actual).width();
         let checks = (accesses.reaches_of(inst).iter()).filter(|it| {
-            matches!(
-                accesses.origin(it.pointer).object(),
-                Some(Pointer::Packet(_))
-            ) && !accesses.is_checked_in_packet(
-                it.pointer,
-                it.offset.into(),
-                1,
-                accesses.site(inst),
-            )
+            accesses.origin(it.pointer).is_in_packet()
+                && !accesses.is_checked_in_packet(
+                    it.pointer,
+                    it.offset.into(),
+                    1,
+                    accesses.site(inst),
+                )
         });
         cost(func, inst) as u64
             + checks.count() as u64 * COST_OF_A_CHECK

@@ -303,9 +303,9 @@ impl Prover<'_, '_> {
         let (accesses, outer) = (self.accesses, self.edge);
         let value = part.variable.value().filter(|_| self.is_deep);
         let ways = value.and_then(|it| accesses.ways_with_checks(it, outer.unwrap_or(self.site)));
-        // The variable itself is still to be cancelled.
-        let mut cancelled = cancelled[..cancelled.len() - 1].to_vec();
         let holds = ways.is_some_and(|ways| {
+            // The variable itself is still to be cancelled.
+            let mut cancelled = cancelled[..cancelled.len() - 1].to_vec();
             ways.into_iter().all(|way| {
                 self.edge = Some(way);
                 self.holds_within(goal, depth, &mut cancelled, &[])
