@@ -14,6 +14,9 @@ use crate::float::Operation;
 /// Accesses that are this close after one address in an arena may share its cast.
 pub(crate) const MOST_ARENA_OFFSET: i64 = 1 << 14;
 
+/// The cause with which a call through a pointer is refused.
+pub const UNKNOWN_CALLEE: &str = "BPF has no indirect call: the callee must come straight from a `func_addr`, or be one of the module's subprograms with that signature";
+
 /// A function of the module, and what CLIF does not say about it.
 #[derive(Clone, Debug)]
 pub struct UnitFunction {

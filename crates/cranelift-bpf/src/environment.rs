@@ -203,7 +203,7 @@ impl Environment for Names<'_> {
             Some(FuncOrDataId::Data(id))
                 if let Data::Variable(variable) = &self.symbols.data[id]
                     && !variable.relocated.is_empty()
-                    && !variable.section().contains("struct_ops") =>
+                    && !variable.is_struct_ops() =>
             {
                 &variable.relocated
             }

@@ -182,6 +182,14 @@ pub(crate) struct Pointer {
     pub addend: i64,
 }
 
+impl Pointer {
+    pub const SIZE: usize = 8;
+
+    pub fn bytes(&self) -> Range<usize> {
+        self.offset..self.offset + Self::SIZE
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct MapSymbol {
     pub definition: MapDefinition,
@@ -208,6 +216,21 @@ impl Variable {
             alignment: None,
             is_used: false,
         }
+    }
+
+    /// A loader fills in the addresses of its programs.
+    pub fn is_struct_ops(&self) -> bool {
+        self.section().contains("struct_ops")
+    }
+
+    /// Writes out the pointers whose bytes are known, which then need no relocation.
+    pub fn settle_pointers(&mut self, bytes_of: impl Fn(FuncOrDataId) -> Option<[u8; 8]>) {
+        self.pointers.retain(|it| {
+            let bytes = bytes_of(it.target);
+            bytes.inspect(|bytes| self.bytes[it.bytes()].copy_from_slice(bytes));
+            bytes.is_none()
+        });
+        self.relocated = self.pointers.iter().map(Pointer::bytes).collect();
     }
 
     pub fn section(&self) -> &str {
@@ -265,18 +288,22 @@ impl Symbols {
             .filter_map(|callee| self.index_of_callee(body, callee))
     }
 
-    pub fn index_of_callee(&self, body: &ir::Function, callee: &ir::ExtFuncData) -> Option<usize> {
-        let id = match &callee.name {
+    /// The symbol that `body` has under `name`.
+    pub fn find_in(&self, body: &ir::Function, name: &ir::ExternalName) -> Option<FuncOrDataId> {
+        match name {
             ir::ExternalName::User(name) => {
                 let name = body.params.user_named_funcs().get(*name)?;
-                self.find_user(name.namespace, name.index)?
+                self.find_user(name.namespace, name.index)
             }
             ir::ExternalName::TestCase(name) => {
-                (self.declarations).get_name(str::from_utf8(name.raw()).ok()?)?
+                (self.declarations).get_name(str::from_utf8(name.raw()).ok()?)
             }
-            _ => return None,
-        };
-        match id {
+            _ => None,
+        }
+    }
+
+    pub fn index_of_callee(&self, body: &ir::Function, callee: &ir::ExtFuncData) -> Option<usize> {
+        match self.find_in(body, &callee.name)? {
             FuncOrDataId::Func(id) => self.functions[id].index,
             FuncOrDataId::Data(_) => None,
         }

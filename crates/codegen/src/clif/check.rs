@@ -4,6 +4,7 @@ use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{self, ArgumentPurpose, InstructionData, Opcode, Type, types};
 use cranelift_codegen::settings::Flags;
 
+use crate::unit::UNKNOWN_CALLEE;
 use crate::{CompileError, ErrorKind};
 
 pub(crate) fn verify(name: &str, func: &ir::Function, flags: &Flags) -> Result<(), CompileError> {
@@ -115,8 +116,10 @@ const ADDRESS_WIDTH: &str = "an address in BPF is an i64";
 /// The cause, for an instruction that no rule lowers.
 pub(crate) fn why_unsupported(func: &ir::Function, inst: ir::Inst) -> String {
     match func.dfg.insts[inst].opcode() {
-        Opcode::CallIndirect | Opcode::ReturnCallIndirect => "BPF has no indirect call: the callee must come straight from a `func_addr` of the same signature".into(),
-        Opcode::TryCall | Opcode::TryCallIndirect | Opcode::GetExceptionHandlerAddress => "exceptions are not supported".into(),
+        Opcode::CallIndirect | Opcode::ReturnCallIndirect => UNKNOWN_CALLEE.into(),
+        Opcode::TryCall | Opcode::TryCallIndirect | Opcode::GetExceptionHandlerAddress => {
+            "exceptions are not supported".into()
+        }
         Opcode::StackAddr | Opcode::SymbolValue | Opcode::FuncAddr => ADDRESS_WIDTH.into(),
         opcode => format!("`{opcode}` is not supported: BPF has nothing like it"),
     }

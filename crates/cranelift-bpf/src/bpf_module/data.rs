@@ -9,8 +9,6 @@ use super::BpfModule;
 use crate::symbols::{Data, Pointer, Variable};
 use crate::{DataKind, Error, Result, limits};
 
-const POINTER_BYTES: usize = 8;
-
 impl BpfModule {
     /// Declares and defines data.
     ///
@@ -104,10 +102,7 @@ impl BpfModule {
             zeros => (vec![0; zeros.size()], true),
         };
         variable.is_zeroed &= pointers.is_empty();
-        variable.relocated = (pointers.iter())
-            .map(|pointer| pointer.offset..pointer.offset + POINTER_BYTES)
-            .collect();
-        variable.relocated.sort_by_key(|bytes| bytes.start);
+        variable.relocated = pointers.iter().map(Pointer::bytes).collect();
         variable.pointers = pointers;
         variable.section.clone_from(&given.custom_section);
         variable.alignment = given.align;
@@ -145,7 +140,7 @@ impl BpfModule {
         pointers.sort_by_key(|pointer| pointer.offset);
         let mut end = given.init.size();
         for pointer in pointers.iter().rev() {
-            if end.saturating_sub(pointer.offset) < POINTER_BYTES {
+            if end.saturating_sub(pointer.offset) < Pointer::SIZE {
                 return Err(format!(
                     "the address at offset {} overlaps another or the data's end",
                     pointer.offset

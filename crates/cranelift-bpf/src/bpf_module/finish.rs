@@ -1,16 +1,20 @@
 //! Compiles a module.
 
-use cranelift_bpf_codegen::unit::{Role, UnitFunction};
+use cranelift_bpf_codegen::Postponed;
+use cranelift_bpf_codegen::unit::{Role, UNKNOWN_CALLEE, UnitFunction};
 use cranelift_codegen::ir;
 use cranelift_module::{FuncId, Linkage};
 
-use super::{BpfModule, trap_values};
+use super::{BpfModule, indirect, trap_values};
 use crate::context::context_of;
 use crate::environment::Names;
 use crate::object::{Layout, describe_symbols};
 use crate::program::{Verdicts, is_hook, replaces_a_result};
 use crate::symbols::{Data, FunctionKind};
-use crate::{CompiledModule, Error, Extern, Helper, Result};
+use crate::{CompiledFunction, CompiledModule, Error, ErrorKind, Extern, Helper, Result};
+
+/// The places of the data that the code relies on, and the functions.
+type Code = (Layout, Vec<CompiledFunction>, Option<Postponed>);
 
 impl BpfModule {
     /// Compiles every function, and lays out the object.
@@ -36,22 +40,9 @@ impl BpfModule {
                 None => self.import_undefined_function(id)?,
             }
         }
-        self.check_trap_values(&unit)?;
-        self.settle_throws(&mut unit, &ids)?;
-        self.inline_under_locks(&mut unit);
-        self.check_data_kinds()?;
-        self.symbols.has_linked_arena = self.links_arena(&unit);
-        self.refer_to_arena(&mut unit)?;
-
-        let target = self.isa.target();
-        let mut layout = Layout::before_compiling(&self.symbols, &self.types)?;
-        let names = Names::new(&self.symbols, &layout, &self.types, &self.lines, target);
-        let (functions, postponed) = (self.isa)
-            .compile_unit(unit, &names, self.threads)
-            .map_err(|error| self.lines.locate(error))?;
-
+        let (mut layout, functions, postponed) = self.compile_with_direct_calls(unit, &ids)?;
         let mut module = CompiledModule {
-            target,
+            target: self.isa.target(),
             symbols: self.symbols,
             functions,
             postponed,
@@ -73,6 +64,48 @@ impl BpfModule {
         module.warnings.extend(module.program_warnings());
         module.warnings.extend(module.object_warnings());
         Ok(module)
+    }
+
+    /// The optimiser may find the callee of every call through a pointer, and that code is smaller.
+    fn compile_with_direct_calls(
+        &mut self,
+        unit: Vec<UnitFunction>,
+        ids: &[FuncId],
+    ) -> Result<Code> {
+        let spare = indirect::occur_in(&unit).then(|| unit.clone());
+        let outcome = self.compile(unit, ids);
+        // To take a function's address counts as a call of it.
+        let may_be_cured = matches!(&outcome, Err(Error::Compile { error, .. })
+            if error.cause == UNKNOWN_CALLEE || error.kind == ErrorKind::Recursion);
+        let Some(mut unit) = spare.filter(|_| may_be_cured) else {
+            return outcome;
+        };
+        indirect::remove(&mut unit, &mut self.symbols, self.isa.target().endianness());
+        let mut outcome = self.compile(unit, ids);
+        if let Err(Error::Compile { error, .. }) = &mut outcome
+            && error.kind == ErrorKind::Recursion
+        {
+            error.cause +=
+                ". A call through a pointer counts as one of every function that it may reach";
+        }
+        outcome
+    }
+
+    fn compile(&mut self, mut unit: Vec<UnitFunction>, ids: &[FuncId]) -> Result<Code> {
+        self.check_trap_values(&unit)?;
+        self.settle_throws(&mut unit, ids)?;
+        self.inline_under_locks(&mut unit);
+        self.check_data_kinds()?;
+        self.symbols.has_linked_arena = self.links_arena(&unit);
+        self.refer_to_arena(&mut unit)?;
+
+        let target = self.isa.target();
+        let layout = Layout::before_compiling(&self.symbols, &self.types)?;
+        let names = Names::new(&self.symbols, &layout, &self.types, &self.lines, target);
+        let (functions, postponed) = (self.isa)
+            .compile_unit(unit, &names, self.threads)
+            .map_err(|error| self.lines.locate(error))?;
+        Ok((layout, functions, postponed))
     }
 
     fn import_undefined_data(&mut self) -> Result<()> {

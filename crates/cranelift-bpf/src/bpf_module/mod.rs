@@ -5,6 +5,7 @@ mod data;
 mod externs;
 mod finish;
 mod functions;
+mod indirect;
 mod interface;
 mod maps;
 mod queries;
@@ -147,4 +148,8 @@ impl fmt::Debug for BpfModule {
             .field("declarations", &self.symbols.declarations)
             .finish_non_exhaustive()
     }
+}
+
+fn instructions(body: &ir::Function) -> impl Iterator<Item = ir::Inst> {
+    (body.layout.blocks()).flat_map(|block| body.layout.block_insts(block))
 }

@@ -2,10 +2,10 @@
 
 use cranelift_bpf_btf::{Param, Type, TypeId};
 use cranelift_bpf_codegen::unit::{Role, UnitFunction};
-use cranelift_codegen::ir::{self, InstructionData};
+use cranelift_codegen::ir::InstructionData;
 use cranelift_module::{FuncId, Linkage, Module};
 
-use super::BpfModule;
+use super::{BpfModule, instructions};
 use crate::imports::called_intrinsic;
 use crate::{Error, Extern, Feature, Intrinsic, Result};
 
@@ -153,10 +153,4 @@ impl Obstacle {
             }
         }
     }
-}
-
-fn instructions(body: &ir::Function) -> impl Iterator<Item = ir::Inst> {
-    body.layout
-        .blocks()
-        .flat_map(|block| body.layout.block_insts(block))
 }

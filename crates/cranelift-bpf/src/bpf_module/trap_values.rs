@@ -3,6 +3,7 @@
 use cranelift_bpf_codegen::unit::UnitFunction;
 use cranelift_codegen::ir::{self, InstructionData, Opcode};
 
+use super::instructions;
 use crate::imports::called_intrinsic;
 use crate::symbols::Symbols;
 use crate::{Division, Intrinsic};
@@ -23,8 +24,7 @@ pub(super) fn may_trap(
             continue;
         }
         let body = &unit[index].body;
-        let mut insts = (body.layout.blocks()).flat_map(|block| body.layout.block_insts(block));
-        if unit[index].guards || insts.any(|inst| is_trapping(body, inst, division)) {
+        if unit[index].guards || instructions(body).any(|inst| is_trapping(body, inst, division)) {
             return true;
         }
         pending.extend(symbols.referred_to(body));

@@ -8,6 +8,7 @@ mod functions;
 mod guards;
 mod helpers;
 mod image;
+mod indirect;
 mod instance;
 mod maps;
 mod optimiser;
