@@ -122,7 +122,7 @@ impl Prover<'_, '_> {
 
     /// Of two numbers that differ, one that is no greater is less.
     fn ordered_strictly(&mut self, pair: [Value; 2], is_signed: bool) -> Option<Sum> {
-        let difference = self.is_deep.then(|| self.ordered(pair, is_signed))??;
+        let difference = self.is_deep().then(|| self.ordered(pair, is_signed))??;
         let excesses = [difference.clone(), difference.times(-1)?];
         excesses.into_iter().find(|it| self.holds(it))?.moved(1)
     }
@@ -155,7 +155,7 @@ impl Prover<'_, '_> {
                 let remainder = dividend.clone().plus(-divisor, &own(self, false)?)?;
                 facts.extend([remainder.times(-1)?, remainder.moved(1 - divisor)?]);
                 // It says less, but may be what each turn of a loop keeps.
-                if self.is_deep {
+                if self.is_deep() {
                     facts.push(own(self, false)?.plus(-1, &dividend)?);
                 }
             }

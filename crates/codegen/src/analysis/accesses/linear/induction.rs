@@ -1,11 +1,8 @@
 //! Proves a goal about a loop's parameters for the first turn, and then for each turn by the one before.
 
-use super::{MOST_CHOICES, Part, Prover, Sum, with_effort};
+use super::{MOST_CHOICES, Part, Prover, Sum};
 use crate::analysis::accesses::Site;
 use crate::mir::BlockId;
-
-/// How many steps each edge into the loop's header may take.
-const MOST_STEPS: u32 = 32;
 
 /// One that is under way.
 #[derive(Clone)]
@@ -52,16 +49,16 @@ impl Prover<'_, '_> {
 
     fn holds_along(&mut self, edge: Site, header: BlockId, goal: &Sum) -> bool {
         let (accesses, cfg) = (self.accesses, &self.accesses.graph.cfg);
-        let lent = match self.is_deep {
+        let lent = match self.is_deep() {
             true => std::mem::take(&mut self.inductions_left),
             false => 0,
         };
         let mut prover = Prover {
-            steps: with_effort(MOST_STEPS, self.is_deep),
+            steps: self.effort.steps_along_an_edge,
             follows_loops: false,
             inductions_left: lent,
             inductions: self.inductions.clone(),
-            ..accesses.prover_of_depth(edge, self.epoch, self.is_deep)
+            ..accesses.prover_with(self.effort, edge, self.epoch)
         };
         // What is supposed of a later loop speaks only of this one's last turn.
         for other in &mut prover.inductions {

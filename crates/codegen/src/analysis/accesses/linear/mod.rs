@@ -24,17 +24,32 @@ use super::{Accesses, Address, Site, Span};
 use crate::clif::is_merge;
 use crate::value::Known;
 
-/// How often a prover gathers the facts about a variable, and how many facts one proof may rest on.
-const MOST_STEPS: u32 = 48;
-const MOST_DEPTH: u32 = 4;
+/// How far a prover may go.
+#[derive(Clone, Copy, PartialEq)]
+struct Effort {
+    /// How often it gathers the facts about a variable, for a goal and for a step of an induction.
+    steps: u32,
+    steps_along_an_edge: u32,
+    /// How many facts one proof may rest on.
+    depth: u32,
+    /// How many goals it tries by induction.
+    inductions: u32,
+}
 
-/// For a deep proof the steps are multiplied, and the depth is raised.
-const DEEP_FACTOR: u32 = 8;
-const MOST_DEEP_DEPTH: u32 = 6;
+const QUICK: Effort = Effort {
+    steps: 48,
+    steps_along_an_edge: 32,
+    depth: 4,
+    inductions: 3,
+};
 
-/// How many goals one prover tries by induction. Only in a deep proof may one rest on another.
-const MOST_INDUCTIONS: u32 = 3;
-const MOST_DEEP_INDUCTIONS: u32 = 12;
+/// It also tries more kinds of argument, and one induction may rest on another.
+const DEEP: Effort = Effort {
+    steps: 384,
+    steps_along_an_edge: 256,
+    depth: 6,
+    inductions: 12,
+};
 
 const MOST_CHOICES: usize = 8;
 
@@ -50,8 +65,7 @@ pub(super) struct Prover<'a, 'b> {
     /// What each value was taken apart into, so that it cancels against itself, with the depth that was left.
     sums: FxHashMap<(Value, Option<Site>), (u32, Sum)>,
     follows_loops: bool,
-    /// It takes more steps, and tries more kinds of argument.
-    is_deep: bool,
+    effort: Effort,
     /// The goals that have been tried by induction, and whether each holds.
     tried: Vec<(Sum, bool)>,
     /// Those whose steps this prover is to make.
@@ -65,10 +79,10 @@ pub(super) struct Prover<'a, 'b> {
 
 impl<'b> Accesses<'b> {
     pub(super) fn prover(&self, site: Site, epoch: Option<u32>) -> Prover<'_, 'b> {
-        self.prover_of_depth(site, epoch, self.is_widened())
+        self.prover_with(if self.is_widened() { DEEP } else { QUICK }, site, epoch)
     }
 
-    fn prover_of_depth(&self, site: Site, epoch: Option<u32>, is_deep: bool) -> Prover<'_, 'b> {
+    fn prover_with(&self, effort: Effort, site: Site, epoch: Option<u32>) -> Prover<'_, 'b> {
         Prover {
             accesses: self,
             site,
@@ -76,17 +90,13 @@ impl<'b> Accesses<'b> {
             epoch,
             sums: FxHashMap::default(),
             follows_loops: true,
-            is_deep,
+            effort,
             inductions: Vec::new(),
-            inductions_left: if is_deep {
-                MOST_DEEP_INDUCTIONS
-            } else {
-                MOST_INDUCTIONS
-            },
+            inductions_left: effort.inductions,
             tried: Vec::new(),
             used: Vec::new(),
-            steps: with_effort(MOST_STEPS, is_deep),
-            depth: if is_deep { MOST_DEEP_DEPTH } else { MOST_DEPTH },
+            steps: effort.steps,
+            depth: effort.depth,
         }
     }
 
@@ -166,7 +176,11 @@ impl<'b> Accesses<'b> {
 impl Prover<'_, '_> {
     /// Gives the next goal all its steps, whatever a failed one has taken.
     pub fn start_afresh(&mut self) {
-        self.steps = with_effort(MOST_STEPS, self.is_deep);
+        self.steps = self.effort.steps;
+    }
+
+    fn is_deep(&self) -> bool {
+        self.effort == DEEP
     }
 
     pub fn is_at_most(&mut self, sum: &Sum, most: i64) -> bool {
@@ -301,7 +315,7 @@ impl Prover<'_, '_> {
         cancelled: &[Variable],
     ) -> bool {
         let (accesses, outer) = (self.accesses, self.edge);
-        let value = part.variable.value().filter(|_| self.is_deep);
+        let value = part.variable.value().filter(|_| self.is_deep());
         let ways = value.and_then(|it| accesses.ways_with_checks(it, outer.unwrap_or(self.site)));
         let holds = ways.is_some_and(|ways| {
             // The variable itself is still to be cancelled.
@@ -358,10 +372,6 @@ impl Prover<'_, '_> {
                 signed.min < 0 && signed.width() <= unsigned.width()
             })
     }
-}
-
-fn with_effort(steps: u32, is_deep: bool) -> u32 {
-    steps * if is_deep { DEEP_FACTOR } else { 1 }
 }
 
 /// A goal that implies `goal`, given `fact`, and that lacks the variable of `part`.

@@ -32,7 +32,7 @@ impl Accesses<'_> {
         low: Option<Carried>,
         is_signed: bool,
     ) -> Option<u32> {
-        let mut prover = self.prover_of_depth(high.latch, None, true);
+        let mut prover = self.prover_with(super::DEEP, high.latch, None);
         let mut distance = |end: fn(Carried) -> Value| match low {
             Some(low) => prover.ordered([end(high), end(low)], is_signed),
             None => prover.number(end(high), is_signed),
