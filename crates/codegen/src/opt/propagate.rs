@@ -1,5 +1,6 @@
 //! Sparse conditional constant propagation. It finds the constants that only a loop hides, such as
-//! a flag that is set on a path which the flag itself rules out.
+//! a flag that is set on a path which the flag itself rules out. So too the parameters that
+//! only hand one value round a loop with several entries.
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Value};
@@ -16,6 +17,8 @@ enum State {
     #[default]
     Unreached,
     Int(u64),
+    /// For a parameter, another value that it always is.
+    Copy(Value),
     Varies,
 }
 
@@ -53,10 +56,16 @@ pub(super) fn propagate(body: &mut Body) {
         let block = body.graph.blocks[id];
         for index in 0..body.func.dfg.num_block_params(block) {
             let param = body.func.dfg.block_params(block)[index];
-            if let State::Int(value) = states[param] {
-                let value = body.make_int(body.ty(param), value, body.first_inst(block));
-                body.replace(param, value);
-            }
+            let is_at_hand = |value| {
+                let home = body.home(value).and_then(|it| body.graph.find(it));
+                home.is_some_and(|it| it != id && body.graph.cfg.dominates(it, id))
+            };
+            let value = match states[param] {
+                State::Int(value) => body.make_int(body.ty(param), value, body.first_inst(block)),
+                State::Copy(value) if is_at_hand(value) => value,
+                _ => continue,
+            };
+            body.replace(param, value);
         }
     }
 }
@@ -131,7 +140,7 @@ impl Solver<'_, '_> {
             _ if edges.is_empty() => return,
             State::Unreached => return,
             State::Int(value) => std::slice::from_ref(&edges[body.edge_for(branch, value)]),
-            State::Varies => edges,
+            State::Copy(_) | State::Varies => edges,
         };
         for &edge in taken {
             let target = body.target(edge);
@@ -142,14 +151,12 @@ impl Solver<'_, '_> {
                 .iter()
                 .zip(body.arguments(edge))
             {
-                self.lower(
-                    param,
-                    if gives_up {
-                        State::Varies
-                    } else {
-                        self.states[value]
-                    },
-                );
+                let state = match self.states[value] {
+                    _ if gives_up => State::Varies,
+                    State::Varies => State::Copy(value),
+                    state => state,
+                };
+                self.lower(param, state);
             }
             if self.is_reached.insert(target) {
                 self.blocks.push(target);
