@@ -6,7 +6,6 @@ mod body;
 mod bulk;
 mod byte_tests;
 mod bytes;
-mod carries;
 mod cases;
 mod casts;
 mod cells;
@@ -22,6 +21,7 @@ mod graph;
 mod hoist;
 mod loops;
 mod memory;
+mod overflow;
 mod packet_checks;
 mod packet_pointers;
 mod promote;
@@ -120,7 +120,7 @@ pub(crate) fn optimise(
     log: &mut Log,
 ) -> u8 {
     let is_static = function.role == Role::Static;
-    carries::part_carries(&mut function.body);
+    overflow::part_checked_arithmetic(&mut function.body);
     let Some(body) = &mut open(function, callees, around) else {
         return u8::MAX;
     };

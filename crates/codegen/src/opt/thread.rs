@@ -84,10 +84,15 @@ pub(super) fn find(body: &mut Body, facts: &Facts, from: BlockId, edge: usize) -
 }
 
 /// To pass a loop's first test leaves that test at the loop's end, in place of a jump. From any but
-/// the only entrance it would make a second one.
+/// the only entrance it would make a second one. A check that traps is not that test.
 fn can_rotate(body: &Body, header: BlockId) -> bool {
+    let exits = body.edges(body.terminator(body.graph.blocks[header]));
+    let traps = |&edge: &BlockCall| {
+        body.func.dfg.insts[body.first_inst(body.target(edge))].opcode() == Opcode::Trap
+    };
     let jumps = |&latch: &BlockId| body.edges(body.terminator(body.graph.blocks[latch])).len() == 1;
     body.graph.only_entrance(header).is_some()
+        && !exits.iter().any(traps)
         && body.graph.cfg.preds(header)[1..].iter().all(jumps)
 }
 
