@@ -100,7 +100,7 @@ fn widen(
         widening: Some(widening),
         ..setting
     };
-    let (review, _) = prepare(&mut member, around, setting, Round::Cursors)?;
+    let (review, _) = prepare(&mut member, around, setting, Round::Needless)?;
     let mut member = member.into_owned();
     if review.is_given_up {
         return Ok(None);

@@ -1,11 +1,11 @@
 //! How often `bpf_loop` may call each callback. The verifier knows nothing of the index that it passes.
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
 
 use super::Module;
 use crate::analysis::accesses::{Accesses, Span};
-use crate::clif::{definition, instructions};
+use crate::clif::{constant, definition, instructions, is_equality};
 use crate::job::Member;
 use crate::unit::{Callee, Role};
 
@@ -60,7 +60,7 @@ fn count_of(accesses: &Accesses, call: Inst) -> Option<u32> {
     span.lies_within(0, MOST_TURNS).then_some(span.max as u32)
 }
 
-/// Whether the first parameter goes into an address, and into no comparison.
+/// Whether the first parameter goes into an address, and is given no limit.
 fn trusts_its_index(member: &Member) -> bool {
     let (func, dfg) = (&member.function.body, &member.function.body.dfg);
     let first = func
@@ -74,7 +74,7 @@ fn trusts_its_index(member: &Member) -> bool {
         let is_derived = |it: &Value| derived.contains(*it);
         match (dfg.insts[inst].opcode(), dfg.inst_args(inst)) {
             (_, args) if !args.iter().any(is_derived) => {}
-            (Opcode::Icmp, _) => return false,
+            (Opcode::Icmp, _) if may_be_a_limit(func, inst) => return false,
             (
                 Opcode::Iadd
                 | Opcode::Isub
@@ -94,4 +94,10 @@ fn trusts_its_index(member: &Member) -> bool {
         }
     }
     is_used
+}
+
+/// A check for null or for overflow is none.
+fn may_be_a_limit(func: &Function, comparison: Inst) -> bool {
+    matches!(func.dfg.insts[comparison], InstructionData::IntCompare { cond, args, .. }
+        if !is_equality(cond) && constant(func, args[1]).is_none_or(|it| it <= MOST_TURNS as u64))
 }

@@ -247,14 +247,22 @@ fn is_condition(body: &Body, value: Value, levels: u32) -> bool {
 }
 
 fn is_never_null(body: &Body, atom: Atom) -> bool {
-    match atom {
-        Atom::Slot(_, offset) => offset >= 0,
-        Atom::Symbol(global, 0) => body.symbols.get(global).is_data(),
-        // Such as a header further on in the packet. The verifier would take both ways.
-        Atom::Value(value) => {
-            let (base, offset) = body.displaced(value);
-            offset > 0 && body.greatest(base) <= i64::MAX as u64
+    let (atom, distance) = match atom {
+        // No index that does not know the slot's address can cancel it.
+        Atom::Value(value) if let Some((slot, None)) = body.slots.slot_of(value) => {
+            return !body.slots.escapes(slot);
         }
+        Atom::Value(value) => {
+            let (base, distance) = body.displaced(value);
+            (body.atom(base), distance)
+        }
+        _ => (atom, 0),
+    };
+    match atom {
+        Atom::Slot(_, offset) => i64::from(offset) + distance >= 0,
+        Atom::Symbol(global, 0) => distance >= 0 && body.symbols.get(global).is_data(),
+        // Such as a header further on in the packet. The verifier would take both ways.
+        Atom::Value(base) => distance > 0 && body.greatest(base) <= i64::MAX as u64,
         _ => false,
     }
 }

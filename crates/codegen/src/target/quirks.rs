@@ -83,6 +83,8 @@ quirks! {
     Jump64LosesSignedWord: Without(Feature::Jump32), "__reg_combine_64_into_32", "negative-word-is-tested-whole";
     /// An unsigned test of a range that spans zero leaves two intervals, and a register has one.
     UnsignedTestSplitsRange: All, "reg_set_min_max", "unsigned-test-before-signed-limits";
+    /// A range that has wrapped past the greatest signed number is kept whole, in place of a signed limit.
+    WrappedRangeIgnoresLimit: Since(V6_14), "regs_refine_cond_op", "signed-limits-of-a-sum-that-may-wrap";
     /// `x + c` shares the scalar id of `x`, and a test of either spoils the other's unsigned range.
     LinkedSumSpoilsRange: Since(V6_12), "sync_linked_regs", "test-of-a-sum-spoils-its-term";
     /// A test of bits that finds none set leaves a register only the range of its tnum.

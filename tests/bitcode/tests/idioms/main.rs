@@ -17,7 +17,8 @@ const SOURCE: &str = concat!(
     include_str!("addresses.c"),
     include_str!("walkers.c"),
     include_str!("packets.c"),
-    include_str!("searches.c")
+    include_str!("searches.c"),
+    include_str!("languages.c")
 );
 const PLAIN: &[&str] = &["-g", "-O2", "-Xclang", "-disable-llvm-passes"];
 const STATE_SIZE: usize = 624;
@@ -68,17 +69,12 @@ fn compile(bitcode: &[u8], cpu: Cpu) -> Result<Vec<u8>> {
     Ok(module.emit()?)
 }
 
-#[test]
-fn every_idiom_loads_and_agrees_with_the_host() -> Result<()> {
+fn check_idioms(flags: &[&str], kernels: &[(Kernel, Cpu)]) -> Result<()> {
     let (cases, names) = (Vec::from_iter((0..CASES).map(case)), names());
     let expected = on_the_host(&cases)?;
     ensure!(expected.len() == cases.len() * names.len() * (4 + STATE_SIZE));
-    let plain = clang(22, PLAIN, SOURCE)?;
-    for (kernel, cpu) in [
-        (Kernel::V6_1, Cpu::V3),
-        (Kernel::V6_12, Cpu::V3),
-        (Kernel::Newest, Cpu::V4),
-    ] {
+    let plain = clang(22, flags, SOURCE)?;
+    for &(kernel, cpu) in kernels {
         let object = (kernel.guest().load(&compile(&plain, cpu)?)).context(kernel)?;
         let (states, first) = (object.map("states")?, [0; 4]);
         let runs = cases
@@ -97,6 +93,25 @@ fn every_idiom_loads_and_agrees_with_the_host() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn every_idiom_loads_and_agrees_with_the_host() -> Result<()> {
+    let kernels = [
+        (Kernel::V6_1, Cpu::V3),
+        (Kernel::V6_12, Cpu::V3),
+        (Kernel::Newest, Cpu::V4),
+    ];
+    check_idioms(PLAIN, &kernels)
+}
+
+#[test]
+fn so_it_does_with_the_checks_of_a_safe_language() -> Result<()> {
+    let checks = [
+        "-fsanitize=signed-integer-overflow,null",
+        "-fsanitize-trap=all",
+    ];
+    check_idioms(&[PLAIN, &checks].concat(), &[(Kernel::V6_12, Cpu::V3)])
 }
 
 /// Each program loads, and the verifier processes no more instructions than are given for it.

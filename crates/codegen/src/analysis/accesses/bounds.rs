@@ -9,7 +9,7 @@
 use cranelift_bpf_asm::{AluOp, JumpCond, Width};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I16;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, StackSlot, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
 use super::checks::{Check, MOST_LINKS};
@@ -19,7 +19,9 @@ use super::operations::{
     followed, refined, seen_if, without_last_multiple,
 };
 use super::{Accesses, Address, Site, Span};
-use crate::clif::{constant, constant_divisor, constant_factor, definition, is_merge, is_sum};
+use crate::clif::{
+    constant, constant_divisor, constant_factor, definition, is_merge, is_sum, word_operation,
+};
 use crate::target::Quirk;
 use crate::unit::Intrinsic;
 use crate::value::numbers::{jump_cond, truncated, width};
@@ -54,6 +56,8 @@ pub(super) struct Question<'a, 'b> {
     answers: Answers,
     /// The supposition holds only in one turn, and so says nothing of what other parameters keep from earlier ones.
     pub is_of_one_turn: bool,
+    /// The local arrays whose writes are being looked at.
+    pub arrays: Vec<StackSlot>,
     /// An index has seemed to leave a table of constants.
     pub has_left_a_table: bool,
     /// Such an index is taken to stay within it, for a range that is then put to the proof.
@@ -81,6 +85,7 @@ impl<'b> Accesses<'b> {
             supposed: Vec::new(),
             answers: Answers::default(),
             is_of_one_turn: false,
+            arrays: Vec::new(),
             has_left_a_table: false,
             is_guessing: false,
             doubted: None,
@@ -352,7 +357,7 @@ impl Question<'_, '_> {
             JumpCond::Ne => {
                 known.exact || !self.accesses.target.has_quirk(Quirk::NotEqualLeavesRange)
             }
-            _ => true,
+            _ => !self.may_have_wrapped(value, known, check),
         };
         if is_known_then && is_followed && (known.exact || rhs.exact) {
             known.seen = if is_all_seen {
@@ -362,6 +367,23 @@ impl Question<'_, '_> {
             };
         }
         known
+    }
+
+    /// Whether `check` reads the sign of a sum that an earlier test of a term may have left just past the greatest number.
+    fn may_have_wrapped(&self, sum: Value, known: Known, check: &Check) -> bool {
+        let (accesses, ty) = (self.accesses, self.accesses.ty(sum));
+        let is_limited = |term| accesses.is_limited_before(term, check.from);
+        let has_both_ends = || {
+            let [seen, all] = [known.seen, Range::ANY].map(|it| Span::of(&extend(it, ty, true)));
+            seen == all
+        };
+        check.cond != check.cond.unsigned()
+            && !known.exact
+            && ty.bits() >= 32
+            && accesses.target.has_quirk(Quirk::WrappedRangeIgnoresLimit)
+            && matches!(word_operation(accesses.func, sum),
+                Some((Opcode::Iadd | Opcode::Isub, terms, _)) if terms.into_iter().any(is_limited))
+            && has_both_ends()
     }
 
     /// The range of `wanted`, if `value` is made from it and lies in `range`.

@@ -209,6 +209,12 @@ impl Accesses<'_> {
         self.checks().of_numbers.of(value).iter().take(MOST_READ)
     }
 
+    /// Whether `value` itself is compared with a limit before `site`, on any path.
+    pub(super) fn is_limited_before(&self, value: Value, site: Site) -> bool {
+        let mut all = latest(self.checks().of_numbers.of(value), site).iter();
+        all.any(|check| check.lhs == value && !is_equality(check.cond))
+    }
+
     /// Whether `value` is tested for equality before `site`, on any path.
     pub(super) fn is_equated_before(&self, value: Value, site: Site) -> bool {
         let mut all = latest(self.checks().of_numbers.of(value), site).iter();

@@ -85,7 +85,7 @@ impl Question<'_, '_> {
         let is_signed = matches!(opcode, Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32);
         let ty = access_type(opcode, result);
         let any = extended(Known::NOTHING, ty, is_signed);
-        let entries = self.of_table(load, ty, now);
+        let entries = (self.of_table(load, ty, now)).or_else(|| self.of_element(load, ty));
         Known {
             actual: entries.map_or(any.actual, |it| extend(it, ty, is_signed)),
             ..any

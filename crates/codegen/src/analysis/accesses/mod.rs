@@ -24,6 +24,7 @@ mod packet;
 mod reach;
 mod relations;
 mod rings;
+mod slots;
 mod span;
 mod sums;
 mod turns;
@@ -48,6 +49,7 @@ pub(crate) use self::nest::Loop;
 pub(crate) use self::origin::{Origin, Pointer, Region};
 pub(crate) use self::packet::MOST_PACKET_OFFSET;
 pub(crate) use self::reach::{Extent, Reach};
+pub(crate) use self::slots::word_at;
 pub(crate) use self::span::Span;
 pub(crate) use self::uncounted::Uncounted;
 pub(crate) use self::variety::Varieties;
@@ -130,6 +132,7 @@ pub(crate) struct Accesses<'a> {
     /// What is passed to each block parameter, and where.
     passed: OnceCell<Lists<(Value, Site)>>,
     checks: OnceCell<Checks>,
+    slots: OnceCell<slots::Slots>,
     /// The steps that questions may still take.
     savings: Cell<u32>,
     /// The bounds of block parameters and selects.
@@ -168,6 +171,7 @@ impl<'a> Accesses<'a> {
             progress: FxHashMap::default(),
             passed: OnceCell::new(),
             checks: OnceCell::new(),
+            slots: OnceCell::new(),
             savings: Cell::new(FIRST_SAVINGS),
             settled: RefCell::default(),
             accumulators: RefCell::default(),

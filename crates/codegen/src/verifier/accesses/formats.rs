@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{self, Inst, InstructionData, Value};
 use rustc_hash::FxHashMap;
 
 use super::Reviewer;
-use crate::clif::{access_type, constant, definition};
+use crate::clif::{access_type, constant};
 use crate::facts::Format;
 use crate::unit::Symbol;
 
@@ -40,11 +40,7 @@ impl Reviewer<'_> {
             let text = bytes.get(usize::try_from(start).ok()?..)?;
             return Some(text.iter().copied().take(8 * MOST_STORES).collect());
         }
-        let slot_of = |pointer| match definition(func, accesses.address(pointer).root)? {
-            InstructionData::StackAddr { stack_slot, .. } => Some(stack_slot),
-            _ => None,
-        };
-        let slot = slot_of(pointer)?;
+        let slot = accesses.slot_of(pointer)?;
         let mut stored = FxHashMap::default();
         for inst in
             std::iter::successors(func.layout.prev_inst(call), |&it| func.layout.prev_inst(it))
@@ -56,7 +52,7 @@ impl Reviewer<'_> {
                     args: [value, to],
                     offset,
                     flags,
-                } if slot_of(to) == Some(slot) => {
+                } if accesses.slot_of(to) == Some(slot) => {
                     let size = access_type(opcode, accesses.ty(value)).bytes() as usize;
                     let mut bytes = constant(func, value)?.to_le_bytes().get(..size)?.to_vec();
                     let order = func.dfg.mem_flags[flags].explicit_endianness();

@@ -14,6 +14,7 @@ mod guard;
 mod loops;
 mod mistakes;
 mod needed;
+mod needless;
 mod offsets;
 mod operands;
 mod packet;
@@ -30,10 +31,7 @@ mod unrelocated;
 mod widening;
 mod work;
 
-use std::cell::OnceCell;
-
-use cranelift_codegen::ir::{Inst, StackSlot};
-use rustc_hash::FxHashMap;
+use cranelift_codegen::ir::Inst;
 
 pub(crate) use self::apply::apply;
 pub(crate) use self::operands::unproved_terms;
@@ -69,6 +67,7 @@ pub(crate) enum Round {
     Parameters,
     Copies,
     Joins,
+    Needless,
     Unreachable,
     Cursors,
     Tables,
@@ -83,7 +82,6 @@ struct Reviewer<'a> {
     accesses: &'a Accesses<'a>,
     member: &'a Member,
     isa: &'a BpfIsa,
-    contents: OnceCell<FxHashMap<StackSlot, slots::Contents>>,
     /// The accesses that nothing has shown to be safe.
     unproved: Vec<&'a Reach>,
     review: Review,
@@ -132,7 +130,9 @@ pub(crate) fn review(
                 reviewer.review.copies = copies::find(accesses);
                 (Plan::default(), Round::Joins)
             }
-            Round::Joins => (loops::find_joins(accesses), Round::Unreachable),
+            Round::Joins => (loops::find_joins(accesses), Round::Needless),
+            Round::Needless if is_widened => (needless::find(accesses), Round::Cursors),
+            Round::Needless => (needless::find(accesses), Round::Unreachable),
             Round::Unreachable => (unreachable::find(accesses), Round::Cursors),
             Round::Cursors if is_widened => (reviewer.find_cursors(), Round::Operands),
             Round::Cursors => (reviewer.find_cursors(), Round::Tables),
@@ -223,7 +223,6 @@ impl<'a> Reviewer<'a> {
             accesses,
             member,
             isa,
-            contents: OnceCell::new(),
             unproved: Vec::new(),
             review: Review::default(),
         }

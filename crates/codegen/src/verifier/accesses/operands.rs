@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{AbiParam, Function, Inst, InstructionData, Opcode, V
 use rustc_hash::FxHashMap;
 
 use super::buffers::related_buffer;
-use super::packet::{bare_check, handover, implied_check, moved_end, null_check};
+use super::packet::{bare_check, handover, implied_check, moved_end};
 use super::plan::{Clamp, Plan};
 use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{
@@ -50,7 +50,7 @@ pub(super) fn find(accesses: &Accesses, is_global: &[bool], returns_to_callers: 
     let dfg = &accesses.func.dfg;
     let is_static =
         |call| matches!(accesses.callee(call), Some(Callee::Local(it)) if !is_global[it]);
-    let has_callees = accesses.calls.iter().any(|&it| is_static(it));
+    let may_hand_over = returns_to_callers || accesses.calls.iter().any(|&it| is_static(it));
     for inst in accesses.instructions() {
         let is_passed = match dfg.insts[inst].opcode() {
             Opcode::Iadd | Opcode::Isub => {
@@ -67,20 +67,14 @@ pub(super) fn find(accesses: &Accesses, is_global: &[bool], returns_to_callers: 
             Opcode::Icmp => {
                 if let Some(moved) = moved_end(accesses, inst) {
                     finder.plan.moved_ends.push(moved);
-                } else if let Some(decided) =
-                    implied_check(accesses, inst).or_else(|| null_check(accesses, inst))
-                {
+                } else if let Some(decided) = implied_check(accesses, inst) {
                     finder.plan.decided.push(decided);
                 } else {
                     finder
                         .plan
                         .bare_checks
-                        .extend(bare_check(accesses, inst, has_callees));
+                        .extend(bare_check(accesses, inst, may_hand_over));
                 }
-                false
-            }
-            Opcode::Brif => {
-                finder.plan.decided.extend(null_check(accesses, inst));
                 false
             }
             Opcode::Call => is_static(inst),

@@ -5,7 +5,6 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstructionData, Value};
 
 use super::plan::{BareCheck, Handover, MovedEnd, Trailer};
-use super::restate::MOST_OFFSET;
 use crate::analysis::accesses::{Accesses, MOST_PACKET_OFFSET, Pointer, Reach, Span};
 
 /// The other function cannot check the pointer again, since it does not know that the check would hold.
@@ -32,7 +31,11 @@ pub(super) fn handover(accesses: &Accesses, inst: Inst, pointer: Value) -> Optio
 
 /// For `p < end` or its opposite, with no constant in `p`. That gives no range, and takes away any
 /// that `p` had if it fails.
-pub(super) fn bare_check(accesses: &Accesses, inst: Inst, has_callees: bool) -> Option<BareCheck> {
+pub(super) fn bare_check(
+    accesses: &Accesses,
+    inst: Inst,
+    may_hand_over: bool,
+) -> Option<BareCheck> {
     let InstructionData::IntCompare { cond, args, .. } = accesses.func.dfg.insts[inst] else {
         return None;
     };
@@ -58,7 +61,7 @@ pub(super) fn bare_check(accesses: &Accesses, inst: Inst, has_callees: bool) -> 
         _ => return None,
     };
     // Within one function, each access can be given a check of its own instead.
-    (!may_wrap || has_callees || pointer.object().is_none()).then_some(BareCheck {
+    (!may_wrap || may_hand_over || pointer.object().is_none()).then_some(BareCheck {
         inst,
         side,
         may_wrap,
@@ -86,26 +89,6 @@ pub(super) fn implied_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, bo
         _ => return None,
     };
     (accesses.ty(a) == I64 && accesses.is_checked_before(sides, is_strict, accesses.site(inst)))
-        .then_some((inst, outcome))
-}
-
-/// The outcome of a test whether a pointer into the packet is null. The verifier would follow both ways.
-pub(super) fn null_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, bool)> {
-    let (pointer, outcome) = match accesses.func.dfg.insts[inst] {
-        InstructionData::Brif { arg, .. } => (arg, true),
-        InstructionData::IntCompare {
-            cond: cond @ (IntCC::Equal | IntCC::NotEqual),
-            args: [pointer, other],
-            ..
-        } if accesses.signed(other) == Some(0) => (pointer, cond == IntCC::NotEqual),
-        _ => return None,
-    };
-    let origin = accesses.origin(pointer);
-    let never_wraps = || {
-        let offset = accesses.bounds(pointer, accesses.site(inst), true);
-        Span::of(&offset.actual).lies_within(0, MOST_OFFSET)
-    };
-    (origin.is_in_packet() && !origin.may_be_null() && accesses.ty(pointer) == I64 && never_wraps())
         .then_some((inst, outcome))
 }
 

@@ -43,7 +43,7 @@ impl Reviewer<'_> {
         let Some(doubtful) = self.doubtful_slots(earlier, site) else {
             return false;
         };
-        let is_sure = |pointer| match self.slot_of(pointer) {
+        let is_sure = |pointer| match self.accesses.slot_of(pointer) {
             Some(slot) => !doubtful.contains(&slot),
             None => {
                 doubtful.is_empty()
@@ -78,7 +78,7 @@ impl Reviewer<'_> {
         let (accesses, func) = (self.accesses, self.accesses.func);
         let [mut doubtful, mut filled] = [(); 2].map(|()| FxHashSet::default());
         for write in earlier.filter(|it| it.writes && accesses.may_be_in_slot(it.pointer)) {
-            let slot = self.slot_of(write.pointer);
+            let slot = self.accesses.slot_of(write.pointer);
             let is_number = match func.dfg.insts[write.inst] {
                 InstructionData::Store { args, .. } => accesses.origin(args[0]).is_number(),
                 _ => write.is_argument,

@@ -198,12 +198,14 @@ impl Reviewer<'_> {
         };
         let varying = || {
             let writes = accesses.reaches.iter().filter(stores_a_variable);
-            writes.filter_map(|it| self.slot_of(it.pointer)).collect()
+            writes
+                .filter_map(|it| self.accesses.slot_of(it.pointer))
+                .collect()
         };
         !accesses.target.has_quirk(Quirk::ConstantKeyMayMiss)
             && (accesses.map_shape(map))
                 .is_some_and(|it| matches!(it.kind, "array" | "percpu_array"))
-            && (self.slot_of(key))
+            && (self.accesses.slot_of(key))
                 .is_some_and(|it| !looks.varying.get_or_insert_with(varying).contains(&it))
     }
 
