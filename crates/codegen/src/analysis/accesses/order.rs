@@ -89,7 +89,10 @@ impl Accesses<'_> {
 
     /// Whether `value`, which a loop's way round uses, is the same in each of its turns.
     pub(super) fn is_invariant(&self, value: Value, header: BlockId) -> bool {
-        self.home(value) < header || self.signed(value).is_some()
+        let is_from_before = |it| self.home(it) < header || self.signed(it).is_some();
+        is_from_before(value)
+            || operands_of(self.func, value, Opcode::Iadd)
+                .is_some_and(|it| it.into_iter().all(is_from_before))
     }
 
     /// The choices of a select, or of a parameter that no loop carries, if they are few.

@@ -16,6 +16,9 @@ use crate::value::{Known, Range};
 /// Nothing is known of a slot that more instructions write.
 const MOST_WRITES: usize = 16;
 
+/// No slot is larger than such a period.
+const MOST_PERIOD_BITS: u32 = 30;
+
 #[derive(Default)]
 pub(crate) struct Contents {
     pub holds_pointers: bool,
@@ -40,14 +43,23 @@ struct Element {
 }
 
 impl Element {
-    /// Whether both are the same bytes if they share any. Nothing if they share none.
-    fn coincides_with(&self, other: &Self) -> Option<bool> {
+    /// How far `other` is ahead, within the period that they share, and that period.
+    fn gap_to(&self, other: &Self) -> (i64, i64) {
         let period = self.period.min(other.period);
-        let gap = other.phase.wrapping_sub(self.phase) & (period - 1);
-        let are_apart = (gap >= self.size && gap + other.size <= period)
+        (other.phase.wrapping_sub(self.phase) & (period - 1), period)
+    }
+
+    fn is_apart_from(&self, other: &Self) -> bool {
+        let (gap, period) = self.gap_to(other);
+        (gap >= self.size && gap + other.size <= period)
             || self.span.max < other.span.min
-            || other.span.max < self.span.min;
-        (!are_apart).then_some(gap == 0 && self.size == other.size && self.size <= period)
+            || other.span.max < self.span.min
+    }
+
+    /// Whether both are the same bytes if they share any.
+    fn is_in_step_with(&self, other: &Self) -> bool {
+        let (gap, period) = self.gap_to(other);
+        gap == 0 && self.size == other.size && self.size <= period
     }
 }
 
@@ -162,40 +174,57 @@ impl Question<'_, '_> {
     }
 
     fn of_writes(&mut self, load: &Reach, writes: &[Reach], ty: Type) -> Option<Range> {
-        let (accesses, loaded) = (self.accesses, self.element(load)?);
-        let mut all = None;
+        let (accesses, mut loaded) = (self.accesses, self.element(load)?);
+        // What is moved within the array, as in a sort, counts by the writes to where it comes from.
+        let mut others = SmallVec::<[&Reach; MOST_WRITES]>::new();
         for write in writes {
+            match self
+                .source_of(write)
+                .filter(|it| it.is_in_step_with(&loaded))
+            {
+                Some(source) => {
+                    loaded.span = loaded.span.union(source.span);
+                    loaded.period = loaded.period.min(source.period);
+                }
+                None => others.push(write),
+            }
+        }
+        let mut all = None;
+        for write in others {
             let known = if accesses.writes_zeros(write.inst) {
                 Known::constant(0)
-            } else if let Some(coincides) = loaded.coincides_with(&self.element(write)?) {
-                let value = accesses.moved_by(write.inst).filter(|_| coincides)?;
-                if self.is_moved_within(value, load, &loaded) {
+            } else {
+                let written = self.element(write)?;
+                if written.is_apart_from(&loaded) {
                     continue;
                 }
+                let value = accesses
+                    .moved_by(write.inst)
+                    .filter(|_| written.is_in_step_with(&loaded))?;
                 let site = accesses.site(write.inst);
                 self.of_number(value, site, site)
-            } else {
-                continue;
             };
             all = Some(all.map_or(known, |all| either(all, known, ty)));
         }
         all.map(|it| it.actual).filter(|it| !it.is_empty())
     }
 
-    /// Whether `value` is itself one of the `elements` that `load` may read, as it is in a sort.
-    fn is_moved_within(&mut self, value: Value, load: &Reach, elements: &Element) -> bool {
-        let accesses = self.accesses;
-        let source = accesses.func.dfg.value_def(value).inst();
-        let Some([source]) = source.map(|it| accesses.reaches_of(it)) else {
-            return false;
+    /// The element of its own slot that `write` stores, whole and in step.
+    fn source_of(&mut self, write: &Reach) -> Option<Element> {
+        let (accesses, value) = (self.accesses, self.accesses.moved_by(write.inst)?);
+        let [source] = accesses.reaches_of(accesses.func.dfg.value_def(value).inst()?) else {
+            return None;
         };
-        accesses.moved_by(source.inst) == Some(value)
-            && accesses.slot_of(source.pointer) == accesses.slot_of(load.pointer)
-            && self.element(source).is_some_and(|it| {
-                elements.coincides_with(&it) == Some(true)
-                    && it.period >= elements.period
-                    && it.span.lies_within(elements.span.min, elements.span.max)
-            })
+        let is_of_array = accesses.moved_by(source.inst) == Some(value)
+            && accesses.slot_of(source.pointer) == accesses.slot_of(write.pointer);
+        let (from, to) = (
+            is_of_array.then(|| self.element(source))??,
+            self.element(write)?,
+        );
+        from.is_in_step_with(&to).then_some(Element {
+            period: from.period.min(to.period),
+            ..from
+        })
     }
 
     fn element(&mut self, reach: &Reach) -> Option<Element> {
@@ -210,7 +239,7 @@ impl Question<'_, '_> {
             span: first.union(first.plus(size - 1)),
             size,
             phase: (offsets.bits.ones as i64).wrapping_add(reach.offset.into()),
-            period: 1 << known_bits.min(30),
+            period: 1 << known_bits.min(MOST_PERIOD_BITS),
         })
     }
 }
