@@ -298,3 +298,54 @@ out:
 		s->words[pending[n]]++;
 	return n;
 }
+
+IDIOM(indices_are_sorted)
+{
+	u8 order[8];
+	for (int i = 0; i < 8; i++)
+		order[i] = i;
+	for (int i = 1; i < 8; i++)
+		for (int j = i; j > 0 && s->words[order[j]] < s->words[order[j - 1]]; j--) {
+			u8 t = order[j];
+			order[j] = order[j - 1];
+			order[j - 1] = t;
+		}
+	return s->words[order[3]];
+}
+
+/* A second loop takes what the first has left. */
+
+IDIOM(chunks_come_before_the_rest)
+{
+	u8 *a = s->bytes, *e = a + s->kind % 64;
+	u32 r = 0;
+	while (e - a >= 4) {
+		r ^= a[0] | a[3] << 8;
+		a += 4;
+	}
+	while (a != e)
+		r += *a++;
+	return r;
+}
+
+IDIOM(chunks_are_counted_before_the_rest)
+{
+	u64 i = 0, n = s->kind % 64;
+	u32 r = 0;
+	for (; n - i >= 4; i += 4)
+		r ^= s->bytes[i + 3];
+	for (; i != n; i++)
+		r += s->bytes[i];
+	return r;
+}
+
+IDIOM(blanks_are_skipped_before_the_rest)
+{
+	u8 *a = s->bytes, *e = a + s->kind % 64;
+	u32 r = 0;
+	while (a != e && *a < 2)
+		a++;
+	while (a != e)
+		r += *a++;
+	return r;
+}

@@ -173,11 +173,15 @@ impl Accesses<'_> {
         span
     }
 
-    /// Just beyond what it, its next value or a sum with either is compared with, and any constant that it is taken from.
+    /// Just beyond what it, its next value or a sum with either is compared with, and any invariant that it is taken from.
     fn limits_of(&self, param: &Param) -> Vec<i64> {
         let mut limits = Vec::new();
         let Some(Carried {
-            value, next, latch, ..
+            value,
+            next,
+            latch,
+            header,
+            ..
         }) = self.carried(param.value)
         else {
             return limits;
@@ -188,7 +192,11 @@ impl Accesses<'_> {
             .flat_map(|it| self.any_checks_of(it))
         {
             let whole = operands_of(self.func, check.lhs, Opcode::Isub);
-            limits.extend(whole.and_then(|it| self.signed(it[0])));
+            let whole = whole
+                .map(|it| it[0])
+                .filter(|&it| self.is_invariant(it, header));
+            let most = |it| Span::of(&self.bounds(it, check.from.before(), true).actual).max;
+            limits.extend(whole.map(most));
             let known = match check.rhs {
                 None => Known::constant(0),
                 Some(it) if self.signed(it).is_some() || ends_the_loop(check) => {

@@ -7,6 +7,7 @@ use cranelift_codegen::ir::{Inst, Value};
 
 use super::Reviewer;
 use super::needed::tested_operands;
+use super::operands::is_within_object;
 use super::plan::Forgotten;
 use super::work::{Estimate, Work};
 use crate::analysis::accesses::{Accesses, Invariants, Loop, Reach};
@@ -55,7 +56,9 @@ impl Reviewer<'_> {
     /// For an access that may be safe by what only the loops' invariants show, and that the verifier may refuse.
     pub(super) fn widening_for_proofs(&self) -> Option<Widening> {
         let accesses = self.accesses;
-        let loops = (!self.unproved.is_empty()).then(|| accesses.loops(Some(USUAL_TURNS)))??;
+        let has_variable_limit = |header| accesses.variable_limit(header).is_some();
+        let may_be_needed = !self.unproved.is_empty() || accesses.headers().any(has_variable_limit);
+        let loops = may_be_needed.then(|| accesses.loops(Some(USUAL_TURNS)))??;
         // Through counted turns the verifier follows the range of an offset by itself.
         let is_uncounted = |it: &&Loop| accesses.most_turns(it.header, |_| true).is_none();
         let uncounted = Vec::from_iter(loops.iter().filter(is_uncounted));
@@ -69,8 +72,16 @@ impl Reviewer<'_> {
                 false => uncounted.iter().any(|it| it.blocks.contains(site.block())) && !is_exact(),
             }
         };
-        (self.unproved.iter().any(is_doubtful) && self.may_count_every_loop())
-            .then(|| self.widening_if(|_| true))?
+        // The verifier knows such an index in each turn, but not which turn is the last.
+        let runs_on = |reach: &Reach| {
+            let block = accesses.site(reach.inst).block();
+            (uncounted.iter()).any(|it| it.blocks.contains(block) && has_variable_limit(it.header))
+                && is_within_object(accesses, reach, &accesses.address(reach.pointer))
+                    == Some(false)
+        };
+        let is_needed =
+            self.unproved.iter().any(is_doubtful) || accesses.reaches.iter().any(runs_on);
+        (is_needed && self.may_count_every_loop()).then(|| self.widening_if(|_| true))?
     }
 
     fn may_count_every_loop(&self) -> bool {
