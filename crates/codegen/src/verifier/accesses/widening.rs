@@ -79,9 +79,9 @@ impl Reviewer<'_> {
                 && is_within_object(accesses, reach, &accesses.address(reach.pointer))
                     == Some(false)
         };
-        let is_needed =
+        let is_wanted =
             self.unproved.iter().any(is_doubtful) || accesses.reaches.iter().any(runs_on);
-        (is_needed && self.may_count_every_loop()).then(|| self.widening_if(|_| true))?
+        (is_wanted && self.may_count_every_loop()).then(|| self.widening_if(|_| true))?
     }
 
     fn may_count_every_loop(&self) -> bool {
