@@ -3,7 +3,7 @@
 
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Function, InstBuilder, InstructionData, Opcode, Value};
 
 use crate::clif::{before, constant, instructions};
@@ -31,8 +31,12 @@ pub(super) fn part_checked_arithmetic(func: &mut Function) {
         let ty = func.dfg.value_type(x);
         func.dfg.clear_results(inst);
         let mut at = before(func, inst);
-        at.ins().with_result(results[0]).Binary(plain, ty, x, y);
-        let flag = overflows(&mut at, data.opcode(), [x, y], results[0]);
+        let flag = if plain == Opcode::Imul && ty != I64 && constant(at.func, y).is_none() {
+            multiply_widely(&mut at, data.opcode(), [x, y], results[0])
+        } else {
+            at.ins().with_result(results[0]).Binary(plain, ty, x, y);
+            overflows(&mut at, data.opcode(), [x, y], results[0])
+        };
         if let InstructionData::IntAddTrap { code, .. } = data {
             at.ins().trapnz(flag, code);
         } else {
@@ -43,6 +47,35 @@ pub(super) fn part_checked_arithmetic(func: &mut Function) {
     if !checked.is_empty() {
         func.dfg.resolve_all_aliases();
     }
+}
+
+/// One product of the extended factors gives both the `result` and the flag.
+fn multiply_widely(
+    at: &mut FuncCursor,
+    opcode: Opcode,
+    factors: [Value; 2],
+    result: Value,
+) -> Value {
+    let (ty, is_signed) = (
+        at.func.dfg.value_type(factors[0]),
+        opcode == Opcode::SmulOverflow,
+    );
+    let [x, y] = factors.map(|it| match is_signed {
+        true => at.ins().sextend(I64, it),
+        false => at.ins().uextend(I64, it),
+    });
+    let product = at.ins().imul(x, y);
+    at.ins().with_result(result).ireduce(ty, product);
+    if is_signed {
+        let kept = at.ins().sextend(I64, result);
+        return at.ins().icmp(IntCC::NotEqual, product, kept);
+    }
+    compare(
+        at,
+        IntCC::UnsignedGreaterThan,
+        product,
+        truncated(ty, u64::MAX).into(),
+    )
 }
 
 /// With a constant `y` it is a limit on `x`, which a range may decide.

@@ -426,7 +426,7 @@ static int read_word(u8 *data, u8 *end, u32 at)
 
 IDIOM(callee_checks_and_reads_at_an_offset)
 {
-	int word = read_word(data, end, s->kind);
+	u32 word = read_word(data, end, s->kind);
 	word += read_word(data, end, word & 15);
 	word += read_word(data, end, word & 31);
 	return word + read_word(data, end, word & 63);
