@@ -109,7 +109,6 @@ fn overflows(at: &mut FuncCursor, opcode: Opcode, [x, y]: [Value; 2], result: Va
         }
         (Opcode::UmulOverflow, _) => return at.ins().umul_overflow(x, y).1,
         (_, Some(factor @ 1..)) => [least / factor, most / factor],
-        (_, Some(factor @ ..=-1)) => [most / factor, least / factor],
         _ => return at.ins().smul_overflow(x, y).1,
     };
     let is_below = (low > least).then(|| compare(at, IntCC::SignedLessThan, x, low));
