@@ -230,6 +230,15 @@ impl Accesses<'_> {
             .map(|it| unextended(self.func, it.0))
     }
 
+    /// Whether a loop goes on until a counter equals a variable.
+    pub fn ends_at_a_variable(&self, header: BlockId) -> bool {
+        let counters = self.all_carried(header).filter(|it| it.step.is_some());
+        let mut checks = counters.flat_map(|it| self.checks_of(it.value, it.latch));
+        checks.any(|it| {
+            it.cond == IntCC::NotEqual && it.rhs.is_some_and(|it| self.signed(it).is_none())
+        })
+    }
+
     /// A counter that ends its loop, and that starts from a constant and is tested only against such.
     pub fn plain_counter(&self, header: BlockId) -> Option<Value> {
         let is_variable = |it| self.signed(it).is_none() && self.origin(it).object().is_none();

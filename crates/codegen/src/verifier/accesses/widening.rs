@@ -56,8 +56,8 @@ impl Reviewer<'_> {
     /// For an access that may be safe by what only the loops' invariants show, and that the verifier may refuse.
     pub(super) fn widening_for_proofs(&self) -> Option<Widening> {
         let accesses = self.accesses;
-        let has_variable_limit = |header| accesses.variable_limit(header).is_some();
-        let may_be_needed = !self.unproved.is_empty() || accesses.headers().any(has_variable_limit);
+        let ends_at_a_variable = |header| accesses.ends_at_a_variable(header);
+        let may_be_needed = !self.unproved.is_empty() || accesses.headers().any(ends_at_a_variable);
         let loops = may_be_needed.then(|| accesses.loops(Some(USUAL_TURNS)))??;
         // Through counted turns the verifier follows the range of an offset by itself.
         let is_uncounted = |it: &&Loop| accesses.most_turns(it.header, |_| true).is_none();
@@ -75,7 +75,7 @@ impl Reviewer<'_> {
         // The verifier knows such an index in each turn, but not which turn is the last.
         let runs_on = |reach: &Reach| {
             let block = accesses.site(reach.inst).block();
-            (uncounted.iter()).any(|it| it.blocks.contains(block) && has_variable_limit(it.header))
+            (uncounted.iter()).any(|it| it.blocks.contains(block) && ends_at_a_variable(it.header))
                 && is_within_object(accesses, reach, &accesses.address(reach.pointer))
                     == Some(false)
         };
