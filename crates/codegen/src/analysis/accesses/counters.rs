@@ -230,12 +230,17 @@ impl Accesses<'_> {
             .map(|it| unextended(self.func, it.0))
     }
 
-    /// Whether a loop goes on until a counter equals a variable.
+    /// Whether a loop goes on until a counter equals a variable that has a short range.
     pub fn ends_at_a_variable(&self, header: BlockId) -> bool {
         let counters = self.all_carried(header).filter(|it| it.step.is_some());
         let mut checks = counters.flat_map(|it| self.checks_of(it.value, it.latch));
         checks.any(|it| {
-            it.cond == IntCC::NotEqual && it.rhs.is_some_and(|it| self.signed(it).is_none())
+            let width =
+                |limit| Span::of(&self.bounds(limit, it.from.before(), false).actual).width();
+            it.cond == IntCC::NotEqual
+                && it
+                    .rhs
+                    .is_some_and(|it| (1..MOST_TURNS).contains(&width(it)))
         })
     }
 
