@@ -43,6 +43,12 @@ pub use target::{Arch, Cpu, Feature, KernelVersion, ParseTargetError, Target};
 pub use unit::Intrinsic;
 pub use warning::{CompileWarning, WarningKind};
 
+/// Helpers on CLIF, for `cranelift-bpf`'s module layer. This is not a stable interface.
+#[doc(hidden)]
+pub mod body {
+    pub use crate::clif::{before, instructions, params, same_types, split_after};
+}
+
 /// The analyses and the list of rules, for the proofs. This is not a stable interface.
 #[doc(hidden)]
 pub mod internals {

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use cranelift_bpf_btf::{Btf, CoreKind, Param, Type};
+use cranelift_bpf_codegen::body::same_types;
 use cranelift_bpf_codegen::facts::{Custody, MapShape, Object, Prototype, Resource};
 use cranelift_bpf_codegen::unit::{CallResult, Callee, CoreForm, Environment, Symbol};
-use cranelift_codegen::ir::{AbiParam, Signature, SourceLoc, UserExternalName};
+use cranelift_codegen::ir::{Signature, SourceLoc, UserExternalName};
 use cranelift_module::{FuncId, FuncOrDataId, Linkage};
 
 use crate::bpf_module::THROW;
@@ -72,9 +73,7 @@ impl<'a> Names<'a> {
             },
         };
         let declared = &self.symbols.declarations.get_function_decl(id).signature;
-        if same_types(&declared.params, &signature.params)
-            && same_types(&declared.returns, &signature.returns)
-        {
+        if same_types(declared, signature) {
             return Ok(callee);
         }
         Err(format!(
@@ -105,11 +104,6 @@ impl<'a> Names<'a> {
             )),
         }
     }
-}
-
-fn same_types(left: &[AbiParam], right: &[AbiParam]) -> bool {
-    let ty = |param: &AbiParam| param.value_type;
-    left.iter().map(ty).eq(right.iter().map(ty))
 }
 
 impl Environment for Names<'_> {

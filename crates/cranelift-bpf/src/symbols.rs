@@ -302,11 +302,15 @@ impl Symbols {
         }
     }
 
-    pub fn index_of_callee(&self, body: &ir::Function, callee: &ir::ExtFuncData) -> Option<usize> {
+    pub fn function_in(&self, body: &ir::Function, callee: &ir::ExtFuncData) -> Option<FuncId> {
         match self.find_in(body, &callee.name)? {
-            FuncOrDataId::Func(id) => self.functions[id].index,
+            FuncOrDataId::Func(id) => Some(id),
             FuncOrDataId::Data(_) => None,
         }
+    }
+
+    pub fn index_of_callee(&self, body: &ir::Function, callee: &ir::ExtFuncData) -> Option<usize> {
+        self.functions[self.function_in(body, callee)?].index
     }
 
     pub fn function_name(&self, id: FuncId) -> Cow<'_, str> {

@@ -17,7 +17,8 @@ use crate::Name;
 use crate::unit::{Callee, Intrinsic};
 use crate::value::numbers::sign_extended;
 
-pub(crate) fn instructions(func: &ir::Function) -> impl Iterator<Item = ir::Inst> + '_ {
+/// In the order of the layout.
+pub fn instructions(func: &ir::Function) -> impl Iterator<Item = ir::Inst> + '_ {
     (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block))
 }
 
@@ -184,7 +185,7 @@ pub(crate) fn access_type(opcode: Opcode, whole: ir::Type) -> ir::Type {
 }
 
 /// Moves what follows an instruction to a block whose parameters are its results. Nothing follows a terminator.
-pub(crate) fn split_after(func: &mut ir::Function, inst: ir::Inst) -> Option<ir::Block> {
+pub fn split_after(func: &mut ir::Function, inst: ir::Inst) -> Option<ir::Block> {
     let next = func.layout.next_inst(inst)?;
     let block = func.dfg.make_block();
     func.layout.split_block(block, next);
@@ -220,7 +221,7 @@ pub(crate) fn import_intrinsic(
 }
 
 /// A cursor that inserts before `inst`, with its source location.
-pub(crate) fn before(func: &mut ir::Function, inst: ir::Inst) -> FuncCursor<'_> {
+pub fn before(func: &mut ir::Function, inst: ir::Inst) -> FuncCursor<'_> {
     let location = func.srcloc(inst);
     FuncCursor::new(func).at_inst(inst).with_srcloc(location)
 }
@@ -250,7 +251,18 @@ pub(crate) mod isle_types {
     pub(crate) type ValueSlice = (ValueList, usize);
 }
 
-pub(crate) fn params(func: &ir::Function) -> &[Value] {
+/// Whether two signatures differ at most in their extensions and their convention.
+pub fn same_types(a: &ir::Signature, b: &ir::Signature) -> bool {
+    let same = |a: &[ir::AbiParam], b: &[ir::AbiParam]| {
+        a.iter()
+            .map(|param| param.value_type)
+            .eq(b.iter().map(|param| param.value_type))
+    };
+    same(&a.params, &b.params) && same(&a.returns, &b.returns)
+}
+
+/// Those of the entry block.
+pub fn params(func: &ir::Function) -> &[Value] {
     let entry = func.layout.entry_block();
     entry.map_or(&[], |it| func.dfg.block_params(it))
 }

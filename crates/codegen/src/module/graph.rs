@@ -4,8 +4,7 @@ use std::borrow::Borrow;
 
 use cranelift_codegen::ir::{self, InstructionData};
 
-use super::survey::same_types;
-use crate::clif::instructions;
+use crate::clif::{instructions, same_types};
 use crate::job::Member;
 use crate::unit::{Callee, Role};
 use crate::{CompileError, ErrorKind};

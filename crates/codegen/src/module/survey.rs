@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value, 
 use super::floats;
 use crate::abi::MOST_INLINE_BYTES;
 use crate::clif::scopes::resumption;
-use crate::clif::{check, constant, instructions, is_safe_divisor, name_of};
+use crate::clif::{check, constant, instructions, is_safe_divisor, name_of, same_types};
 use crate::job::{Callees, Calls, Member};
 use crate::unit::{Callee, Control, Environment, Intrinsic, UnitFunction};
 use crate::{BpfIsa, CompileError, Division, ErrorKind};
@@ -187,15 +187,6 @@ impl Calls {
         }
         Ok(self.callees[func_ref])
     }
-}
-
-pub(super) fn same_types(a: &ir::Signature, b: &ir::Signature) -> bool {
-    let same = |a: &[ir::AbiParam], b: &[ir::AbiParam]| {
-        a.iter()
-            .map(|param| param.value_type)
-            .eq(b.iter().map(|param| param.value_type))
-    };
-    same(&a.params, &b.params) && same(&a.returns, &b.returns)
 }
 
 fn make_direct(func: &mut ir::Function, inst: ir::Inst) {

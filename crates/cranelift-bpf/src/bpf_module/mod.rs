@@ -149,7 +149,3 @@ impl fmt::Debug for BpfModule {
             .finish_non_exhaustive()
     }
 }
-
-fn instructions(body: &ir::Function) -> impl Iterator<Item = ir::Inst> {
-    (body.layout.blocks()).flat_map(|block| body.layout.block_insts(block))
-}

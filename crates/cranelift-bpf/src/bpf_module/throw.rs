@@ -1,11 +1,12 @@
 //! Traps that end the program from a global subprogram, by the kernel's `bpf_throw`.
 
 use cranelift_bpf_btf::{Param, Type, TypeId};
+use cranelift_bpf_codegen::body::instructions;
 use cranelift_bpf_codegen::unit::{Role, UnitFunction};
 use cranelift_codegen::ir::InstructionData;
 use cranelift_module::{FuncId, Linkage, Module};
 
-use super::{BpfModule, instructions};
+use super::BpfModule;
 use crate::imports::called_intrinsic;
 use crate::{Error, Extern, Feature, Intrinsic, Result};
 

@@ -1,9 +1,9 @@
 //! Refuses a program that can trap when nothing says what it should then return.
 
+use cranelift_bpf_codegen::body::instructions;
 use cranelift_bpf_codegen::unit::UnitFunction;
 use cranelift_codegen::ir::{self, InstructionData, Opcode};
 
-use super::instructions;
 use crate::imports::called_intrinsic;
 use crate::symbols::Symbols;
 use crate::{Division, Intrinsic};

@@ -5,6 +5,7 @@ mod targets;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cranelift_bpf_codegen::body::{before, instructions, split_after};
 use cranelift_bpf_codegen::unit::{Role, UnitFunction};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntityRef;
@@ -16,7 +17,6 @@ use cranelift_codegen::ir::{
 };
 use cranelift_module::{FuncId, FuncOrDataId};
 
-use super::instructions;
 use crate::Endianness;
 use crate::imports::{called_intrinsic, namespace};
 use crate::symbols::{Data, Symbols};
@@ -94,13 +94,6 @@ fn addressed(body: &Function, value: Value) -> Option<FuncRef> {
     }
 }
 
-fn function_of(body: &Function, symbols: &Symbols, callee: FuncRef) -> Option<FuncId> {
-    match symbols.find_in(body, &body.dfg.ext_funcs[callee].name)? {
-        FuncOrDataId::Func(id) => Some(id),
-        FuncOrDataId::Data(_) => None,
-    }
-}
-
 /// How many of the first operands of `inst` must stay true addresses: a callee, or the kernel's callbacks.
 fn true_addresses(body: &Function, symbols: &Symbols, inst: Inst) -> usize {
     match body.dfg.insts[inst] {
@@ -113,11 +106,6 @@ fn true_addresses(body: &Function, symbols: &Symbols, inst: Inst) -> usize {
         }
         _ => 0,
     }
-}
-
-fn before(body: &mut Function, inst: Inst) -> FuncCursor<'_> {
-    let location = body.srcloc(inst);
-    FuncCursor::new(body).at_inst(inst).with_srcloc(location)
 }
 
 fn number_addresses(body: &mut Function, symbols: &Symbols, numbers: &Numbers) {
@@ -133,8 +121,9 @@ fn number_addresses(body: &mut Function, symbols: &Symbols, numbers: &Numbers) {
     for inst in insts {
         if let &[result] = body.dfg.inst_results(inst)
             && let Some(callee) = addressed(body, result)
-            && let Some(&number) =
-                function_of(body, symbols, callee).and_then(|it| numbers.get(&it))
+            && let Some(&number) = symbols
+                .function_in(body, &body.dfg.ext_funcs[callee])
+                .and_then(|it| numbers.get(&it))
         {
             body.replace(inst).iconst(I64, i64::from(number));
         }
@@ -148,17 +137,8 @@ fn choose_callee(body: &mut Function, call: Inst, cases: &[(u32, FuncId)]) {
     else {
         return;
     };
-    let (operands, results) = (
-        body.dfg.inst_args(call).to_vec(),
-        body.dfg.inst_results(call).to_vec(),
-    );
-    body.dfg.detach_inst_results(call);
-    let join = body.layout.next_inst(call).map(|next| {
-        let join = body.dfg.make_block();
-        body.layout.split_block(join, next);
-        (results.into_iter()).for_each(|it| body.dfg.attach_block_param(join, it));
-        join
-    });
+    let operands = body.dfg.inst_args(call).to_vec();
+    let join = split_after(body, call);
     let mut at = before(body, call);
     at.remove_inst();
     let otherwise = at.func.dfg.make_block();

@@ -6,16 +6,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cranelift_bpf_codegen::body::{instructions, params, same_types};
 use cranelift_bpf_codegen::unit::UnitFunction;
 use cranelift_codegen::ir::{
-    ExternalName, FuncRef, Function, GlobalValueData, Inst, InstructionData, LibCall, Opcode,
-    Signature, StackSlot, Value,
+    ExternalName, FuncRef, GlobalValueData, Inst, InstructionData, LibCall, Opcode, StackSlot,
+    Value,
 };
 use cranelift_module::{DataId, FuncId, FuncOrDataId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{addressed, function_of};
-use crate::bpf_module::instructions;
+use super::addressed;
 use crate::imports::called_intrinsic;
 use crate::symbols::{Data, Symbols};
 use crate::{DataKind, Intrinsic};
@@ -92,17 +92,6 @@ pub(super) fn find(unit: &[UnitFunction], symbols: &Symbols) -> Targets {
     solver.targets
 }
 
-fn have_same_types(a: &Signature, b: &Signature) -> bool {
-    let types = |it: &Signature| {
-        [&it.params, &it.returns].map(|it| Vec::from_iter(it.iter().map(|it| it.value_type)))
-    };
-    types(a) == types(b)
-}
-
-fn params(body: &Function) -> &[Value] {
-    (body.layout.entry_block()).map_or(&[], |it| body.dfg.block_params(it))
-}
-
 impl Solver<'_> {
     fn add(&mut self, holder: Holder, address: Address) {
         match (holder, address) {
@@ -145,7 +134,7 @@ impl Solver<'_> {
                 let dfg = &self.unit[index].body.dfg;
                 let declared = &self.symbols.declarations.get_function_decl(id).signature;
                 if (dfg.call_signature(call))
-                    .is_some_and(|it| have_same_types(&dfg.signatures[it], declared))
+                    .is_some_and(|it| same_types(&dfg.signatures[it], declared))
                 {
                     self.targets.entry((index, call)).or_default().insert(id);
                     self.call(index, call, self.symbols.functions[id].index);
@@ -282,11 +271,9 @@ impl Solver<'_> {
         let (body, held) = (&self.unit[index].body, |it| Holder::Value(index, it));
         let args = body.dfg.inst_variable_args(call);
         for (at, &arg) in args.iter().enumerate() {
-            let callback = addressed(body, arg).and_then(|it| function_of(body, self.symbols, it));
-            match (
-                callee,
-                callback.and_then(|it| self.symbols.functions[it].index),
-            ) {
+            let callback = addressed(body, arg)
+                .and_then(|it| self.symbols.index_of_callee(body, &body.dfg.ext_funcs[it]));
+            match (callee, callback) {
                 (Some(callee), _) => {
                     let param = params(&self.unit[callee].body).get(at);
                     param.inspect(|&&it| self.copy(held(arg), Holder::Value(callee, it)));
