@@ -44,13 +44,7 @@ impl<'r> Importer<'r, '_> {
 
     fn declare_data(&mut self, item: Item<'r>) -> Outcome<DataId> {
         let global = item.global();
-        let is_writable = !matches!(
-            global.kind,
-            GlobalKind::Variable {
-                is_constant: true,
-                ..
-            }
-        );
+        let is_writable = !self.is_constant(item)?;
         if global.linkage == ir::Linkage::Private {
             return Ok(self.module.declare_anonymous_data(is_writable, false)?);
         }
@@ -66,6 +60,26 @@ impl<'r> Importer<'r, '_> {
             self.module.set_data_type(id, ty)?;
         }
         Ok(id)
+    }
+
+    /// No loader relocates an address in data, so a table of them is of use only as a constant.
+    fn is_constant(&mut self, item: Item<'r>) -> Outcome<bool> {
+        Ok(match item.global().kind {
+            GlobalKind::Variable {
+                is_constant: true, ..
+            } => true,
+            GlobalKind::Variable {
+                value: Some(value), ..
+            } => {
+                use ValueKind::{Aggregate, Expression, Global};
+                matches!(
+                    item.module.value(value).kind,
+                    Aggregate(_) | Expression(_) | Global(_)
+                ) && item.module.is_never_written(item.id)
+                    && !self.contents(item)?.pointers.is_empty()
+            }
+            _ => false,
+        })
     }
 
     pub(super) fn define_variable(&mut self, item: Item<'r>, id: DataId) -> Outcome<()> {

@@ -17,14 +17,19 @@ impl Module<'_> {
         let pointer = self.pointer_within(value, offset.try_into().ok()?)?;
         let is_unchanging = match is_constant {
             true => global.linkage != Linkage::Weak,
-            // A loader can find and write what has a section of its own.
-            false => {
-                global.is_local()
-                    && global.section.is_none()
-                    && self.is_only_loaded.get_or_init(|| self.find_only_loaded())[id.0 as usize]
-            }
+            false => self.is_never_written(id),
         };
         is_unchanging.then_some(pointer)
+    }
+
+    /// Whether a variable is static, and nothing is done with it but plain loads.
+    pub(crate) fn is_never_written(&self, id: GlobalId) -> bool {
+        // A loader can find and write what has a section of its own, or lies in an arena.
+        let global = self.global(id);
+        global.is_local()
+            && global.section.is_none()
+            && global.address_space == 0
+            && self.is_only_loaded.get_or_init(|| self.find_only_loaded())[id.0 as usize]
     }
 
     fn pointer_within(&self, mut id: ValueId, mut offset: u64) -> Option<ValueId> {
@@ -49,41 +54,75 @@ impl Module<'_> {
         }
     }
 
-    /// This reads every body in the file.
+    /// This reads every body in the file. It has a flag for each value, and the globals come first.
     fn find_only_loaded(&self) -> Vec<bool> {
-        let mut is_only_loaded = vec![true; self.globals.len()];
-        let mut mention = |id: ValueId| {
-            if let Some(flag) = is_only_loaded.get_mut(id.0 as usize) {
-                *flag = false;
-            }
-        };
-        for_each_part(&self.values, &mut mention);
+        let mut flags = vec![true; self.values.len()];
+        let mut mentioned = Vec::from_iter(self.values.iter().flat_map(parts));
         for id in self.global_ids() {
             match self.global(id).kind {
-                GlobalKind::Variable { value, .. } => value.into_iter().for_each(&mut mention),
-                GlobalKind::Alias(target) => mention(target),
+                GlobalKind::Variable { value, .. } => mentioned.extend(value),
+                GlobalKind::Alias(target) => mentioned.push(target),
                 GlobalKind::Function { body: None, .. } => {}
                 GlobalKind::Function { .. } => {
                     let Ok(body) = Body::read(self, id) else {
                         return vec![false; self.globals.len()];
                     };
-                    for_each_part(&body.values, &mut mention);
-                    (body.insts.iter())
-                        .filter(|inst| !matches!(inst.op, Op::Load { .. }))
-                        .for_each(|inst| inst.op.for_each_operand(&mut mention));
+                    let in_constants = body.values.iter().flat_map(parts);
+                    let in_code = body.insts.iter().flat_map(|it| exposed_by(&it.op));
+                    flags.resize(body.value_count(), true);
+                    clear(&mut flags, in_constants.chain(in_code), |it| {
+                        match &body.value(it).kind {
+                            ValueKind::Expression(op) => Some(op),
+                            &ValueKind::Inst(index) => Some(&body.insts[index as usize].op),
+                            _ => None,
+                        }
+                    });
+                    flags.truncate(self.values.len());
                 }
             }
         }
-        is_only_loaded
+        clear(&mut flags, mentioned.into_iter(), |it| {
+            match &self.value(it).kind {
+                ValueKind::Expression(op) => Some(op),
+                _ => None,
+            }
+        });
+        flags
     }
 }
 
-fn for_each_part(values: &[Value], visit: &mut impl FnMut(ValueId)) {
-    for value in values {
-        match &value.kind {
-            ValueKind::Aggregate(parts) => parts.iter().copied().for_each(&mut *visit),
-            ValueKind::Expression(op) => op.for_each_operand(&mut *visit),
-            _ => {}
+/// Clears the flag of each value, and of any array whose element it points to.
+fn clear<'a>(
+    flags: &mut [bool],
+    values: impl Iterator<Item = ValueId>,
+    op_of: impl Fn(ValueId) -> Option<&'a Op>,
+) {
+    for mut id in values {
+        while let Some(flag @ true) = flags.get_mut(id.0 as usize) {
+            *flag = false;
+            if let Some(&Op::Element { base, .. }) = op_of(id) {
+                id = base;
+            }
         }
+    }
+}
+
+/// The operands with which more is done than to load from them, compare them or find an element.
+fn exposed_by(op: &Op) -> Vec<ValueId> {
+    let mut operands = Vec::new();
+    match op {
+        Op::Load { access, .. } if !access.is_volatile => {}
+        Op::Compare { .. } => {}
+        Op::Element { indices, .. } => operands.extend(indices),
+        _ => op.for_each_operand(|it| operands.push(it)),
+    }
+    operands
+}
+
+fn parts(value: &Value) -> Vec<ValueId> {
+    match &value.kind {
+        ValueKind::Aggregate(parts) => parts.to_vec(),
+        ValueKind::Expression(op) => exposed_by(op),
+        _ => Vec::new(),
     }
 }

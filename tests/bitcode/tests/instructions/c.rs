@@ -126,3 +126,24 @@ fn control_builtins_and_helpers() {
         Ok(())
     });
 }
+
+#[test]
+fn a_static_table_of_addresses_is_constant_unless_it_may_be_written() {
+    let source = r#"
+        typedef unsigned long u64;
+        static const char *kept[] = {"ab", "cd"}, *written[] = {"ef", "gh"}, *lent[] = {"ij", "kl"};
+        static __attribute__((noinline)) void set(const char **name) { *name = "z"; }
+        u64 first(u64 i) { return kept[i & 1][0]; }
+        u64 second(u64 i) { written[i >> 1 & 1] = "y"; return written[i & 1][0]; }
+        u64 third(u64 i) { set(&lent[1]); return lent[i & 1][0]; }"#;
+    for_each_build(source, |compiled, _| {
+        let mut instance = compiled.interpreter()?;
+        assert_eq!(instance.run("first", &[1])?, b'c'.into());
+        assert_eq!(instance.run("second", &[1])?, b'g'.into());
+        assert_eq!(instance.run("second", &[3])?, b'y'.into());
+        assert_eq!(instance.run("third", &[0])?, b'i'.into());
+        assert_eq!(instance.run("third", &[1])?, b'z'.into());
+        assert!(instance.set_data("kept", &[0; 16]).is_err());
+        Ok(())
+    });
+}
