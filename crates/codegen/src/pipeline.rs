@@ -46,7 +46,7 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
     passes! { ssa:
         "bounds" => verifier::keep_what_is_needed(&mut ssa, &needs);
         "ranges" => verifier::keep_ranges(job, &mut ssa, &cfg, &needs, &mut output);
-        "stack" => verifier::track_stores(job, &mut ssa, &escapes, &needs);
+        "stack" => verifier::track_stores(job, &mut ssa, &cfg, &escapes, &needs);
         "dead" => schedule::remove_unused(&mut ssa, &cfg);
         "sink" => schedule::sink(&mut ssa, &cfg, &needs);
         "schedule" => schedule::order_within_blocks(&mut ssa);

@@ -9,7 +9,7 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, ValueDef};
 
 use super::body::{Atom, Body};
-use super::effect::Effect;
+use super::effect::{Access, Effect};
 use crate::analysis::accesses::MOST_PACKET_OFFSET;
 use crate::clif::{keeps_bounds, unextended};
 use crate::unit::{CallResult, Callee, Symbol};
@@ -102,6 +102,10 @@ impl Body<'_> {
         }
     }
 
+    pub fn place_of(&self, access: Access) -> Place {
+        self.place(access.pointer, access.offset, access.ty.bytes())
+    }
+
     /// By how much `a` exceeds `b`, if they differ only by the constants that were added to them.
     pub fn distance(&self, a: Value, b: Value) -> Option<i64> {
         let [a, b] = [a, b].map(|it| self.place(it, 0, 0));
@@ -166,9 +170,13 @@ impl Body<'_> {
     }
 
     /// Whether the verifier cannot take `value` for a pointer.
-    pub fn is_number(&self, mut value: Value) -> bool {
+    pub fn is_number(&self, value: Value) -> bool {
+        self.is_number_if(value, false)
+    }
+
+    /// The same, where a constant may have been added to it, which no pointer in a map value allows.
+    pub fn is_number_if(&self, mut value: Value, mut is_moved: bool) -> bool {
         use Opcode::*;
-        let mut is_moved = false;
         for _ in 0..MOST_STEPS {
             let Some(inst) = self.func.dfg.value_def(value).inst() else {
                 return self.ty(value).bits() < 32 || self.counts.contains_key(&value);

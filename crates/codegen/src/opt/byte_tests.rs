@@ -86,7 +86,7 @@ impl Read {
         let Effect::Load(access) = body.effect(load) else {
             return None;
         };
-        let place = body.place(access.pointer, access.offset, access.ty.bytes());
+        let place = body.place_of(access);
         let is_plain = !access.is_swapped && !access.is_signed && place.size < I32.bytes();
         (is_plain
             && i16::try_from(access.offset).is_ok()

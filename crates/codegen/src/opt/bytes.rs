@@ -128,7 +128,7 @@ impl Simplifier<'_, '_> {
         else {
             return None;
         };
-        let (mut place, index) = (self.place_of(access), u32::from(index));
+        let (mut place, index) = (self.body.place_of(access), u32::from(index));
         if index >= place.size
             || !self.cells.holds(place, value)
             || self.reuse.is_checked(self.body, value)
@@ -165,7 +165,7 @@ impl Simplifier<'_, '_> {
         if !(0..).zip(bytes).all(is_next) || !self.body.may_widen(access.pointer, place) {
             return None;
         }
-        let offset = i64::from(access.offset) + start.offset - self.place_of(access).offset;
+        let offset = i64::from(access.offset) + start.offset - self.body.place_of(access).offset;
         let value = self
             .body
             .make_load(ty, access.pointer, offset.try_into().ok()?, self.at);

@@ -4,7 +4,7 @@
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    Block, Inst, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Type, Value,
+    Block, Inst, InstBuilder, InstructionData, StackSlot, StackSlotData, StackSlotKind, Type, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -80,6 +80,20 @@ impl Body<'_> {
     pub fn load_from(&mut self, slot: StackSlot, ty: Type, before: Inst) -> Value {
         let address = self.before(before).ins().stack_addr(I64, slot, 0);
         self.make_load(ty, address, 0, before)
+    }
+
+    /// Makes a load or a store reach the start of `slot`.
+    pub fn redirect(&mut self, access: Inst, slot: StackSlot) {
+        let address = self.before(access).ins().stack_addr(I64, slot, 0);
+        match &mut self.func.dfg.insts[access] {
+            InstructionData::Load { arg, offset, .. }
+            | InstructionData::Store {
+                args: [_, arg],
+                offset,
+                ..
+            } => (*arg, *offset) = (address, 0.into()),
+            _ => {}
+        }
     }
 }
 

@@ -254,6 +254,10 @@ fn is_never_null(body: &Body, atom: Atom) -> bool {
         }
         Atom::Value(value) => {
             let (base, distance) = body.displaced(value);
+            // A field of a map's value, even if the lookup has failed.
+            if distance > 0 && body.is_within_object(body.place(value, 0, 1)) {
+                return true;
+            }
             (body.atom(base), distance)
         }
         _ => (atom, 0),

@@ -88,7 +88,12 @@ impl Body<'_> {
 
     /// Puts a block on the edge into a loop, and gives its jump.
     pub fn open_entrance(&mut self, header: BlockId) -> Inst {
-        let from = self.graph.blocks[self.graph.cfg.preds(header)[0]];
+        self.open_edge(self.graph.cfg.preds(header)[0], header)
+    }
+
+    /// The same for the only edge from a block to a header.
+    pub fn open_edge(&mut self, from: BlockId, header: BlockId) -> Inst {
+        let from = self.graph.blocks[from];
         let (header, block) = (self.graph.blocks[header], self.func.dfg.make_block());
         self.func.layout.insert_block(block, header);
         let (branch, mut passed) = (self.terminator(from), Vec::new());

@@ -3,17 +3,17 @@
 //! Others write map values and data. So what is known of them is forgotten at each loop, call,
 //! atomic operation and fence, and no store to them is dropped. Only the program writes its packet.
 
-use std::iter::successors;
-
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Inst, InstBuilder, Opcode, Type, Value};
+use cranelift_codegen::ir::{Inst, InstBuilder, Opcode, Type, Value, ValueDef};
 use smallvec::SmallVec;
 
 use super::address::{Object, Place};
 use super::body::{Atom, Body};
 use super::cells::{Cells, Contents, Origins};
 use super::effect::{Access, Effect, Source};
+use super::roles::{becomes_index, use_as_offset, uses_in_turn};
 use super::simplify::Simplifier;
+use crate::clif::operands_of;
 use crate::mir::blocks_between;
 use crate::value::numbers::{bytes_swapped, truncated};
 
@@ -74,13 +74,8 @@ impl Simplifier<'_, '_> {
         self.cells = cells;
     }
 
-    pub fn place_of(&self, access: Access) -> Place {
-        self.body
-            .place(access.pointer, access.offset, access.ty.bytes())
-    }
-
     fn load(&mut self, inst: Inst, access: Access) {
-        let place = self.place_of(access);
+        let place = self.body.place_of(access);
         if let (Atom::Symbol(data, 0), 8, false) = (place.base, place.size, access.is_swapped)
             && let Some(symbol) = self
                 .body
@@ -231,7 +226,7 @@ impl Simplifier<'_, '_> {
     }
 
     fn store(&mut self, inst: Inst, access: Access) {
-        let place = self.place_of(access);
+        let place = self.body.place_of(access);
         let (value, is_swapped) = (access.value, access.is_swapped);
         let contents = match self
             .body
@@ -256,8 +251,8 @@ impl Simplifier<'_, '_> {
         let reads_back = match place.object {
             Object::Slot(_) => true,
             Object::Outside if place.size < 4 => true,
-            Object::Data(_) => self.body.is_number(value),
-            _ => self.body.is_number(value) && self.body.leads_to_bytes(access.pointer),
+            Object::Data(_) => is_count(self.body, value),
+            _ => is_count(self.body, value) && self.body.leads_to_bytes(access.pointer),
         };
         if reads_back {
             self.cells.add(place, contents, Some(inst));
@@ -277,37 +272,19 @@ impl Simplifier<'_, '_> {
     }
 }
 
-/// The next few instructions that use what `first` gives, or what the last of them made of it, each with that operand.
-fn uses_in_turn(body: &Body, first: Inst) -> impl Iterator<Item = (Inst, Value)> {
-    const MOST_STEPS: usize = 12;
-    let (func, mut value) = (&*body.func, body.func.dfg.first_result(first));
-    let later = successors(func.layout.next_inst(first), |&it| {
-        func.layout.next_inst(it)
-    });
-    later.take(MOST_STEPS).filter_map(move |inst| {
-        let operand = func.dfg.inst_args(inst).contains(&value).then_some(value)?;
-        if let &[result] = func.dfg.inst_results(inst) {
-            value = result;
-        }
-        Some((inst, operand))
-    })
-}
-
-/// The first of those that adds its operand to a pointer or passes it on.
-fn use_as_offset(body: &Body, first: Inst) -> Option<(Inst, Value)> {
-    uses_in_turn(body, first).find(|&(inst, _)| {
-        body.func.dfg.insts[inst].opcode() == Opcode::Call
-            || matches!(*body.func.dfg.inst_results(inst), [it] if body.as_sum(it).is_some())
-    })
-}
-
-/// Whether what `inst` gives is soon added to a pointer, or is the size of a helper's buffer.
-pub(super) fn becomes_index(body: &Body, inst: Inst) -> bool {
-    use_as_offset(body, inst).is_some_and(|(user, value)| match body.effect(user) {
-        Effect::Call(call) => {
-            let mut sizes = body.func.dfg.inst_args(user).iter().skip(1).enumerate();
-            sizes.any(|(buffer, &size)| size == value && call.has_size(buffer))
-        }
-        _ => true,
-    })
+/// Whether `value` is a number, or a step of a loop's parameter that starts as one.
+fn is_count(body: &Body, value: Value) -> bool {
+    let start = || {
+        let [from, _] = operands_of(body.func, value, Opcode::Iadd)?;
+        let ValueDef::Param(block, index) = body.func.dfg.value_def(from) else {
+            return None;
+        };
+        let header = body
+            .graph
+            .find(block)
+            .filter(|&it| body.graph.cfg.is_header(it))?;
+        let mut entrances = body.edges_between(body.graph.cfg.preds(header)[0], header);
+        body.arguments(entrances.next()?).nth(index)
+    };
+    body.is_number(value) || start().is_some_and(|it| body.is_number_if(it, true))
 }

@@ -28,6 +28,8 @@ mod promote;
 mod propagate;
 mod reuse;
 mod rewrite;
+mod roles;
+mod rotate;
 mod search;
 mod shadows;
 mod shrink;
@@ -124,7 +126,7 @@ pub(crate) fn optimise(
     let Some(body) = &mut open(function, callees, around) else {
         return u8::MAX;
     };
-    let (mut may_shadow, mut may_unroll) = (true, true);
+    let (mut may_shadow, mut may_rotate, mut may_unroll) = (true, true, true);
     for _ in 0..MOST_ROUNDS {
         promote(body, log);
         if body.has_casts() {
@@ -149,6 +151,10 @@ pub(crate) fn optimise(
             continue;
         } else if may_shadow && shadows::shadow_fields(body) {
             may_shadow = false;
+            tidy(body);
+            continue;
+        } else if may_rotate && rotate::rotate_counters(body) {
+            may_rotate = false;
             tidy(body);
             continue;
         } else if threads || outcome.is_promising || was_idle {

@@ -54,7 +54,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn fits_above(ty: Type, value: u64, count: u64) -> bool = count < ty.bits().into() && value <= low_mask(ty.bits()) >> count;
         fn has_jump32() -> bool = self.body.isa.target.has(Feature::Jump32);
         fn is_only_compared(inst: Inst) -> bool = super::reuse::is_only_compared(self.body, self.body.func.dfg.first_result(inst));
-        fn becomes_index(inst: Inst) -> bool = super::memory::becomes_index(self.body, inst);
+        fn becomes_index(inst: Inst) -> bool = super::roles::becomes_index(self.body, inst);
         fn pointer(value: Value) -> Option<Value> = self.body.is_pointer(value).then_some(value);
         fn is_slot(value: Value) -> bool = self.body.slots.slot_of(value).is_some();
         fn is_core_value(value: Value) -> bool = self.body.is_core_value(value);

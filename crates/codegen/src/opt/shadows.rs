@@ -4,15 +4,15 @@
 //! So the loads go to a private copy, which `promote` makes a variable.
 
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, StackSlot, Type, Value};
+use cranelift_codegen::ir::{Inst, InstBuilder, StackSlot, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::address::{Object, Place};
 use super::body::{Atom, Body};
 use super::effect::{Access, Effect};
-use super::memory::becomes_index;
-use crate::clif::{instructions, is_equality, unextended};
+use super::roles::{as_update, becomes_index, compared_values, offsets};
+use crate::clif::{instructions, unextended};
 use crate::value::low_mask;
 
 /// Each write to a slot is compared with all its shadows.
@@ -32,7 +32,13 @@ struct Role {
     is_bounded: bool,
     /// A load that is not itself checked becomes an offset or a size.
     is_index: bool,
+    /// It is no element of an array, and its own sum is stored in it or no call gets its slot.
+    is_own: bool,
+    /// It is narrow, and a load of it becomes an offset or a size, checked or not.
+    is_narrow_index: bool,
 }
+
+type Elements = FxHashMap<StackSlot, SmallVec<[Place; MOST_PER_SLOT]>>;
 
 type Shadows = FxHashMap<StackSlot, SmallVec<[(Field, StackSlot); 1]>>;
 
@@ -73,15 +79,15 @@ fn wanted_fields(body: &Body) -> Vec<Field> {
             _ => return None,
         };
         let field = field_of(body, access).filter(|it| it.ty.bits() <= 64)?;
-        Some((it, field, access.value, is_load))
+        Some((it, field, access, is_load))
     });
     if !accesses.clone().any(|(.., is_load)| is_load) {
         return Vec::new();
     }
     let (compared, mut roles) = (compared_values(body), FxHashMap::<Field, Role>::default());
-    let mut wanted = Vec::new();
-    for (mention, field, value, is_load) in accesses {
-        let role = roles.entry(field).or_default();
+    let (offsets, elements, mut wanted) = (offsets(body), stored_elements(body), Vec::new());
+    for (mention, field, access, is_load) in accesses {
+        let (role, value) = (roles.entry(field).or_default(), access.value);
         let was_wanted = role.is_wanted();
         let comparison = compared.get(&unextended(body.func, value));
         let is_checked = comparison == Some(&true);
@@ -89,16 +95,18 @@ fn wanted_fields(body: &Body) -> Vec<Field> {
         role.is_bounded |= is_checked;
         if is_load {
             role.is_index |= !is_checked && becomes_index(body, mention.inst);
+            role.is_narrow_index |= field.ty.bits() < 64 && offsets.contains(value);
         } else {
+            let update = as_update(body, access);
+            let is_step = update.is_some_and(|[_, by]| body.int(by).is_some());
+            role.is_own |= (body.slots.is_indexed(field.slot) || update.is_some())
+                && !is_element(body, &elements, field);
             let is_narrow = body.greatest(value) < low_mask(field.ty.bits().min(32) - 1);
             role.is_bounded |= is_narrow && body.int(value).is_none();
             role.counts |= match body.slots.is_indexed(field.slot) && field.ty.bits() < 64 {
                 // Such as the length of an array. A store to the other half of its word makes the verifier forget it.
-                true => body.int(value).is_some() || is_step(body, value, field),
-                false => {
-                    body.graph.cfg.cycle_around(mention.block).is_some()
-                        && is_step(body, value, field)
-                }
+                true => body.int(value).is_some() || is_step,
+                false => body.graph.cfg.cycle_around(mention.block).is_some() && is_step,
             };
         }
         wanted.extend((role.is_wanted() && !was_wanted).then_some(field));
@@ -108,43 +116,29 @@ fn wanted_fields(body: &Body) -> Vec<Field> {
 
 impl Role {
     fn is_wanted(&self) -> bool {
-        (self.counts && self.is_compared) || (self.is_bounded && self.is_index)
+        (self.counts && self.is_compared)
+            || (self.is_bounded && self.is_index)
+            || (self.is_own && self.is_narrow_index)
     }
 }
 
-/// What is compared or tested, less its changes of width, and whether for its order.
-fn compared_values(body: &Body) -> FxHashMap<Value, bool> {
-    let mut compared = FxHashMap::default();
+/// The first few places in each slot to which a store goes by an index.
+fn stored_elements(body: &Body) -> Elements {
+    let mut found = Elements::default();
     for inst in instructions(body.func) {
-        let is_ordered = match body.func.dfg.insts[inst] {
-            InstructionData::IntCompare { cond, .. } => !is_equality(cond),
-            InstructionData::Brif { .. } => false,
-            _ => continue,
-        };
-        for &arg in body
-            .func
-            .dfg
-            .inst_args(inst)
-            .iter()
-            .filter(|&&it| body.int(it).is_none())
+        if let Effect::Store(access) = body.effect(inst)
+            && let Some((slot, None)) = body.slots.slot_of(access.pointer)
         {
-            *compared.entry(unextended(body.func, arg)).or_default() |= is_ordered;
+            let places = found.entry(slot).or_default();
+            places.extend((places.len() < MOST_PER_SLOT).then(|| body.place_of(access)));
         }
     }
-    compared
+    found
 }
 
-/// Whether `value` is a load of `field` plus a constant.
-fn is_step(body: &Body, value: Value, field: Field) -> bool {
-    let Some(&InstructionData::Binary {
-        args: [from, step], ..
-    }) = body.definition(unextended(body.func, value))
-    else {
-        return false;
-    };
-    let load = body.func.dfg.value_def(unextended(body.func, from)).inst();
-    body.int(step).is_some()
-        && matches!(load.map(|it| body.effect(it)), Some(Effect::Load(it)) if field_of(body, it) == Some(field))
+fn is_element(body: &Body, elements: &Elements, field: Field) -> bool {
+    let mut places = elements.get(&field.slot).into_iter().flatten();
+    places.any(|&it| body.may_overlap(it, field.place()))
 }
 
 /// Keeps the shadows equal to their fields past `inst`, and makes it load from one if it can.
@@ -158,17 +152,17 @@ fn follow(body: &mut Body, shadows: &Shadows, inst: Inst) {
             let loaded = field_of(body, access);
             if let Some((_, shadow)) = within(body, access.pointer).find(|it| Some(it.0) == loaded)
             {
-                redirect(body, inst, shadow);
+                body.redirect(inst, shadow);
             }
         }
         Effect::Store(access) => {
             let stored = field_of(body, access);
-            let place = body.place(access.pointer, access.offset, access.ty.bytes());
+            let place = body.place_of(access);
             for (field, shadow) in within(body, access.pointer) {
                 if stored == Some(field) {
                     let copy = body.func.dfg.clone_inst(inst);
                     body.func.layout.insert_inst(copy, inst);
-                    redirect(body, copy, shadow);
+                    body.redirect(copy, shadow);
                 } else if body.may_overlap(place, field.place()) {
                     refresh(body, inst, field, shadow);
                 }
@@ -204,19 +198,6 @@ impl Field {
             size: self.ty.bytes(),
             object: Object::Slot(self.slot),
         }
-    }
-}
-
-fn redirect(body: &mut Body, access: Inst, shadow: StackSlot) {
-    let address = body.before(access).ins().stack_addr(I64, shadow, 0);
-    match &mut body.func.dfg.insts[access] {
-        InstructionData::Load { arg, offset, .. }
-        | InstructionData::Store {
-            args: [_, arg],
-            offset,
-            ..
-        } => (*arg, *offset) = (address, 0.into()),
-        _ => {}
     }
 }
 

@@ -12,7 +12,10 @@ use cranelift_codegen::entity::EntityRef;
 pub(crate) use self::ranges::{RULES, keep_ranges};
 use crate::analysis::{Escapes, Liveness, Needs};
 use crate::job::Job;
-use crate::mir::{Addr, Allocated, Constant, Def, ENTRY, Exit, Inst, Op, Src, Ssa, Unary, VReg};
+use crate::mir::{
+    Addr, Allocated, Cfg, Constant, Def, ENTRY, Exit, Inst, Op, SlotId, Src, Ssa, SsaInst, Unary,
+    VReg,
+};
 use crate::target::Quirk;
 use crate::value::Guess;
 use crate::{CompiledFunction, RelocationTarget, WarningKind};
@@ -56,19 +59,12 @@ pub(crate) fn keep_what_is_needed(ssa: &mut Ssa, needs: &Needs) {
 
 /// Marks the stores to the stack whose values the verifier need not know, and makes sure that it
 /// knows the others.
-pub(crate) fn track_stores(job: &Job, ssa: &mut Ssa, escapes: &Escapes, needs: &Needs) {
+pub(crate) fn track_stores(job: &Job, ssa: &mut Ssa, cfg: &Cfg, escapes: &Escapes, needs: &Needs) {
     let forgets_immediates = job.has_quirk(Quirk::StoredImmediateIsUntracked);
     let mut made: Option<(Constant, VReg)> = None;
     for index in 0..ssa.insts.len() {
         // The verifier follows a narrow number only at the start of a word that holds nothing else.
-        if let Op::Load {
-            dst,
-            addr: Addr::Slot(slot, 0),
-            ..
-        } = ssa.insts[index].op
-            && needs.is_tightly_bounded(dst)
-            && escapes.is_read_elsewhere(escapes.group(slot))
-        {
+        if let Some(slot) = followed_slot(ssa, cfg, &ssa.insts[index], escapes, needs) {
             let slot = &mut ssa.tables.slots[slot];
             (slot.size, slot.align) = (slot.size.max(8), 8);
         }
@@ -90,6 +86,33 @@ pub(crate) fn track_stores(job: &Job, ssa: &mut Ssa, escapes: &Escapes, needs: &
             ssa.insts[index].op = Op::Store { size, addr, src };
         }
     }
+}
+
+/// The slot through which `inst` takes a number from another function, or on to a loop's next turn.
+fn followed_slot(
+    ssa: &Ssa,
+    cfg: &Cfg,
+    inst: &SsaInst,
+    escapes: &Escapes,
+    needs: &Needs,
+) -> Option<SlotId> {
+    let Addr::Slot(slot, 0) = inst.op.addr().filter(|_| inst.is_live())? else {
+        return None;
+    };
+    let is_followed = match inst.op {
+        Op::Load { dst, .. } => {
+            needs.is_tightly_bounded(dst) && escapes.is_read_elsewhere(escapes.group(slot))
+        }
+        Op::Store {
+            src: Src::Reg(src), ..
+        } => {
+            needs.is_tracked(escapes.group(slot))
+                && cfg.cycle_around(inst.block).is_some()
+                && matches!(ssa.operation(src), Some(Op::Alu { .. }))
+        }
+        _ => false,
+    };
+    is_followed.then_some(slot)
 }
 
 /// Clears r0 at the exit, which is the last block, of a subprogram that may leave a pointer there.
