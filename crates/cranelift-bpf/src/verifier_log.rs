@@ -92,6 +92,13 @@ const HINTS: &[(&[&str], &str)] = &[
         "the stack slot is smaller than this access, or has bytes that were never written: enlarge it, or clear it first",
     ),
     (
+        &[
+            "cannot return stack pointer",
+            "cannot spill pointers to stack",
+        ],
+        "a subprogram may not give its caller a pointer into the stack: let it be inlined, or give back an offset",
+    ),
+    (
         &["cannot pass map_type"],
         "this helper takes another type of map",
     ),

@@ -7,7 +7,7 @@ use super::callers::Callers;
 use super::inline_cost::Costs;
 use super::optimise::{optimise, resurvey};
 use super::splice::Caller;
-use super::{Module, fields, graph, review};
+use super::{Module, graph, review};
 use crate::abi::Convention;
 use crate::clif::instructions;
 use crate::job::{Calls, Member};
@@ -157,9 +157,6 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
     } = module;
     let mut costs = module.inlines_by_cost.then(|| Costs::new(module));
     let may_trap = graph::may_trap(members, bottom_up);
-    let takes_a_field = module
-        .inlines_by_cost
-        .then(|| fields::takes_a_field(module));
     let callers = module.inlines_by_cost.then(|| Callers::new(module));
     let needs_its_callers = |index| callers.as_ref().is_some_and(|it| it.are_needed_by(index));
     let mut wishes = vec![Wish::Either; members.len()];
@@ -186,15 +183,11 @@ fn wishes(module: Module, wanted: Wanted) -> Vec<Wish> {
             && (calls.direct.iter().any(|&callee| shares_pointers[callee])
                 || review::shares_pointers(&members[index], module.isa, module.environment));
         shares_pointers[index] = is_with_guards;
-        let is_for_a_field =
-            function.inline.is_none() && takes_a_field.as_ref().is_some_and(|it| it[index]);
         wishes[index] = match function.role {
             Role::Static if function.inline == Some(true) => Wish::Inline,
             // The program that `bpf_tail_call` starts returns to the caller of the frame that it replaces.
             Role::Static if makes_tail_call[index] => Wish::Call,
-            Role::Static if is_wanted || is_cheaper || is_with_guards || is_for_a_field => {
-                Wish::Inline
-            }
+            Role::Static if is_wanted || is_cheaper || is_with_guards => Wish::Inline,
             Role::Static if function.inline.is_none() && needs_its_callers(index) => Wish::Inline,
             Role::Static => Wish::Either,
             // Its trap would end the whole of its caller.

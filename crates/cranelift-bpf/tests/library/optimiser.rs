@@ -360,3 +360,40 @@ fn the_only_callee_of_a_function_that_is_always_passed_a_constant_is_inlined() {
         6
     );
 }
+
+/// `main` calls `mix` twice, which is too large to be inlined for its cost and returns its argument.
+fn passes_through(argument: impl Fn(&mut FunctionBuilder, DataId) -> Value) -> CompiledModule {
+    let mut module = new_module();
+    let data = module.declare_data("data", Linkage::Local, true, false);
+    let (data, mut contents) = (data.unwrap(), DataDescription::new());
+    contents.define_zeroinit(8);
+    module.define_data(data, &contents).unwrap();
+    let mix = module.declare_function("mix", Linkage::Local, &signature(&[I64], &[I64]));
+    let mix = mix.unwrap();
+    let built = module.build(mix, |_, b, params| {
+        let mut word = b.call_helper(Helper::KtimeGetNs, &[]);
+        for _ in 0..32 {
+            let square = b.ins().imul(word, word);
+            word = b.ins().bxor(word, square);
+        }
+        b.ins().store(TRUSTED, word, params[0], 0);
+        b.ins().return_(&[params[0]]);
+        Ok(())
+    });
+    built.unwrap();
+    program(&mut module, "main", "raw_tp", |module, b, _| {
+        let [x, y] = [(); 2].map(|()| {
+            let pointer = argument(b, data);
+            let pointer = call(module, b, mix, &[pointer]);
+            b.ins().load(I64, TRUSTED, pointer, 0)
+        });
+        b.ins().isub(x, y)
+    });
+    module.finish().unwrap()
+}
+
+#[test]
+fn a_function_that_returns_a_pointer_is_inlined_only_if_that_leads_into_the_stack() {
+    assert!(!makes_a_call(&passes_through(|b, _| b.stack_buffer(8))));
+    assert!(makes_a_call(&passes_through(|b, data| b.address_of(data))));
+}

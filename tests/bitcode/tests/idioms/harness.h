@@ -77,7 +77,7 @@ static long loop(u32 count, long (*callback)(u32, void *), void *context, u64 fl
 
 typedef int idiom(struct state *s, u8 *data, u8 *end);
 
-static idiom *idioms[256];
+static idiom *idioms[512];
 static int count;
 
 #define IDIOM(name)                                               \

@@ -5,9 +5,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use bitcode_tests::{clang, output_of};
-use cranelift_bpf::{BpfIsa, Cpu, Division, Target};
+use cranelift_bpf::{BpfIsa, Cpu, Division, Target, VerifierLog};
 use cranelift_bpf_bitcode::Reader;
-use guest::{Input, Kernel};
+use guest::{Input, Kernel, Refusal};
 
 const SOURCE: &str = concat!(
     include_str!("harness.h"),
@@ -18,7 +18,8 @@ const SOURCE: &str = concat!(
     include_str!("walkers.c"),
     include_str!("packets.c"),
     include_str!("searches.c"),
-    include_str!("languages.c")
+    include_str!("languages.c"),
+    include_str!("calls.c")
 );
 const PLAIN: &[&str] = &["-g", "-O2", "-Xclang", "-disable-llvm-passes"];
 const STATE_SIZE: usize = 624;
@@ -112,6 +113,27 @@ fn so_it_does_with_the_checks_of_a_safe_language() -> Result<()> {
         "-fsanitize-trap=all",
     ];
     check_idioms(&[PLAIN, &checks].concat(), &[(Kernel::V6_12, Cpu::V3)])
+}
+
+#[test]
+fn a_stack_pointer_from_a_function_that_must_stay_a_call_gets_a_hint() -> Result<()> {
+    let calls = [
+        "NOINLINE u8 *last(u8 *bytes) { return bytes + 7; }",
+        "NOINLINE void keep(u8 **to, u8 *bytes) { *to = bytes; }
+         static u8 *last(u8 *bytes) { u8 *kept; keep(&kept, bytes + 7); return kept; }",
+    ];
+    for functions in calls {
+        let program = "IDIOM(refused) { u8 bytes[8] = {}; return *last(bytes); }";
+        let source = [include_str!("harness.h"), functions, program].concat();
+        let object = compile(&clang(22, PLAIN, &source)?, Cpu::V3)?;
+        let error = Kernel::V6_12.guest().load(&object).err();
+        let log = VerifierLog::parse(&error.context("it loads")?.downcast::<Refusal>()?.log);
+        ensure!(
+            log.hint().is_some_and(|it| it.contains("inlined")),
+            "{log:?}"
+        );
+    }
+    Ok(())
 }
 
 /// Each program loads, and the verifier processes no more instructions than are given for it.

@@ -135,7 +135,7 @@ impl Accesses<'_> {
         let may_point = |value| self.ty(value) == I64 && self.is_parameter(value);
         may_point(root)
             || operands_of(self.func, root, Opcode::Iadd)
-                .is_some_and(|it| it.into_iter().any(may_point))
+                .is_some_and(|it| it.into_iter().any(|it| may_point(self.address(it).root)))
     }
 
     /// Whether an access has a variable in its address or as its size.
@@ -146,7 +146,7 @@ impl Accesses<'_> {
     }
 
     /// Whether a variable is added. Of a sum of two unknown values, one is an index.
-    fn has_index(&self, address: &Address) -> bool {
+    pub fn has_index(&self, address: &Address) -> bool {
         !address.terms.is_empty()
             || definition(self.func, address.root).is_some_and(|it| it.opcode() == Opcode::Iadd)
     }

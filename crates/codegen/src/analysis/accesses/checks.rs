@@ -210,7 +210,7 @@ impl Accesses<'_> {
     }
 
     /// Whether `value` itself is compared with a limit before `site`, on any path.
-    pub(super) fn is_limited_before(&self, value: Value, site: Site) -> bool {
+    pub fn is_limited_before(&self, value: Value, site: Site) -> bool {
         let mut all = latest(self.checks().of_numbers.of(value), site).iter();
         all.any(|check| check.lhs == value && !is_equality(check.cond))
     }

@@ -34,7 +34,7 @@ mod work;
 use cranelift_codegen::ir::Inst;
 
 pub(crate) use self::apply::apply;
-pub(crate) use self::operands::unproved_terms;
+pub(crate) use self::operands::{is_within_object, unproved_terms};
 pub(crate) use self::plan::Plan;
 pub(crate) use self::widening::Widening;
 use crate::abi::Routine;

@@ -330,7 +330,7 @@ pub(crate) fn unproved_terms(accesses: &Accesses) -> impl Iterator<Item = Value>
 }
 
 /// Whether an index is known to stay in an object of a known size. The access then restates all of it.
-pub(super) fn is_within_object(
+pub(crate) fn is_within_object(
     accesses: &Accesses,
     reach: &Reach,
     address: &Address,

@@ -5,22 +5,19 @@
 //! return capacity[cpu];
 //! ```
 //!
-//! The verifier carries such a bound back only to an exact copy of the register, so these are
-//! inlined. A wrong answer costs slots or a refusal, and never a result.
+//! The verifier carries such a bound back only to an exact copy of the register, so these are inlined.
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, InstructionData, Value};
 use rustc_hash::FxHashSet;
 
-use super::Module;
+use super::values::{Params, among, sources_of_bounds, those_of};
+use super::{Callers, Module};
 use crate::analysis::accesses::Accesses;
-use crate::clif::{instructions, is_equality, keeps_bounds, params, unextended};
+use crate::clif::{instructions, is_equality, params, unextended};
 use crate::job::Member;
-use crate::unit::Role;
+use crate::unit::{Callee, Role};
 use crate::verifier::accesses::unproved_terms;
-
-/// Some of a function's first parameters, as bits.
-pub(super) type Params = u8;
 
 /// For each function, the parameters whose order it compares, itself or in a callee.
 pub(super) fn tested(module: Module) -> Vec<Params> {
@@ -34,31 +31,38 @@ pub(super) fn tested(module: Module) -> Vec<Params> {
     tested
 }
 
-/// For each function, the parameters that some caller goes on to use as an index, with no bound of its own.
-pub(super) fn relied_on<'a, 'b: 'a>(
-    module: Module,
-    accesses: impl Fn(usize) -> &'a Accesses<'b>,
-) -> Vec<Params> {
+/// What some caller of a function goes on to use as an index, with no bound of its own.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ReliedOn {
+    pub params: Params,
+    pub result: bool,
+}
+
+pub(super) fn relied_on(callers: &Callers) -> Vec<ReliedOn> {
     let Module {
         members, bottom_up, ..
-    } = module;
-    let [mut indices, mut relied_on] = [(); 2].map(|()| vec![0; members.len()]);
+    } = callers.module;
+    let mut indices = vec![0; members.len()];
+    let mut relied_on = vec![ReliedOn::default(); members.len()];
     for &index in bottom_up {
-        let member = &members[index];
-        let func = &member.function.body;
-        let unproved = unproved_values(accesses(index), member, &indices);
+        let (accesses, func) = (callers.accesses(index), &members[index].function.body);
+        let unproved = unproved_values(accesses, &members[index], &indices);
         indices[index] = those_of(params(func), |it| unproved.contains(it));
-        for (callee, args) in member.local_calls() {
-            relied_on[callee] |= those_of(args, |it| unproved.contains(unextended(func, it)));
+        for &call in &accesses.calls {
+            if let Some(Callee::Local(callee)) = accesses.callee(call) {
+                let is_unproved = |it| unproved.contains(unextended(func, it));
+                relied_on[callee].params |= those_of(func.dfg.inst_args(call), is_unproved);
+                relied_on[callee].result |= those_of(func.dfg.inst_results(call), is_unproved) != 0;
+            }
         }
     }
     // A function may leave the test to another.
     for &index in bottom_up.iter().rev() {
-        let (member, own) = (&members[index], relied_on[index]);
+        let (member, own) = (&members[index], relied_on[index].params);
         let func = &member.function.body;
         for (callee, args) in member.local_calls() {
             let is_own = |arg| own & those_of(params(func), |it| it == unextended(func, arg)) != 0;
-            relied_on[callee] |= those_of(args, is_own);
+            relied_on[callee].params |= those_of(args, is_own);
         }
     }
     relied_on
@@ -89,29 +93,13 @@ fn unproved_values(accesses: &Accesses, member: &Member, indices: &[Params]) -> 
         .local_calls()
         .flat_map(|(callee, args)| among(args, indices[callee]));
     let mut work = Vec::from_iter(unproved_terms(accesses).chain(passed));
-    let (dfg, mut found) = (&accesses.func.dfg, EntitySet::new());
+    let mut found = EntitySet::new();
     let checked =
         FxHashSet::from_iter(compared(accesses.func).map(|it| unextended(accesses.func, it)));
     while let Some(value) = work.pop() {
-        if !checked.contains(&unextended(accesses.func, value))
-            && found.insert(value)
-            && let Some(inst) = dfg.value_def(value).inst()
-            && keeps_bounds(dfg.insts[inst].opcode())
-        {
-            work.extend(dfg.inst_args(inst));
+        if !checked.contains(&unextended(accesses.func, value)) && found.insert(value) {
+            work.extend(sources_of_bounds(accesses, value));
         }
     }
     found
-}
-
-fn those_of(values: &[Value], is_wanted: impl Fn(Value) -> bool) -> Params {
-    (0..Params::BITS).zip(values).fold(0, |bits, (index, &it)| {
-        bits | Params::from(is_wanted(it)) << index
-    })
-}
-
-fn among(values: &[Value], bits: Params) -> impl Iterator<Item = Value> {
-    (0..Params::BITS)
-        .zip(values)
-        .filter_map(move |(index, &it)| (bits >> index & 1 == 1).then_some(it))
 }

@@ -1,7 +1,7 @@
 //! Finds the functions that are given the address of a field of the context or of a socket.
 //!
 //! The verifier takes no arithmetic on those pointers, so the offset must end up in each load and
-//! store, which only inlining allows. A wrong answer costs slots or a refusal, and never a result.
+//! store, which only inlining allows.
 
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
