@@ -110,6 +110,14 @@ impl Cells {
         }
     }
 
+    /// A volatile load, as of a setting, writes nothing. Outside the slots only a checked value outlasts it.
+    pub fn set_aside(&mut self) {
+        self.0.retain_mut(|cell| match cell.contents {
+            Contents::Int(_) | Contents::Filled(_) => cell.place.slot().is_some(),
+            _ => cell.place.slot().is_none() && cell.set_aside(),
+        });
+    }
+
     /// Only a constant is kept across a call: any other value would need one of four registers.
     pub fn call(&mut self, body: &Body, inst: Inst, call: Call) {
         self.0.retain_mut(|cell| {

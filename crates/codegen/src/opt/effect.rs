@@ -185,6 +185,10 @@ impl Body<'_> {
         }
     }
 
+    pub fn is_volatile_load(&self, inst: Inst) -> bool {
+        intrinsic(self.func, self.callees, inst) == Some(Intrinsic::VolatileLoad)
+    }
+
     pub fn is_memcmp(&self, inst: Inst) -> bool {
         matches!(self.func.dfg.insts[inst], InstructionData::Call { func_ref, .. }
             if self.func.dfg.ext_funcs[func_ref].name == ExternalName::LibCall(LibCall::Memcmp))

@@ -47,6 +47,10 @@ impl Simplifier<'_, '_> {
                 self.cells.overwrite(self.body, start);
                 self.stored.clear();
             }
+            Effect::Call(_) if self.body.is_volatile_load(inst) => {
+                self.cells.set_aside();
+                self.stored.clear();
+            }
             Effect::Call(call) => {
                 if self.body.is_local_call(inst) {
                     self.reuse.note_call(self.body, inst);

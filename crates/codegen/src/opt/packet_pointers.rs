@@ -36,10 +36,19 @@ impl Body<'_> {
         };
         match self.effect(inst) {
             Effect::None | Effect::Load(_) | Effect::Discard(_) => true,
+            Effect::Call(_) if self.is_volatile_load(inst) => true,
             Effect::Store(access) => is_elsewhere(access.pointer),
             Effect::Bulk(bulk) => is_elsewhere(bulk.to),
             Effect::Call(call) => match self.func.dfg.insts[inst] {
                 InstructionData::AtomicRmw { args, .. } => is_elsewhere(args[0]),
+                // A slot may hold the context or a pointer into the packet, and no other memory can.
+                InstructionData::Call { .. } if self.is_local_call(inst) => {
+                    (self.func.dfg.inst_args(inst).iter()).all(|&it| {
+                        self.is_number(it)
+                            || self.is_map(it)
+                            || self.is_of_module(self.place(it, 0, 0))
+                    })
+                }
                 InstructionData::Call { func_ref, .. } => {
                     let args = self.func.dfg.inst_args(inst);
                     let is_harmless = |(index, &it): (usize, &Value)| {

@@ -553,6 +553,48 @@ IDIOM(length_accessor)
 	return p[3];
 }
 
+/* A field of the packet outlasts a call that cannot write it, and no other. */
+
+static void note_reason(u32 key)
+{
+	LARGE;
+	struct state *t = lookup(&states, &key);
+	if (t)
+		t->number ^= 1;
+}
+
+static void decrement(u8 *byte)
+{
+	LARGE;
+	--*byte;
+}
+
+IDIOM(packet_field_across_calls)
+{
+	if (data + 4 > end)
+		return 1;
+	if (data[1] >= 16) {
+		note_reason(1);
+		return 2;
+	}
+	note_reason(0);
+	decrement(s->bytes);
+	u32 word = s->words[data[1]];
+	decrement(data + 1);
+	return data[1] < 16 ? word + s->words[data[1]] : word;
+}
+
+/* So does a field of a map's value outlast the reading of a setting. */
+
+static const volatile u8 is_enabled = 1;
+
+IDIOM(setting_between_check_and_use)
+{
+	if (s->count >= 16 || !is_enabled)
+		return 1;
+	return s->words[s->count];
+}
+
 /* Counters stay in memory. */
 
 IDIOM(chosen_counter)
