@@ -224,6 +224,31 @@ IDIOM(tagged_values)
 	return weigh(&a) + weigh(&b);
 }
 
+/* Accesses to a caller's frame are misaligned. */
+
+struct __attribute__((packed)) addresses {
+	u32 from, to;
+};
+
+static u32 mix_addresses(const struct addresses *it)
+{
+	LARGE;
+	return it->from * 31 + it->to;
+}
+
+static u32 mix_payload(const u8 *frame)
+{
+	LARGE;
+	return mix_addresses((const void *)(frame + 14));
+}
+
+IDIOM(header_in_a_copy)
+{
+	u8 frame[32];
+	__builtin_memcpy(frame, s->bytes, sizeof frame);
+	return mix_payload(frame) + mix_payload(frame + 8) + mix_addresses((void *)(frame + s->kind % 4));
+}
+
 /* Indices and limits lie in narrow fields of a record. */
 
 struct range {

@@ -2,6 +2,7 @@
 //!
 //! A wrong answer costs slots or a refusal, and never a result.
 
+mod alignment;
 mod checkers;
 mod fields;
 mod frames;
@@ -35,6 +36,7 @@ pub(super) struct Callers<'a> {
     fields: OnceCell<Vec<Fields>>,
     passed: OnceCell<Vec<Passed>>,
     reads_packet: OnceCell<Vec<bool>>,
+    misaligns: OnceCell<Vec<bool>>,
     accesses: Vec<OnceCell<Box<Accesses<'a>>>>,
 }
 
@@ -51,6 +53,7 @@ impl<'a> Callers<'a> {
             fields: OnceCell::new(),
             passed: OnceCell::new(),
             reads_packet: OnceCell::new(),
+            misaligns: OnceCell::new(),
             accesses: module.members.iter().map(|_| OnceCell::new()).collect(),
         }
     }
@@ -62,8 +65,10 @@ impl<'a> Callers<'a> {
         let stack_pointers = self.stack_pointers()[index];
         let fields = self.fields.get_or_init(|| records::fields(self))[index];
         let reads_packet = || self.reads_packet.get_or_init(|| packets::readers(self))[index];
+        let misaligns = || self.misaligns.get_or_init(|| alignment::misaligns(self))[index];
         self.takes_a_field[index]
             || stack_pointers.are_given_back
+            || (stack_pointers.passed != 0 && misaligns())
             || fields.counts & stack_pointers.passed != 0
             || fields.written & fields.trusted_above != 0
             || (fields.cursors != 0 && passed().has_record)
