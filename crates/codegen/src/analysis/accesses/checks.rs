@@ -209,16 +209,18 @@ impl Accesses<'_> {
         self.checks().of_numbers.of(value).iter().take(MOST_READ)
     }
 
-    /// Whether `value` itself is compared with a limit before `site`, on any path.
-    pub fn is_limited_before(&self, value: Value, site: Site) -> bool {
-        let mut all = latest(self.checks().of_numbers.of(value), site).iter();
-        all.any(|check| check.lhs == value && !is_equality(check.cond))
+    /// The conditions of the last few tests of `value` itself before `site`, on any path.
+    fn tests_before(&self, value: Value, site: Site) -> impl Iterator<Item = IntCC> {
+        let all = latest(self.checks().of_numbers.of(value), site).iter();
+        all.filter(move |it| it.lhs == value).map(|it| it.cond)
     }
 
-    /// Whether `value` is tested for equality before `site`, on any path.
+    pub fn is_limited_before(&self, value: Value, site: Site) -> bool {
+        !self.tests_before(value, site).all(is_equality)
+    }
+
     pub(super) fn is_equated_before(&self, value: Value, site: Site) -> bool {
-        let mut all = latest(self.checks().of_numbers.of(value), site).iter();
-        all.any(|check| check.lhs == value && is_equality(check.cond))
+        self.tests_before(value, site).any(is_equality)
     }
 
     /// The edges of `branch` on which a comparison that `is_wanted` would contradict what else is known.

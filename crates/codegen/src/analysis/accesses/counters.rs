@@ -217,30 +217,26 @@ impl Accesses<'_> {
             .map(|it| (it.start, it.entrance))
     }
 
-    /// A number that a loop's counter is tested against, and that is no constant on each path.
-    pub fn variable_limit(&self, header: BlockId) -> Option<Value> {
+    /// Each value that a loop's counter is tested against, with the condition and the place of the test.
+    fn counter_limits(&self, header: BlockId) -> impl Iterator<Item = (Value, IntCC, Site)> {
         let counters = self.all_carried(header).filter(|it| it.step.is_some());
         let checks = counters.flat_map(|it| self.checks_of(it.value, it.latch));
-        let mut limits = checks.filter_map(|it| Some((it.rhs?, it.from.before())));
-        let is_variable = |&(limit, site): &(Value, Site)| {
+        checks.filter_map(|it| Some((it.rhs?, it.cond, it.from.before())))
+    }
+
+    /// One of those that is a number, and no constant on each path.
+    pub fn variable_limit(&self, header: BlockId) -> Option<Value> {
+        let found = self.counter_limits(header).find(|&(limit, _, site)| {
             self.origin(limit).object().is_none() && !self.bounds(limit, site, true).exact
-        };
-        limits
-            .find(is_variable)
-            .map(|it| unextended(self.func, it.0))
+        });
+        found.map(|it| unextended(self.func, it.0))
     }
 
     /// Whether a loop goes on until a counter equals a variable that has a short range.
     pub fn ends_at_a_variable(&self, header: BlockId) -> bool {
-        let counters = self.all_carried(header).filter(|it| it.step.is_some());
-        let mut checks = counters.flat_map(|it| self.checks_of(it.value, it.latch));
-        checks.any(|it| {
-            let width =
-                |limit| Span::of(&self.bounds(limit, it.from.before(), false).actual).width();
-            it.cond == IntCC::NotEqual
-                && it
-                    .rhs
-                    .is_some_and(|it| (1..MOST_TURNS).contains(&width(it)))
+        self.counter_limits(header).any(|(limit, cond, site)| {
+            let span = || Span::of(&self.bounds(limit, site, false).actual);
+            cond == IntCC::NotEqual && (1..MOST_TURNS).contains(&span().width())
         })
     }
 
