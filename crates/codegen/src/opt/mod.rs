@@ -156,6 +156,7 @@ pub(crate) fn optimise(
         } else if may_rotate && rotate::rotate_counters(body) {
             may_rotate = false;
             tidy(body);
+            show(body, "rotate", log);
             continue;
         } else if threads || outcome.is_promising || was_idle {
             continue;

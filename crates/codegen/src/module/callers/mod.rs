@@ -10,6 +10,7 @@ mod packets;
 mod passed;
 mod records;
 mod relations;
+mod trust;
 mod values;
 
 use std::cell::OnceCell;

@@ -8,10 +8,10 @@ use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 use rustc_hash::FxHashSet;
 
 use super::Callers;
-use super::values::{Params, among, parts, results, those_of};
-use crate::analysis::accesses::{Accesses, Extent, Pointer, Reach, Site, Source, Span};
-use crate::clif::{access_type, definition, operands_of, params, unextended};
-use crate::verifier::accesses::is_within_object;
+use super::trust::trusted_fields;
+use super::values::{Params, among, record_with, records_of, those_of};
+use crate::analysis::accesses::{Accesses, Extent, Pointer, Reach, Source};
+use crate::clif::{operands_of, unextended};
 
 /// The parameters with whose fields a function does each of these, itself or in a callee.
 #[derive(Clone, Copy, Default)]
@@ -44,12 +44,7 @@ pub(super) fn fields(callers: &Callers) -> Vec<Fields> {
         }
         own.trusted = records_of(accesses, trusted.iter().copied());
         all[index] = own;
-        // A number that has a slot to itself is given a whole word.
-        let record = |pointer| {
-            accesses
-                .source(pointer)
-                .filter(|_| !is_scalar(accesses, pointer))
-        };
+        let record = |pointer| record_at(accesses, pointer);
         let records = FxHashSet::from_iter(trusted.into_iter().filter_map(record));
         for (callee, args) in members[index].local_calls() {
             let is_trusted = |arg| record(arg).is_some_and(|it| records.contains(&it));
@@ -66,25 +61,12 @@ pub(super) fn fields(callers: &Callers) -> Vec<Fields> {
     all
 }
 
-fn is_scalar(accesses: &Accesses, pointer: Value) -> bool {
-    (accesses.slot_of(pointer)).is_some_and(|it| accesses.func.sized_stack_slots[it].size <= 4)
-}
-
-/// The parameters into which `pointers` lead at a fixed offset.
-fn records_of(accesses: &Accesses, pointers: impl IntoIterator<Item = Value>) -> Params {
-    let addresses = pointers.into_iter().map(|it| accesses.address(it));
-    let roots = addresses.filter(|it| it.terms.is_empty()).map(|it| it.root);
-    roots.fold(0, |all, root| {
-        all | those_of(params(accesses.func), |it| it == root)
+/// A number that has a slot to itself is none, since it is given a whole word.
+fn record_at<'a>(accesses: &Accesses<'a>, pointer: Value) -> Option<Source<'a>> {
+    accesses.source(pointer).filter(|&it| match it {
+        Source::Slot(slot) => accesses.func.sized_stack_slots[slot].size > 4,
+        _ => true,
     })
-}
-
-/// The parameter from whose record `value` is loaded, if any.
-fn record_with(accesses: &Accesses, value: Value) -> Params {
-    match definition(accesses.func, value) {
-        Some(InstructionData::Load { arg, .. }) => records_of(accesses, [arg]),
-        _ => 0,
-    }
 }
 
 fn stored_fields(accesses: &Accesses) -> Fields {
@@ -116,77 +98,6 @@ fn slices(accesses: &Accesses) -> Params {
         .filter(|&&it| accesses.ty(it) == I64 && !pointers.contains(&it));
     let add = |all, &value: &Value| all | record_with(accesses, value);
     pointers.iter().fold(0, add) & lengths.fold(0, add)
-}
-
-/// The addresses of the narrow numbers of which the verifier must know more than the function shows.
-fn trusted_fields(accesses: &Accesses) -> Vec<Value> {
-    let mut found = Vec::new();
-    for reach in accesses.reaches.iter().filter(|it| accesses.is_indexed(it)) {
-        let size = match reach.extent {
-            Extent::Operand { index, .. } => Some(accesses.func.dfg.inst_args(reach.inst)[index]),
-            _ => None,
-        };
-        let (site, operands) = (
-            accesses.site(reach.inst),
-            [reach.pointer].into_iter().chain(size),
-        );
-        let mut fields = (operands.flat_map(|it| unbounded_fields(accesses, it, site))).peekable();
-        if fields.peek().is_some() && !is_shown_otherwise(accesses, reach) {
-            found.extend(fields);
-        }
-    }
-    for header in accesses
-        .headers()
-        .filter(|&it| accesses.plain_counter(it).is_none())
-    {
-        let exit = accesses.terminator(header);
-        let test = accesses.func.dfg.inst_args(exit).first();
-        if let Some(InstructionData::IntCompare { args, .. }) =
-            test.and_then(|&it| definition(accesses.func, it))
-        {
-            let site = accesses.site(exit);
-            found.extend(
-                args.into_iter()
-                    .flat_map(|it| unbounded_fields(accesses, it, site)),
-            );
-        }
-    }
-    for (exit, result) in results(accesses) {
-        let indices = parts(accesses, result)
-            .into_iter()
-            .filter_map(|it| index_of_element(accesses, it));
-        found.extend(indices.flat_map(|it| unbounded_fields(accesses, it, accesses.site(exit))));
-    }
-    found
-}
-
-/// What `sum` adds to a word that may be a pointer.
-fn index_of_element(accesses: &Accesses, sum: Value) -> Option<Value> {
-    let [array, index] = operands_of(accesses.func, sum, Opcode::Iadd)?;
-    let root = accesses.address(array).root;
-    let is_given = accesses.is_parameter(root) || record_with(accesses, root) != 0;
-    (accesses.ty(root) == I64 && is_given).then_some(index)
-}
-
-fn is_shown_otherwise(accesses: &Accesses, reach: &Reach) -> bool {
-    accesses.may_be_in_packet(reach.pointer)
-        || is_within_object(accesses, reach, &accesses.address(reach.pointer)) == Some(true)
-}
-
-fn unbounded_fields<'a>(
-    accesses: &'a Accesses,
-    value: Value,
-    site: Site,
-) -> impl Iterator<Item = Value> + 'a {
-    parts(accesses, value).into_iter().filter_map(move |part| {
-        let InstructionData::Load { opcode, arg, .. } = definition(accesses.func, part)? else {
-            return None;
-        };
-        let bits = access_type(opcode, accesses.ty(part)).bits();
-        let is_field = records_of(accesses, [arg]) != 0 || accesses.origin(arg).offset().is_some();
-        let span = || Span::of(&accesses.bounds(part, site, false).actual);
-        (bits < 64 && is_field && span().width() >= 1 << (bits - 1)).then_some(arg)
-    })
 }
 
 /// The objects in which a function may store a pointer into the packet or into other bytes.

@@ -1,10 +1,10 @@
 //! Sets of parameters, and the values that a number is made from.
 
-use cranelift_codegen::ir::{Inst, Opcode, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
 use crate::analysis::accesses::Accesses;
-use crate::clif::keeps_bounds;
+use crate::clif::{definition, keeps_bounds, params};
 
 /// How many values back a number is followed.
 const MOST_PARTS: usize = 24;
@@ -54,4 +54,21 @@ pub(super) fn among(values: &[Value], bits: Params) -> impl Iterator<Item = Valu
     (0..Params::BITS)
         .zip(values)
         .filter_map(move |(index, &it)| (bits >> index & 1 == 1).then_some(it))
+}
+
+/// The parameters into which `pointers` lead at a fixed offset.
+pub(super) fn records_of(accesses: &Accesses, pointers: impl IntoIterator<Item = Value>) -> Params {
+    let addresses = pointers.into_iter().map(|it| accesses.address(it));
+    let roots = addresses.filter(|it| it.terms.is_empty()).map(|it| it.root);
+    roots.fold(0, |all, root| {
+        all | those_of(params(accesses.func), |it| it == root)
+    })
+}
+
+/// The parameter from whose record `value` is loaded, if any.
+pub(super) fn record_with(accesses: &Accesses, value: Value) -> Params {
+    match definition(accesses.func, value) {
+        Some(InstructionData::Load { arg, .. }) => records_of(accesses, [arg]),
+        _ => 0,
+    }
 }
