@@ -38,8 +38,9 @@ struct Walk {
     branch: Inst,
     /// How the counter compares with the distance where the test holds.
     condition: IntCC,
-    /// The pointers' own test is kept too, since their sums might wrap.
+    /// The pointers' own test is kept too, since their sums might wrap or a later test builds on it.
     keeps_test: bool,
+    end: Value,
     pointer: Value,
     start: Value,
     step: i64,
@@ -60,6 +61,10 @@ pub(super) fn count_walks(body: &mut Body) -> bool {
     if !walks.is_empty() {
         let addresses = addresses(body);
         walks.retain(|walk| addresses.contains(walk.pointer));
+        let tests = equalities(body);
+        for walk in &mut walks {
+            walk.keeps_test |= tests.get(&body.displaced(walk.end)) > Some(&1);
+        }
     }
     let counters =
         FxHashMap::from_iter((walks.iter()).map(|it| (it.pointer, (it, add_counter(body, it)))));
@@ -82,6 +87,20 @@ fn addresses(body: &Body) -> EntitySet<Value> {
         addresses.extend(used.iter().map(|&it| body.displaced(it).0));
     }
     addresses
+}
+
+/// How often each value, plus a constant, is tested for equality with another.
+fn equalities(body: &Body) -> FxHashMap<(Value, i64), u32> {
+    let mut counts = FxHashMap::default();
+    for inst in body.instructions() {
+        if let InstructionData::IntCompare { cond, args, .. } = body.func.dfg.insts[inst]
+            && is_equality(cond)
+            && body.int(args[1]).is_none()
+        {
+            (args.iter()).for_each(|&it| *counts.entry(body.displaced(it)).or_default() += 1);
+        }
+    }
+    counts
 }
 
 fn find(body: &Body, header: BlockId) -> Option<Walk> {
@@ -177,6 +196,7 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
             branch,
             condition,
             keeps_test: !is_equality && !cannot_wrap,
+            end,
             pointer,
             start,
             step,
@@ -325,10 +345,17 @@ fn add_counter(body: &mut Body, walk: &Walk) -> Value {
     let written = body.func.dfg.inst_args(walk.branch)[0];
     let mut cursor = body.before(walk.branch);
     let counted = cursor.ins().icmp(walk.condition, counter, limit);
-    let tested = match (walk.keeps_test, walk.condition) {
+    let goes_on_if_true = matches!(
+        walk.condition,
+        IntCC::NotEqual
+            | IntCC::UnsignedLessThan
+            | IntCC::SignedLessThan
+            | IntCC::SignedLessThanOrEqual
+    );
+    let tested = match (walk.keeps_test, goes_on_if_true) {
         (false, _) => counted,
-        (true, IntCC::SignedLessThan) => cursor.ins().band(counted, written),
-        (true, _) => cursor.ins().bor(counted, written),
+        (true, true) => cursor.ins().band(counted, written),
+        (true, false) => cursor.ins().bor(counted, written),
     };
     body.func.dfg.inst_args_mut(walk.branch)[0] = tested;
     counter

@@ -18,6 +18,7 @@ const SOURCE: &str = concat!(
     include_str!("walkers.c"),
     include_str!("packets.c"),
     include_str!("searches.c"),
+    include_str!("scanners.c"),
     include_str!("languages.c"),
     include_str!("calls.c")
 );

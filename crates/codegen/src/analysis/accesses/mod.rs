@@ -5,6 +5,7 @@
 //! are of the forms that `docs/verifier.md` promises to keep visible.
 
 mod address;
+mod approach;
 mod bounds;
 mod checks;
 mod counters;

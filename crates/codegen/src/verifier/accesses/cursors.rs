@@ -51,16 +51,19 @@ impl Reviewer<'_> {
             let pair = pair.map(|it| displaced(accesses, it, &mut plan));
             plan.cursors.pairs.push((inst, pair));
         }
-        for &reach in reaches() {
-            let mut ancestors =
-                successors(Some(reach.pointer), |&it| Some(accesses.as_moved(it)?.0))
-                    .take(MOST_STEPS)
-                    .take_while(|&it| accesses.origin(it).offset().is_none());
+        let null_tests = (accesses.instructions()).filter(|&it| tests_for_null(accesses, it));
+        let all_uses = reaches().map(|it| (it.inst, it.operand));
+        for (inst, operand) in all_uses.chain(null_tests.map(|it| (it, 0))) {
+            let pointer = accesses.func.dfg.inst_args(inst)[operand];
+            let mut ancestors = successors(Some(pointer), |&it| Some(accesses.as_moved(it)?.0))
+                .take(MOST_STEPS)
+                .take_while(|&it| accesses.origin(it).offset().is_none());
             if ancestors.any(|it| is_merge(accesses.func, it) || plan.derivations.contains_key(&it))
-                && is_chosen(reach.pointer)
+                && is_chosen(pointer)
             {
-                let pointer = displaced(accesses, reach.pointer, &mut plan);
-                plan.cursors.reaches.push((reach, pointer));
+                let pointer = displaced(accesses, pointer, &mut plan);
+                plan.cursors.uses.push((inst, operand, pointer));
+                plan.cursors.has_null_tests |= tests_for_null(accesses, inst);
             }
         }
         plan
@@ -79,6 +82,17 @@ fn is_in_bytes(accesses: &Accesses, pointer: Value) -> bool {
         accesses.origin(pointer).object(),
         Some(Pointer::Bytes { .. })
     )
+}
+
+/// Whether `inst` asks so of its first operand, which is made from a pointer that is not.
+fn tests_for_null(accesses: &Accesses, inst: Inst) -> bool {
+    let tested = match accesses.func.dfg.insts[inst] {
+        InstructionData::Brif { arg, .. } | InstructionData::CondTrap { arg, .. } => arg,
+        InstructionData::IntCompare { args, .. } if accesses.signed(args[1]) == Some(0) => args[0],
+        _ => return false,
+    };
+    is_in_bytes(accesses, tested)
+        && accesses.is_seen_not_null(accesses.address(tested).root, accesses.site(inst))
 }
 
 /// The two pointers that `inst` compares or subtracts, if their offsets would do as well.

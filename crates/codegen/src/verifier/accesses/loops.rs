@@ -30,6 +30,14 @@ pub(super) fn find_joins(accesses: &Accesses) -> Plan {
     plan
 }
 
+/// The verifier learns no bound from `cursor != end`, and does from `cursor < end`.
+pub(super) fn find_orders(accesses: &Accesses) -> Plan {
+    Plan {
+        orders: accesses.orders_for_equalities(),
+        ..Plan::default()
+    }
+}
+
 /// The loops that end, though by nothing that the verifier follows.
 pub(super) fn find_uncounted(accesses: &Accesses) -> Plan {
     let uncounted = accesses.headers().filter_map(|header| {

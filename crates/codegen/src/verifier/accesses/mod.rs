@@ -67,9 +67,11 @@ pub(crate) enum Round {
     Parameters,
     Copies,
     Joins,
+    Orders,
     Needless,
     Unreachable,
     Cursors,
+    NullCursors,
     Tables,
     Counters,
     Accumulators,
@@ -114,14 +116,20 @@ pub(crate) fn review(
     let accesses = &accesses;
     let mut reviewer = Reviewer::new(accesses, member, isa);
     let returns_to_callers = setting.has_callers && member.function.role == Role::Static;
-    if first == Round::Parameters && !member.is_optimised && has_idle_parameter(accesses) {
-        // Carrying out any plan drops it.
+    let is_untidy = || has_unreachable_block(accesses) || has_idle_parameter(accesses);
+    if first == Round::Parameters && !member.is_optimised && is_untidy() {
+        // Carrying out any plan drops those.
         return Review {
             resumes_at: Some(Round::Copies),
             ..Review::default()
         };
     }
     let (mut round, is_widened) = (first, accesses.is_widened());
+    let after_cursors = if is_widened {
+        Round::Operands
+    } else {
+        Round::Tables
+    };
     loop {
         let plan;
         (plan, round) = match round {
@@ -130,12 +138,16 @@ pub(crate) fn review(
                 reviewer.review.copies = copies::find(accesses);
                 (Plan::default(), Round::Joins)
             }
-            Round::Joins => (loops::find_joins(accesses), Round::Needless),
+            Round::Joins => (loops::find_joins(accesses), Round::Orders),
+            Round::Orders => (loops::find_orders(accesses), Round::Needless),
             Round::Needless if is_widened => (needless::find(accesses), Round::Cursors),
             Round::Needless => (needless::find(accesses), Round::Unreachable),
             Round::Unreachable => (unreachable::find(accesses), Round::Cursors),
-            Round::Cursors if is_widened => (reviewer.find_cursors(), Round::Operands),
-            Round::Cursors => (reviewer.find_cursors(), Round::Tables),
+            Round::Cursors => match reviewer.find_cursors() {
+                plan if plan.cursors.has_null_tests => (plan, Round::NullCursors),
+                plan => (plan, after_cursors),
+            },
+            Round::NullCursors => (needless::find(accesses), after_cursors),
             Round::Tables => (tables::find(accesses), Round::Counters),
             Round::Counters => (loops::find_uncounted(accesses), Round::Accumulators),
             Round::Accumulators => {
@@ -200,6 +212,11 @@ pub(crate) fn review_widened(
     reviewer
         .is_followed(widening)
         .then(|| pending::has_long_paths(accesses, true))
+}
+
+/// No plan knows what such a block passes to the others.
+fn has_unreachable_block(accesses: &Accesses) -> bool {
+    accesses.func.layout.blocks().count() > accesses.graph.blocks.len()
 }
 
 /// Whether a block parameter is only another name for one value, and so hides what is known of that.

@@ -1,5 +1,6 @@
 //! The changes that a function needs, as they are found before any is made.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, FuncRef, Inst, UserExternalName, Value};
 use smallvec::SmallVec;
 
@@ -29,6 +30,8 @@ pub(crate) struct Plan {
     pub(super) moved_ends: Vec<MovedEnd>,
     pub(super) trailers: Vec<Trailer>,
     pub(super) joins: Vec<Join>,
+    /// The tests for equality that are to have these orders instead.
+    pub(super) orders: Vec<(Inst, IntCC)>,
     pub(super) last_turns: Vec<LastTurn>,
     /// The loops that are to get a counter.
     pub(super) uncounted: Vec<Uncounted>,
@@ -57,6 +60,7 @@ impl Plan {
             && self.moved_ends.is_empty()
             && self.trailers.is_empty()
             && self.joins.is_empty()
+            && self.orders.is_empty()
             && self.last_turns.is_empty()
             && self.uncounted.is_empty()
             && self.handovers.is_empty()
@@ -110,7 +114,9 @@ pub(super) struct Forgotten {
 pub(super) struct Cursors {
     /// Comparisons and differences.
     pub pairs: Vec<(Inst, [Displaced; 2])>,
-    pub reaches: Vec<(Reach, Displaced)>,
+    /// Accesses and tests for null, each with the index of its pointer among the operands.
+    pub uses: Vec<(Inst, usize, Displaced)>,
+    pub has_null_tests: bool,
 }
 
 /// A load from constant data, with what it gives at each offset that its pointer may have.

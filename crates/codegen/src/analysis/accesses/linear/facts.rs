@@ -49,7 +49,7 @@ impl Prover<'_, '_> {
     }
 
     /// The fact that `less` is at most `greater`.
-    pub(super) fn ordered(&mut self, [less, greater]: [Value; 2], is_signed: bool) -> Option<Sum> {
+    pub fn ordered(&mut self, [less, greater]: [Value; 2], is_signed: bool) -> Option<Sum> {
         self.number(less, is_signed)?
             .plus(-1, &self.number(greater, is_signed)?)
     }

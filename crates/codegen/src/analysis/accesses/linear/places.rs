@@ -86,7 +86,7 @@ impl Prover<'_, '_> {
     }
 
     /// How far the first of two pointers into one object lies beyond the second.
-    pub(super) fn distance(&mut self, [a, b]: [Value; 2]) -> Option<Sum> {
+    pub fn distance(&mut self, [a, b]: [Value; 2]) -> Option<Sum> {
         let [first, second] = [a, b].map(|it| self.accesses.address(it));
         match first.root == second.root {
             true => self.offset(&first)?.plus(-1, &self.offset(&second)?),
@@ -100,7 +100,7 @@ impl Prover<'_, '_> {
     }
 
     /// How far `pointer` lies beyond the packet's end.
-    pub(super) fn excess(&mut self, pointer: Value) -> Option<Sum> {
+    pub fn excess(&mut self, pointer: Value) -> Option<Sum> {
         let excess = self.place(pointer)?.plus(-1, &self.packet_length())?;
         excess.span().map(|_| excess)
     }

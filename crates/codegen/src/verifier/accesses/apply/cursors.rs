@@ -24,11 +24,11 @@ pub(super) fn use_offsets(func: &mut Function, cursors: &Cursors, parts: &FxHash
             None => func.replace(inst).isub(lhs, rhs),
         };
     }
-    for &(reach, Displaced { base, by }) in &cursors.reaches {
-        let ([start, offset], mut cursor) = (parts[&base], before(func, reach.inst));
+    for &(inst, operand, Displaced { base, by }) in &cursors.uses {
+        let ([start, offset], mut cursor) = (parts[&base], before(func, inst));
         let sum = cursor.ins().iadd(start, offset);
         let pointer = plus(&mut cursor, sum, by);
-        func.dfg.inst_args_mut(reach.inst)[reach.operand] = pointer;
+        func.dfg.inst_args_mut(inst)[operand] = pointer;
     }
 }
 

@@ -70,6 +70,11 @@ pub(crate) fn apply(
         func.replace(inst).uextend(I64, operand);
     }
     plan.joins.iter().for_each(|it| join(func, it));
+    for &(inst, order) in &plan.orders {
+        if let InstructionData::IntCompare { cond, .. } = &mut func.dfg.insts[inst] {
+            *cond = order;
+        }
+    }
     (plan.last_turns.iter()).for_each(|it| test_last_turn(func, it));
     plan.uncounted.iter().for_each(|it| add_counter(func, it));
     hand_over(func, &plan.handovers);
