@@ -4,7 +4,7 @@ use cranelift_bpf_asm::{AluOp, Width};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 
-use super::body::Body;
+use super::body::{Atom, Body};
 use super::effect::Effect;
 use crate::clif::{constant_factor, operands_of};
 use crate::value::numbers::{bytes_swapped, jump_cond, sign_extended, truncated};
@@ -95,6 +95,22 @@ impl Body<'_> {
             _ => return None,
         };
         Some(truncated(result()?, value))
+    }
+
+    /// What `value` tests, and what it is if that is other than zero and if not. A truth is a choice of 1 or 0.
+    pub fn as_choice(&self, value: Value) -> Option<(Value, [Atom; 2])> {
+        let truth = match *self.definition(value)? {
+            InstructionData::Ternary {
+                opcode: Opcode::Select,
+                args: [tested, a, b],
+            } => return Some((tested, [a, b].map(|it| self.atom(it)))),
+            InstructionData::Unary {
+                opcode: Opcode::Uextend,
+                arg,
+            } if self.ty(value).bits() <= 64 => arg,
+            _ => value,
+        };
+        (self.definition(truth)?.opcode() == Opcode::Icmp).then_some((truth, [1, 0].map(Atom::Int)))
     }
 
     /// No value that `value` may have is greater, as unsigned. The verifier may not see as much.

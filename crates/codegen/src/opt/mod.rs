@@ -13,6 +13,7 @@ mod chain;
 mod copy;
 mod counters;
 mod destination;
+mod dispatch;
 mod effect;
 mod facts;
 mod flags;
@@ -129,6 +130,11 @@ pub(crate) fn optimise(
     let (mut may_shadow, mut may_rotate, mut may_unroll) = (true, true, true);
     for _ in 0..MOST_ROUNDS {
         promote(body, log);
+        if dispatch::resolve_states(body) {
+            tidy(body);
+            show(body, "dispatch", log);
+            promote(body, log);
+        }
         if body.has_casts() {
             run(body, CAST_PASSES, log);
         }

@@ -22,11 +22,14 @@ const MOST_COPIED: usize = 1;
 /// of tests, each of which the verifier needs as one jump.
 const MOST_BLOCKS_FOR_FACTS: usize = 128;
 
-/// An edge, and the blocks that it passes by, each with the index of the edge that it takes.
+/// Some blocks, each with the index of the edge by which it is left.
+pub(super) type Path = SmallVec<[(Block, usize); 2]>;
+
+/// An edge, and the blocks that it passes by.
 pub(super) struct Shortcut {
-    from: BlockId,
-    edge: usize,
-    path: SmallVec<[(BlockId, usize); 2]>,
+    pub from: Block,
+    pub edge: usize,
+    pub path: Path,
 }
 
 /// What the values of the blocks on a path are on that path.
@@ -70,7 +73,7 @@ pub(super) fn find(body: &mut Body, facts: &Facts, from: BlockId, edge: usize) -
             break;
         };
         let edges = body.edges(body.terminator(body.graph.blocks[block]));
-        path.push((block, taken));
+        path.push((body.graph.blocks[block], taken));
         if edges.len() > 1 {
             decided = path.len();
         }
@@ -80,6 +83,7 @@ pub(super) fn find(body: &mut Body, facts: &Facts, from: BlockId, edge: usize) -
         (last, call) = (block, edges[taken]);
     }
     path.truncate(decided);
+    let from = body.graph.blocks[from];
     (decided > 0).then_some(Shortcut { from, edge, path })
 }
 
@@ -219,17 +223,16 @@ impl Walker<'_> {
 pub(super) fn thread(body: &mut Body, shortcuts: &[Shortcut]) {
     let mut regions = Regions::new();
     for &(block, _) in shortcuts.iter().flat_map(|shortcut| &shortcut.path) {
-        regions[body.graph.blocks[block]] = Some(block.as_u32());
+        regions[block] = Some(block.as_u32());
     }
     isolate(body, &regions);
     for shortcut in shortcuts {
-        let from = body.graph.blocks[shortcut.from];
+        let from = shortcut.from;
         let (branch, bypass) = (body.terminator(from), body.func.dfg.make_block());
         body.func.layout.insert_block_after(bypass, from);
         let mut call = body.edges(branch)[shortcut.edge];
         let mut copies = Copies::default();
         for &(block, taken) in &shortcut.path {
-            let block = body.graph.blocks[block];
             // In code that never runs, a branch may since have been decided the other way.
             if body.target(call) != block {
                 break;

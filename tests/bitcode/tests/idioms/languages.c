@@ -349,3 +349,66 @@ IDIOM(blanks_are_skipped_before_the_rest)
 		r += *a++;
 	return r;
 }
+
+/* A language with no `goto` dispatches on a state. */
+
+IDIOM(flattened_walk)
+{
+	u8 *p, *last;
+	u32 sum = 0;
+	for (int state = 0;;)
+		switch (state) {
+		case 0:
+			p = s->bytes;
+			last = p + s->kind;
+			state = 1;
+			break;
+		case 1:
+			state = p != last ? 2 : 3;
+			break;
+		case 2:
+			sum += *p++;
+			state = 1;
+			break;
+		case 3:
+			return sum;
+		}
+}
+
+IDIOM(flattened_remainder)
+{
+	u32 count, at;
+	for (int state = 0;;)
+		switch (state) {
+		case 0:
+			count = s->count;
+			state = count == 0 ? 3 : 1;
+			break;
+		case 1:
+			at = s->head % count;
+			state = count > 16 ? 3 : 2;
+			break;
+		case 2:
+			return ++s->words[at];
+		case 3:
+			return 0;
+		}
+}
+
+/* This one stays a loop, in which the check of the packet comes after the access. */
+IDIOM(counted_states)
+{
+	for (int state = 0;; s->count++)
+		switch (state) {
+		case 0:
+			state = s->kind & 1 ? 2 : 3;
+			break;
+		case 9:
+			return data[19];
+		case 2:
+			state = data + 20 > end ? 3 : 9;
+			break;
+		case 3:
+			return 0;
+		}
+}

@@ -7,9 +7,10 @@ use rustc_hash::FxHashSet;
 
 use super::Reviewer;
 use crate::WarningKind;
-use crate::analysis::accesses::{MOST_PACKET_OFFSET, Origin, Pointer, Reach, Span};
+use crate::analysis::accesses::{MOST_PACKET_OFFSET, Origin, Pointer, Reach, Site, Span};
 use crate::clif::{access_type, constant, constant_factor, definition, is_merge};
 use crate::facts::Prototype;
+use crate::mir::{BlockId, blocks_between};
 use crate::target::Quirk;
 use crate::unit::Callee;
 use crate::value::low_mask;
@@ -30,6 +31,8 @@ struct Looks {
     varying: Option<FxHashSet<StackSlot>>,
     /// One warning is enough for the packet.
     has_warned: bool,
+    /// The last cycle that has been read ahead.
+    cycle: Option<(BlockId, BlockId)>,
 }
 
 impl Reviewer<'_> {
@@ -141,6 +144,21 @@ impl Reviewer<'_> {
         Some(truncated(ty, bits))
     }
 
+    /// What comes later in a loop may have run in the turn before, unless it always follows `access`.
+    fn note_earlier_turns(&self, access: Site, looks: &mut Looks) {
+        let accesses = self.accesses;
+        let cycle = accesses.graph.cfg.cycle_around(access.block());
+        let unread = cycle.filter(|&it| looks.cycle.replace(it) != Some(it));
+        let blocks = unread.into_iter().flat_map(blocks_between);
+        for inst in
+            blocks.flat_map(|it| accesses.func.layout.block_insts(accesses.graph.blocks[it]))
+        {
+            if !accesses.dominates(access, accesses.site(inst)) {
+                self.note_looks(inst, looks);
+            }
+        }
+    }
+
     fn note_looks(&self, inst: Inst, looks: &mut Looks) {
         let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
         let stored = match dfg.insts[inst] {
@@ -215,6 +233,9 @@ impl Reviewer<'_> {
         if let Some(call) = accesses.func.dfg.value_def(root).inst()
             && let Some(Prototype { name, .. }) = accesses.prototype(call)
         {
+            if !looks.tested.contains(root) {
+                self.note_earlier_turns(site, looks);
+            }
             if (looks.tested.insert(root) || accesses.nullness(root, site) == Some(true))
                 && !self.may_be_seen_to_hit(call, looks)
             {
@@ -237,6 +258,9 @@ impl Reviewer<'_> {
             let end = start.saturating_add(
                 i64::from(reach.offset) + i64::from(reach.extent.fixed().unwrap_or(0)),
             );
+            if end > looks.furthest {
+                self.note_earlier_turns(site, looks);
+            }
             if end > looks.furthest {
                 looks.has_warned = true;
                 self.warn(
