@@ -39,6 +39,8 @@ pub(super) struct Body<'a> {
     pub replaced: SecondaryMap<Value, PackedOption<Value>>,
     /// The greatest values of loops' counters. It is filled only during `simplify`.
     pub counts: FxHashMap<Value, u64>,
+    /// The bits that may be set in the blocks' parameters that get only constants, likewise.
+    pub possible_bits: FxHashMap<Value, u64>,
     /// The blocks' parameters that lead into the packet, likewise.
     pub packet_params: FxHashSet<Value>,
     pub fired: Vec<&'static str>,

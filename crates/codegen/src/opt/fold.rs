@@ -1,10 +1,12 @@
 //! What an instruction gives for constants, and which of its bits are known for any operands.
 
+use std::iter::successors;
+
 use cranelift_bpf_asm::{AluOp, Width};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 
-use super::body::{Atom, Body};
+use super::body::Body;
 use super::effect::Effect;
 use crate::clif::{constant_factor, operands_of};
 use crate::value::numbers::{bytes_swapped, jump_cond, sign_extended, truncated};
@@ -97,22 +99,6 @@ impl Body<'_> {
         Some(truncated(result()?, value))
     }
 
-    /// What `value` tests, and what it is if that is other than zero and if not. A truth is a choice of 1 or 0.
-    pub fn as_choice(&self, value: Value) -> Option<(Value, [Atom; 2])> {
-        let truth = match *self.definition(value)? {
-            InstructionData::Ternary {
-                opcode: Opcode::Select,
-                args: [tested, a, b],
-            } => return Some((tested, [a, b].map(|it| self.atom(it)))),
-            InstructionData::Unary {
-                opcode: Opcode::Uextend,
-                arg,
-            } if self.ty(value).bits() <= 64 => arg,
-            _ => value,
-        };
-        (self.definition(truth)?.opcode() == Opcode::Icmp).then_some((truth, [1, 0].map(Atom::Int)))
-    }
-
     /// No value that `value` may have is greater, as unsigned. The verifier may not see as much.
     pub fn greatest(&self, value: Value) -> u64 {
         self.known_bits(value, MOST_STEPS).max()
@@ -141,6 +127,18 @@ impl Body<'_> {
         (self.greatest(operand) <= most.checked_sub(by)?).then_some((operand, by))
     }
 
+    /// What is left of a `bor` without the operands that have none of `bits`, if it has any such.
+    pub fn part_with(&self, whole: Value, bits: u64) -> Option<Value> {
+        let smaller = |&value: &Value| {
+            let [a, b] = operands_of(self.func, value, Opcode::Bor)?;
+            let is_idle = |it| self.greatest(it) & bits == 0;
+            (is_idle(b).then_some(a)).or_else(|| is_idle(a).then_some(b))
+        };
+        successors(smaller(&whole), smaller)
+            .take(MOST_STEPS as usize)
+            .last()
+    }
+
     fn known_bits(&self, value: Value, steps: u32) -> Tnum {
         let ty = self.ty(value);
         if let Some(greatest) = self.counts.get(&value) {
@@ -148,7 +146,8 @@ impl Body<'_> {
         }
         let inst = self.func.dfg.value_def(value).inst();
         let Some(inst) = inst.filter(|_| ty.bits() <= 64) else {
-            return Tnum::ANY.zero_extend(ty.bits().min(64));
+            let possible = self.possible_bits.get(&value).map_or(u64::MAX, |&it| it);
+            return Tnum::new(!possible, 0).zero_extend(ty.bits().min(64));
         };
         let bits = |value| self.known_bits(value, steps - 1);
         let known = match self.func.dfg.insts[inst] {
@@ -167,6 +166,10 @@ impl Body<'_> {
                 opcode: Opcode::Uextend | Opcode::Ireduce,
                 arg,
             } => bits(arg),
+            InstructionData::Ternary {
+                opcode: Opcode::Select,
+                args: [_, a, b],
+            } if let (Some(a), Some(b)) = (self.int(a), self.int(b)) => Tnum::new(!(a | b), a & b),
             InstructionData::Binary {
                 opcode,
                 args: [a, b],

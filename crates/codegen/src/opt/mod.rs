@@ -10,6 +10,7 @@ mod cases;
 mod casts;
 mod cells;
 mod chain;
+mod choices;
 mod copy;
 mod counters;
 mod destination;
@@ -221,6 +222,7 @@ fn open<'a>(
         uses: SecondaryMap::new(),
         replaced: SecondaryMap::new(),
         counts: Default::default(),
+        possible_bits: Default::default(),
         packet_params: Default::default(),
         fired: Vec::new(),
     };

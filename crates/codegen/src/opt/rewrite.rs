@@ -46,7 +46,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn widened(value: Value) -> Value = self.resized(value, I64, false);
         fn distance(a: Value, b: Value) -> Option<u64> = self.body.distance(a, b).map(|it| it as u64);
         fn exact_quotient(a: u64, b: u64) -> Option<u64> = a.checked_div(b).filter(|it| it * b == a);
-        fn shifted_exactly(ty: Type, value: u64, count: u64) -> Option<u64> = self.exact_quotient(value, 1 << (count % u64::from(ty.bits())));
+        fn shifted_exactly(ty: Type, value: u64, count: u64) -> Option<u64> = { let power = self.power_of_two(ty, count); self.exact_quotient(value, power) };
         fn below_upper_bits(value: Value, mask: u64) -> Option<u64> = self.below_run(value, mask);
         fn left_of_part(ty: Type, up: u64, down: u64) -> Option<u64> = up.checked_sub(down).filter(|_| up == (64 - ty.bits()).into());
         fn both_counts(ty: Type, a: u64, b: u64) -> Option<u64> = Some([a, b].map(|it| it % u64::from(ty.bits())).iter().sum()).filter(|&it| it < ty.bits().into());
@@ -61,7 +61,24 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_same(a: Value, b: Value) -> bool = self.body.atom(a) == self.body.atom(b);
         fn is_either(value: Value, a: Value, b: Value) -> bool = value == a || value == b;
         fn bits(ty: Type) -> u64 = ty.bits().into();
-        fn are_disjoint(a: u64, b: u64) -> bool = a & b == 0;
+        fn stepped(value: Value) -> Option<(Value, u64)> = self.as_stepped(value);
+        fn two_constants(value: Value) -> Option<(Value, u64, u64)> = self.body.as_two_constants(value);
+        fn folds(inst: Inst, a: u64, b: u64) -> bool = self.body.results_for(inst, [a, b]).is_some();
+        fn choose_results(inst: Inst, ty: Type, tested: Value, a: u64, b: u64) -> Value = {
+            let results = self.body.results_for(inst, [a, b]);
+            self.choice_of(ty, tested, results.expect("the rule has asked whether it folds"))
+        };
+        fn choose_constant(ty: Type, tested: Value, a: u64, b: u64) -> Value = self.choice_of(ty, tested, [a, b]);
+        fn from_order(test: Inst) -> Option<Value> = self.direct_comparison(test);
+        fn is_junction(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Band | Opcode::Bor);
+        fn power_of_two(ty: Type, count: u64) -> u64 = 1 << (count % u64::from(ty.bits()));
+        fn kept_by_shift(ty: Type, count: u64) -> u64 = self.power_of_two(ty, count).wrapping_neg();
+        fn part_with(whole: Value, bits: u64) -> Option<Value> = self.body.part_with(whole, bits);
+        fn added_to_quotient(value: Value, step: u64, divisor: u64) -> Option<u64> = {
+            let (most, rest) = (self.body.greatest(value), divisor.wrapping_sub(1));
+            let fits = most.checked_add(step)? <= low_mask(self.body.ty(value).bits());
+            (divisor.is_power_of_two() && fits && (most & rest) + (step & rest) <= rest).then(|| step / divisor)
+        };
         fn is_one_bit(value: u64) -> bool = value.is_power_of_two();
         fn never_carries(a: Value, b: Value) -> bool = self.body.greatest(a) <= low_mask(self.body.ty(a).bits()) - self.body.greatest(b);
         fn commutes(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Iadd | Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor);
@@ -86,7 +103,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn int(ty: Type, value: u64) -> Value = Simplifier::int(self, ty, value);
         fn unary(opcode: &Opcode, ty: Type, x: Value) -> Value = Simplifier::unary(self, *opcode, ty, x);
         fn binary(opcode: &Opcode, ty: Type, x: Value, y: Value) -> Value = self.make(InstructionData::Binary { opcode: *opcode, args: [x, y] }, ty);
-        fn compare(cond: &IntCC, x: Value, y: Value) -> Value = self.make(InstructionData::IntCompare { opcode: Opcode::Icmp, cond: *cond, args: [x, y] }, self.body.ty(x));
+        fn compare(cond: &IntCC, x: Value, y: Value) -> Value = Simplifier::compare(self, *cond, [x, y]);
         fn choose(ty: Type, c: Value, x: Value, y: Value) -> Value = self.make(InstructionData::Ternary { opcode: Opcode::Select, args: [c, x, y] }, ty);
         fn from_bytes(inst: Inst) -> Option<Value> = self.assembled(inst);
     }

@@ -22,6 +22,9 @@ use crate::value::numbers::{sign_extended, truncated};
 /// How deep the rules may go in rewriting what they have made.
 const MOST_NESTED: u32 = 8;
 
+/// How many sums of constants in a row are taken as one.
+const MOST_SUMS: usize = 32;
+
 pub(super) struct Simplifier<'a, 'b> {
     pub body: &'a mut Body<'b>,
     pub block: BlockId,
@@ -83,6 +86,7 @@ pub(super) fn simplify(body: &mut Body) -> Outcome {
         }
     }
     simplifier.body.counts.clear();
+    simplifier.body.possible_bits.clear();
     simplifier.body.packet_params.clear();
     simplifier.outcome
 }
@@ -116,6 +120,8 @@ impl Simplifier<'_, '_> {
                 let passed = passed
                     .iter()
                     .filter_map(|values| values.get(index).copied());
+                let bits = (passed.clone()).try_fold(0, |all, it| Some(all | self.body.int(it)?));
+                self.body.possible_bits.extend(bits.map(|it| (param, it)));
                 self.body.merge(block, param, passed);
             }
         }
@@ -276,6 +282,18 @@ impl Simplifier<'_, '_> {
             (step > i8::MIN).then_some((base, i64::from(step)))
         });
         is_natural(value, 0) || stepped.is_some_and(|(base, step)| is_natural(base, step))
+    }
+
+    /// The value that `sum` is made from by adding constants, and their total. It stops at one that has been checked.
+    pub fn as_stepped(&self, sum: Value) -> Option<(Value, u64)> {
+        let earlier = |&(value, total): &(Value, u64)| {
+            let [base, by] = operands_of(self.body.func, value, Opcode::Iadd)?;
+            let total = total.checked_add(self.body.int(by)?)?;
+            (!self.reuse.is_checked(self.body, value)).then_some((base, total))
+        };
+        std::iter::successors(earlier(&(sum, 0)), earlier)
+            .take(MOST_SUMS)
+            .last()
     }
 
     /// The greatest number below the run of bits in `mask`, if `value` has none set above the run.

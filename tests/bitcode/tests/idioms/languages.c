@@ -412,3 +412,26 @@ IDIOM(counted_states)
 			return 0;
 		}
 }
+
+/* An emulator packs the outcome of a comparison into a word of flags. */
+static u32 flags_of_difference(u32 a, u32 b)
+{
+	return (a == b) << 6 | (a < b) | (a - b) >> 31 << 7;
+}
+
+IDIOM(carry_is_the_check)
+{
+	if (!(flags_of_difference(s->count, 16) & 1))
+		return 0;
+	return s->words[s->count];
+}
+
+static int order_of(u32 a, u32 b)
+{
+	return (a > b) - (a < b);
+}
+
+IDIOM(order_is_the_check)
+{
+	return order_of(s->count, 16) == -1 ? s->words[s->count] : 0;
+}
