@@ -121,6 +121,18 @@ pub(crate) fn is_equality(cond: IntCC) -> bool {
     matches!(cond, IntCC::Equal | IntCC::NotEqual)
 }
 
+/// The same order among numbers with a sign.
+pub(crate) fn signed_order(cond: IntCC) -> IntCC {
+    use IntCC::*;
+    match cond {
+        UnsignedLessThan => SignedLessThan,
+        UnsignedLessThanOrEqual => SignedLessThanOrEqual,
+        UnsignedGreaterThan => SignedGreaterThan,
+        UnsignedGreaterThanOrEqual => SignedGreaterThanOrEqual,
+        _ => cond,
+    }
+}
+
 /// Whether `value` is a block's parameter or a select.
 pub(crate) fn is_merge(func: &ir::Function, value: Value) -> bool {
     definition(func, value)

@@ -44,6 +44,8 @@ struct Walk {
     pointer: Value,
     start: Value,
     step: i64,
+    /// One that the loop has already, as `enumerate` gives it.
+    counter: Option<Value>,
     /// How many bytes the pointer has moved when the test finds it at the end.
     distance: Sum,
 }
@@ -169,9 +171,9 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
         let is_limited = is_only_way_round(body, header, &latches, test, ways);
         // The counter cannot pass the distance, so `>=` tells as much as `==`.
         let is_met = is_limited
-            && stride.is_power_of_two()
-            && distance.constant.trailing_zeros() >= stride.ilog2()
-            && terms().all(|it| low_zeros(body, it) >= stride.ilog2());
+            && distance.constant % step == 0
+            && terms().all(|it| is_multiple(body, it, stride))
+            && (stride.is_power_of_two() || distance.constant.unsigned_abs() <= MOST_DISTANCE);
         let (end, room_below) = (
             args[1 - side],
             step.min(0).unsigned_abs() + lead.min(0).unsigned_abs(),
@@ -190,7 +192,15 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
             true => counted_equality(cond, is_met),
             false => counted_order(cond, cannot_wrap, is_implied).filter(|_| is_limited)?,
         };
+        let mut params = body.func.dfg.block_params(block).iter().enumerate();
+        let counter = params.find(|&(index, &it)| {
+            let is_step = |&next: &Value| body.displaced(next) == (it, stride as i64);
+            body.ty(it) == I64
+                && matches!(passed(&[entrance], index)[..], [first] if body.int(first) == Some(0))
+                && passed(&latches, index).iter().all(is_step)
+        });
         Some(Walk {
+            counter: counter.map(|it| *it.1),
             header,
             entrance,
             branch,
@@ -309,39 +319,27 @@ fn is_near_an_object(body: &Body, pointer: Value, least: u64) -> bool {
     })
 }
 
-fn low_zeros(body: &Body, value: Value) -> u32 {
-    let Some(&InstructionData::Binary { opcode, args }) = body.definition(value) else {
-        return 0;
+/// A sum of such terms is a multiple too, or else is so near to wrapping that no counter gets there.
+fn is_multiple(body: &Body, value: Value, unit: u64) -> bool {
+    let narrow = match body.definition(value) {
+        Some(&InstructionData::Unary {
+            opcode: Opcode::Uextend,
+            arg,
+        }) => arg,
+        _ => value,
     };
-    match (opcode, body.int(args[1])) {
-        (Opcode::Ishl, Some(count)) => count as u32 % 64,
-        (Opcode::Imul | Opcode::Band, Some(number)) => number.trailing_zeros(),
-        _ => 0,
+    match body.greatest(value) {
+        most if unit.is_power_of_two() => most.trailing_zeros() >= unit.ilog2(),
+        most => {
+            most <= MOST_DISTANCE && (body.as_multiple(narrow)).is_some_and(|it| it.1 % unit == 0)
+        }
     }
 }
 
 fn add_counter(body: &mut Body, walk: &Walk) -> Value {
-    let header = body.graph.blocks[walk.header];
     let entering = body.terminator(body.graph.blocks[walk.entrance]);
     let limit = make_sum(body, &walk.distance, entering);
-    let counter = body.func.dfg.append_block_param(header, I64);
-    let mut preds = body.graph.cfg.preds(walk.header).to_vec();
-    preds.sort_unstable();
-    preds.dedup();
-    for pred in preds {
-        let branch = body.terminator(body.graph.blocks[pred]);
-        let next = if pred == walk.entrance {
-            body.make_int(I64, 0, branch)
-        } else {
-            let stride = body.make_int(I64, walk.step.unsigned_abs(), branch);
-            body.before(branch).ins().iadd(counter, stride)
-        };
-        body.edit_edges(branch, |body, _, edge| {
-            let arguments: Values = body.arguments(edge).chain([next]).collect();
-            (body.target(edge) == header).then(|| body.make_edge(header, &arguments))
-        });
-    }
-
+    let counter = walk.counter.unwrap_or_else(|| carry_counter(body, walk));
     let written = body.func.dfg.inst_args(walk.branch)[0];
     let mut cursor = body.before(walk.branch);
     let counted = cursor.ins().icmp(walk.condition, counter, limit);
@@ -361,9 +359,37 @@ fn add_counter(body: &mut Body, walk: &Walk) -> Value {
     counter
 }
 
+fn carry_counter(body: &mut Body, walk: &Walk) -> Value {
+    let header = body.graph.blocks[walk.header];
+    let counter = body.func.dfg.append_block_param(header, I64);
+    let mut preds = body.graph.cfg.preds(walk.header).to_vec();
+    preds.sort_unstable();
+    preds.dedup();
+    for pred in preds {
+        let branch = body.terminator(body.graph.blocks[pred]);
+        let next = if pred == walk.entrance {
+            body.make_int(I64, 0, branch)
+        } else {
+            let stride = body.make_int(I64, walk.step.unsigned_abs(), branch);
+            body.before(branch).ins().iadd(counter, stride)
+        };
+        body.edit_edges(branch, |body, _, edge| {
+            let arguments: Values = body.arguments(edge).chain([next]).collect();
+            (body.target(edge) == header).then(|| body.make_edge(header, &arguments))
+        });
+    }
+    counter
+}
+
 fn make_sum(body: &mut Body, sum: &Sum, before: Inst) -> Value {
-    let mut value = body.make_int(I64, sum.constant as u64, before);
-    for &term in &sum.added {
+    let (mut value, added) = match sum.added.split_first() {
+        Some((&first, others)) if sum.constant == 0 => (first, others),
+        _ => (
+            body.make_int(I64, sum.constant as u64, before),
+            &sum.added[..],
+        ),
+    };
+    for &term in added {
         value = body.before(before).ins().iadd(term, value);
     }
     for &term in &sum.taken {

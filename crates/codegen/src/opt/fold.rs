@@ -182,6 +182,9 @@ impl Body<'_> {
                     (Opcode::Ushr, Some(count)) => {
                         Tnum::apply(AluOp::Rsh, Width::W64, bits(a), count)
                     }
+                    (Opcode::Urem, _) if let Some(divisor @ 1..) = self.int(b) => {
+                        Tnum::spanning(0, bits(a).max().min(divisor - 1))
+                    }
                     _ => alu_op(opcode).map_or(Tnum::ANY, |op| {
                         Tnum::apply(op, Width::W64, bits(a), bits(b))
                     }),

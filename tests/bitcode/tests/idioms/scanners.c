@@ -116,3 +116,141 @@ IDIOM(resumed_machine)
 	s->kind = state;
 	return p - s->bytes;
 }
+
+IDIOM(iterator_backwards)
+{
+	struct bytes_left left = { s->bytes, s->bytes + s->kind };
+	u32 hash = 0;
+	while (left.next != left.end)
+		hash = hash * 3 + *--left.end;
+	return hash;
+}
+
+IDIOM(iterator_over_a_suffix)
+{
+	u32 sum = 0;
+	for (u64 *p = s->totals + (s->kind & 31); p != s->totals + 32; p++)
+		sum += *p;
+	return sum;
+}
+
+struct triple {
+	u32 key, low, high;
+};
+
+IDIOM(records_backwards)
+{
+	struct triple *first = (struct triple *)s->bytes, *p = first + s->kind % 22u;
+	while (p != first)
+		if ((--p)->key == 1)
+			return p->high;
+	return 0;
+}
+
+IDIOM(records_to_the_last)
+{
+	struct triple *first = (struct triple *)s->totals;
+	u32 sum = 0;
+	for (struct triple *p = first + s->kind % 21u; p != first + 21; p++)
+		sum += p->high;
+	return sum;
+}
+
+IDIOM(iterator_skips_values)
+{
+	struct bytes_left left = { s->bytes, s->bytes + s->kind };
+	u32 sum = 0;
+	for (u8 *length; (length = next_byte(&left));) {
+		u64 skipped = *length;
+		if (skipped >= left.end - left.next)
+			return -1;
+		left.next += skipped;
+		sum += *left.next++;
+	}
+	return sum;
+}
+
+IDIOM(trimmed_at_both_ends)
+{
+	char *first = s->name, *last = first + (s->kind & 31);
+	u32 hash = 0;
+	while (first != last && *first < 2)
+		first++;
+	while (last != first && last[-1] < 2)
+		last--;
+	for (; first != last; first++)
+		hash = hash * 3 + *first;
+	return hash;
+}
+
+IDIOM(split_by_pointers)
+{
+	u8 *field = s->bytes, *last = field + (s->kind & 63);
+	for (int count = 0;; count++) {
+		u8 *p = field;
+		while (p != last && *p != 1)
+			p++;
+		if (count < 16)
+			s->words[count] = p - field;
+		if (p == last)
+			return count;
+		field = p + 1;
+	}
+}
+
+IDIOM(slice_of_the_packet)
+{
+	u64 length = end - data, value = 0;
+	if (length < 4)
+		return -1;
+	struct bytes_left left = { data + 4, data + 4 + (length - 4) };
+	u8 *byte;
+	for (int shift = 0; shift < 35; shift += 7) {
+		if (!(byte = next_byte(&left)))
+			return -2;
+		value |= (u64)(*byte & 127) << shift;
+		if (!(*byte & 2))
+			break;
+	}
+	return (byte = next_byte(&left)) ? value + *byte : value;
+}
+
+IDIOM(payload_is_summed)
+{
+	u64 length = end - data < 128 ? end - data : 128;
+	if (length < 15)
+		return 0;
+	u64 header = 14 + (data[14] & 15) * 4;
+	if (header > length)
+		return -1;
+	struct bytes_left left = { data + header, data + header + (length - header) };
+	u32 sum = 0;
+	for (u8 *byte; (byte = next_byte(&left));)
+		sum += *byte;
+	return sum;
+}
+
+IDIOM(packet_backwards)
+{
+	u64 length = end - data;
+	u32 hash = 0;
+	if (length > 100)
+		length = 100;
+	for (u8 *p = data + length; p != data;)
+		hash = hash * 3 + *--p;
+	return hash;
+}
+
+/* As Rust's `binary_search` is written. */
+IDIOM(size_is_halved)
+{
+	u64 size = s->kind, base = 0;
+	if (size == 0 || size > 32)
+		return -1;
+	while (size > 1) {
+		u64 half = size / 2;
+		base = s->totals[base + half] > s->count ? base : base + half;
+		size -= half;
+	}
+	return s->totals[base] == s->count;
+}

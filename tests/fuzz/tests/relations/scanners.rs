@@ -5,7 +5,8 @@ use cranelift_bpf::interpreter::Packet;
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
-use crate::table::variable;
+use crate::statements::{Family, Program, Statement, varied};
+use crate::table::{self, variable};
 
 const SEEDS: std::ops::Range<u64> = 0..4_000;
 const TURNS: i64 = 24;
@@ -19,6 +20,8 @@ enum Cursor {
     Number(Type),
     InData,
     InPacket,
+    /// The limit is chosen by the packet's length.
+    InSlice,
 }
 
 /// `cursor += before; if (cursor + ahead == limit) return; cursor += after`, in strides.
@@ -51,6 +54,7 @@ impl Scanner {
             InData,
             InData,
             InPacket,
+            InSlice,
         ];
         let (cursor, count) = (random.choice(cursor).unwrap(), random.usize(2..6));
         let steps_first = i64::from(random.bool());
@@ -64,7 +68,13 @@ impl Scanner {
         let mut scanner = Self {
             cursor,
             states: (0..count).map(state).collect(),
-            stride: [1, 1, 1, 4, 3, -1, -2][random.usize(..if cursor == InPacket { 4 } else { 7 })],
+            stride: [1, 1, 1, 4, 3, -1, -2][random.usize(
+                ..if matches!(cursor, InPacket | InSlice) {
+                    4
+                } else {
+                    7
+                },
+            )],
             excess: 0,
         };
         for _ in 0..random.usize(..3) {
@@ -80,11 +90,18 @@ impl Scanner {
         scanner
     }
 
-    fn run(&self, packet: &[u8]) -> u32 {
-        let mut left = match self.cursor {
-            Cursor::InPacket => packet.len() as i64 - INPUTS - self.excess,
-            _ => i64::from(packet[0] & 15) * self.stride + self.excess,
+    /// Gives nothing if it reads outside the packet.
+    fn run(&self, packet: &[u8]) -> Option<u32> {
+        let (length, count) = (packet.len() as i64 - INPUTS, i64::from(packet[0] & 15));
+        let (first, mut left) = match self.cursor {
+            Cursor::InPacket => (INPUTS + self.excess, length - self.excess),
+            Cursor::InSlice => (
+                INPUTS,
+                ((length + self.excess) as u64).min(count as u64) as i64,
+            ),
+            _ => (0, count * self.stride + self.excess),
         };
+        let limit = first + left;
         let ways = u32::from_le_bytes(packet[4..8].try_into().unwrap());
         let (mut index, mut trace) = (0, 0u32);
         for turn in 0..TURNS {
@@ -97,10 +114,14 @@ impl Scanner {
             {
                 break;
             }
+            if matches!(self.cursor, Cursor::InPacket | Cursor::InSlice) {
+                let byte = packet.get(usize::try_from(limit - left).ok()?)?;
+                trace = trace.wrapping_add((*byte).into());
+            }
             left -= state.after * self.stride;
             index = state.next[(ways >> turn & 1) as usize];
         }
-        trace
+        Some(trace)
     }
 
     /// The start and the limit. Some numbers wrap between the two.
@@ -117,6 +138,13 @@ impl Scanner {
         let length = b.ins().iadd_imm_s(strides, self.excess);
         let start = match self.cursor {
             Cursor::InPacket => return [b.ins().iadd_imm_s(packet, INPUTS + self.excess), end],
+            Cursor::InSlice => {
+                let start = b.ins().iadd_imm_s(packet, INPUTS);
+                let left = b.ins().isub(end, start);
+                let left = b.ins().iadd_imm_s(left, self.excess);
+                let length = b.ins().umin(left, count);
+                return [start, b.ins().iadd(start, length)];
+            }
             Cursor::InData => {
                 let data = b.address_of(data);
                 b.ins().iadd_imm_s(data, MIDDLE)
@@ -170,6 +198,11 @@ impl Scanner {
                 None => b.ins().jump(onward, &[]),
             };
             b.switch_to_block(onward);
+            if matches!(self.cursor, Cursor::InPacket | Cursor::InSlice) {
+                let byte = b.ins().uload8(I64, flags, at, 0);
+                let mixed = b.ins().iadd(mixed, byte);
+                b.def_var(trace, mixed);
+            }
             let (at, taken) = (moved(b, at, state.after), b.ins().iadd_imm_u(turns, 1));
             b.def_var(cursor, at);
             b.def_var(turn, taken);
@@ -204,7 +237,7 @@ fn check(seed: u64) -> bool {
         let found = instance.run_xdp("main", &mut Packet::new(packet.clone()));
         assert_eq!(
             found.ok(),
-            Some(scanner.run(&packet)),
+            scanner.run(&packet),
             "seed {seed}, {packet:?}\n{scanner:?}"
         );
     }
@@ -218,4 +251,40 @@ fn check(seed: u64) -> bool {
 fn an_equality_becomes_an_order_only_if_the_cursor_never_passes() {
     let changed = SEEDS.filter(|&seed| check(seed)).count();
     assert!(changed > 600, "only {changed} scanners were changed");
+}
+
+/// `?` is a test of the data, which `!` changes.
+const RANGES: &[&str] = &[
+    // Steps whose length is compared with what is left.
+    "y umin b N; x 0; while ne x y; read x; x iadd x 1; !; z band a 3; when ule z isub y x; x iadd x z; end; end",
+    "y umin b N; x 0; z 0; while ult z isub y x; read iadd x z; x iadd iadd x z 1; !; z band a 3; end",
+    "y umin b N; x 0; while ugt isub y x 2; read iadd x 2; !; when ?; x iadd x 1; else; x iadd x 3; end; end",
+    "y umin b N; x 0; z 0; c 0; while band band ult c 9 ne x y ult z isub y x; read x; x iadd iadd x z 1; c iadd c 1; !; z band a 3; end",
+    "y umin b N; x 0; z 0; c 0; while band band ult c 9 ne x y ule z isub y x; read x; x iadd iadd x z 1; c iadd c 1; !; z band a 3; end",
+    // Both ends move.
+    "y umin b N; x 0; while band ne x y ?; x iadd x 1; !; end; !; while band ne y x ?; y iadd y -1; read y; !; end; while ne x y; read x; x iadd x 1; end; when eq x y; read 0; end",
+    // A counter of bytes beside an offset, in records.
+    "x imul umin b N 12; y isub imul N 12 x; z 0; while ult z y; read iadd x 11; x iadd x 12; z iadd z 12; end",
+    "x imul umin b N 4; y x; z 0; while ult z y; x iadd x -4; read x; read iadd x 3; z iadd z 4; end",
+    "x imul umin b N 8; y imul N 8; while ult x y; read iadd x 7; x iadd x 8; end",
+    // A line is split.
+    "y umin b N; x 0; while ule x y; z x; !; while band ult z y ?; read z; z iadd z 1; !; end; x iadd z 1; end",
+];
+
+#[derive(Debug)]
+struct Ranges;
+
+impl Family for Ranges {
+    fn body(random: &mut Rng) -> Vec<Statement> {
+        varied(random.choice(RANGES).unwrap(), random)
+    }
+
+    fn is_changed(passes: &[(&str, String)]) -> bool {
+        passes.iter().any(|it| it.0 == "accesses")
+    }
+}
+
+#[test]
+fn a_range_that_shrinks_keeps_its_turns_and_its_overruns() {
+    crate::check_all(SEEDS, table::check::<Program<Ranges>>);
 }

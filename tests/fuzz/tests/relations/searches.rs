@@ -4,8 +4,7 @@ use cranelift_bpf::interpreter::Packet;
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
-use crate::formula::vary;
-use crate::statements::{DATA, Family, Memory, PACKETS, Program, STIR, Statement, parse};
+use crate::statements::{Family, Memory, PACKETS, Program, Statement, varied};
 use crate::table::{self, Loop};
 
 const SEEDS: std::ops::Range<u64> = 0..800;
@@ -34,11 +33,6 @@ const SCANS: &[&str] = &[
     "y x; !; while band sgt y 0 ?; read iadd y -1; y iadd y -1; !; end",
     "y x; when sgt y 7; y 7; end; z 0; while slt z y; read isub x iadd z 1; z iadd z 1; end",
 ];
-
-fn varied(text: &str, random: &mut Rng) -> Vec<Statement> {
-    let text = vary(&text.replace(';', " ;"), random);
-    parse(&text.replace('?', DATA).replace('!', STIR))
-}
 
 #[derive(Debug)]
 struct Searches;

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
-use crate::formula::{LETTERS, Number, Writer, evaluate, inputs};
+use crate::formula::{LETTERS, Number, Writer, evaluate, inputs, vary};
 use crate::table::{self, Loop, Run};
 
 pub const PACKETS: usize = 40;
@@ -31,6 +31,12 @@ pub enum Statement {
 pub fn parse(text: &str) -> Vec<Statement> {
     let mut parts = text.split(';').map(str::trim).filter(|it| !it.is_empty());
     parse_block(&mut parts).0
+}
+
+/// The same with a word or two changed, where `?` stands for a test of the data and `!` changes that.
+pub fn varied(text: &str, random: &mut Rng) -> Vec<Statement> {
+    let text = vary(&text.replace(';', " ;"), random);
+    parse(&text.replace('?', DATA).replace('!', STIR))
 }
 
 /// Also tells whether an `else` has ended it.

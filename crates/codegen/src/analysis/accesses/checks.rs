@@ -143,6 +143,10 @@ impl Accesses<'_> {
         self.holding(&self.checks().unequal_to_end, site).rev()
     }
 
+    pub(super) fn equates_packet_end(&self) -> bool {
+        !self.ends.is_empty() && !self.checks().unequal_to_end.is_empty()
+    }
+
     /// Whether some paths to `site` may have bounded `value`, though not all of them by one check.
     pub fn is_checked_on_the_way(&self, value: Value, site: Site) -> bool {
         let all = self.checks().of_numbers.of(value);

@@ -43,6 +43,11 @@ impl<'a> Accesses<'a> {
         self.question().stays_near(pointer)
     }
 
+    /// Whether two pointers compare as their offsets do.
+    pub fn are_near(&self, pair: [Value; 2]) -> bool {
+        self.share_a_source(pair) && pair.iter().all(|&it| self.stays_near(it))
+    }
+
     /// A choice among several objects is itself a source.
     fn source_by(
         &self,

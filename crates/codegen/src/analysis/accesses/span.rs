@@ -23,14 +23,18 @@ impl Span {
 
     /// The same, from the first to the last number whose low bits are as clear as those of `range`.
     pub fn of_multiples(range: &Range) -> Self {
-        let span = Self::of(range);
-        let low = (1 << range.bits.max().trailing_zeros().min(32)) - 1;
+        let (span, low) = (Self::of(range), Self::clear_bits(range));
         let (min, max) = (span.min.saturating_add(low) & !low, span.max & !low);
         if (span.min..=max).contains(&min) {
             Self { min, max }
         } else {
             span
         }
+    }
+
+    /// The mask of the lowest bits that are clear throughout `range`.
+    pub fn clear_bits(range: &Range) -> i64 {
+        (1 << range.bits.max().trailing_zeros().min(32)) - 1
     }
 
     pub fn union(self, other: Self) -> Self {

@@ -1,7 +1,7 @@
 //! How often a loop may go round, by the range of a number that each turn steps or divides.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Inst, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Value};
 
 use super::bounds::Question;
 use super::checks::Check;
@@ -9,7 +9,7 @@ use super::counters::Carried;
 use super::linear::Cursor;
 use super::operations::{either, extended};
 use super::{Accesses, Site, Span};
-use crate::clif::constant_divisor;
+use crate::clif::{constant_divisor, operands_of};
 use crate::mir::{BlockId, blocks_between};
 use crate::value::{Known, Order};
 
@@ -52,10 +52,7 @@ impl Accesses<'_> {
         self.all_carried(header).any(|it| {
             it.step.is_some()
                 || self.base(it).is_some()
-                || (self
-                    .tests_of(it)
-                    .chain(self.checks_of_pointer(it.value, it.latch)))
-                .any(is_limit)
+                || self.tests_on_the_way_round(it).any(is_limit)
         })
     }
 
@@ -129,8 +126,7 @@ impl Accesses<'_> {
 
     /// A parameter that the loop tests, that stays in a short range, and that never turns back.
     fn as_cursor(&self, carried: Carried) -> Option<Cursor> {
-        let of_pointer = self.checks_of_pointer(carried.value, carried.latch);
-        self.tests_of(carried).chain(of_pointer).next()?;
+        self.tests_on_the_way_round(carried).next()?;
         let width = |is_signed| self.width_at_latch(carried, carried.value, is_signed);
         let is_signed = width(true) <= width(false);
         let cursors = [1, -1].map(|direction| Cursor {
@@ -139,6 +135,17 @@ impl Accesses<'_> {
             direction,
         });
         (cursors.into_iter()).find(|&it| width(is_signed) < MOST_TURNS && self.advance_by(&[it], 0))
+    }
+
+    /// Also those of a pointer, and of the place after which the next turn starts, as when a line is split.
+    fn tests_on_the_way_round(&self, carried: Carried) -> impl Iterator<Item = &Check> {
+        let stepped = operands_of(self.func, carried.next, Opcode::Iadd)
+            .filter(|it| it[0] != carried.value && self.signed(it[1]).is_some());
+        let of_last = stepped
+            .into_iter()
+            .flat_map(move |it| self.checks_of(it[0], carried.latch));
+        (self.tests_of(carried).chain(of_last))
+            .chain(self.checks_of_pointer(carried.value, carried.latch))
     }
 
     fn width_at_latch(&self, carried: Carried, value: Value, is_signed: bool) -> u64 {

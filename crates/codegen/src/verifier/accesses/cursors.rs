@@ -33,12 +33,22 @@ impl Reviewer<'_> {
         if !pairs.is_empty() && reaches().any(|it| self.is_doubtful(it)) {
             sources.extend(pairs.iter().filter_map(|it| accesses.source(it.1[0])));
         }
+        let walks =
+            reaches().filter(|it| walks_from_a_variable(accesses, it) && self.is_doubtful(it));
+        sources.extend(walks.filter_map(|it| accesses.source(it.pointer)));
         for (inst, pair) in meetings {
-            let pair = pair.map(|it| displaced(accesses, it, &mut plan));
-            plan.cursors.pairs.push((inst, pair));
+            use_offsets(accesses, inst, pair, &mut plan);
         }
         let trailers = (accesses.reaches.iter()).filter_map(|it| trailer(accesses, it));
         plan.trailers.extend(trailers);
+        for reach in accesses
+            .reaches
+            .iter()
+            .filter(|it| walks_back_in_packet(accesses, it))
+        {
+            let pointer = displaced(accesses, reach.pointer, &mut plan);
+            plan.cursors.uses.push((reach.inst, reach.operand, pointer));
+        }
         if sources.is_empty() {
             return plan;
         }
@@ -48,8 +58,7 @@ impl Reviewer<'_> {
                 .is_some_and(|it| sources.contains(&it))
         };
         for (inst, pair) in pairs.into_iter().filter(|it| is_chosen(it.1[0])) {
-            let pair = pair.map(|it| displaced(accesses, it, &mut plan));
-            plan.cursors.pairs.push((inst, pair));
+            use_offsets(accesses, inst, pair, &mut plan);
         }
         let null_tests = (accesses.instructions()).filter(|&it| tests_for_null(accesses, it));
         let all_uses = reaches().map(|it| (it.inst, it.operand));
@@ -106,8 +115,10 @@ fn as_pair(accesses: &Accesses, inst: Inst) -> Option<(Inst, [Value; 2])> {
         _ => return None,
     };
     let is_pair = (is_in_bytes(accesses, pair[0]) || (is_compared && ends_a_walk(accesses, pair)))
-        && accesses.share_a_source(pair)
-        && (!is_compared || pair.iter().all(|&it| accesses.stays_near(it)));
+        && match is_compared {
+            true => accesses.are_near(pair),
+            false => accesses.share_a_source(pair),
+        };
     is_pair.then_some((inst, pair))
 }
 
@@ -123,6 +134,22 @@ fn ends_a_walk(accesses: &Accesses, pair: [Value; 2]) -> bool {
         )
 }
 
+/// The verifier does not see that the further on such a pointer starts, the more steps it may take back.
+fn walks_from_a_variable(accesses: &Accesses, reach: &Reach) -> bool {
+    let root = accesses.address(reach.pointer).root;
+    let is_variable = |(start, _)| accesses.origin(start).offset().is_none();
+    accesses.header_of(root).is_some() && accesses.choices(root).next().is_some_and(is_variable)
+}
+
+fn walks_back_in_packet(accesses: &Accesses, reach: &Reach) -> bool {
+    accesses.origin(reach.pointer).is_in_packet()
+        && matches!(
+            accesses.step_of(accesses.address(reach.pointer).root),
+            Some(..0)
+        )
+        && walks_from_a_variable(accesses, reach)
+}
+
 /// Those that a loop carries, and does not move by the same step in each turn. Widening needs them all.
 fn uneven_pointers(accesses: &Accesses) -> impl Iterator<Item = Value> {
     accesses
@@ -133,6 +160,18 @@ fn uneven_pointers(accesses: &Accesses) -> impl Iterator<Item = Value> {
                 && accesses.origin(it).offset().is_none()
                 && (accesses.is_widened() || !accesses.is_counter(it))
         })
+}
+
+/// The variable that the accesses use is tested as it is. That is a merge rather than a sum, and no constant.
+fn use_offsets(accesses: &Accesses, inst: Inst, pair: [Value; 2], plan: &mut Plan) {
+    let pair = pair.map(|it| displaced(accesses, it, plan));
+    let [first, second] = pair.map(|it| {
+        let is_variable = accesses.origin(it.base).offset().is_none();
+        (is_variable, is_merge(accesses.func, it.base))
+    });
+    plan.cursors
+        .pairs
+        .push((inst, pair, usize::from(first.0 && first >= second)));
 }
 
 pub(super) fn displaced(accesses: &Accesses, pointer: Value, plan: &mut Plan) -> Displaced {

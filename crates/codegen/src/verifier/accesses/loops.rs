@@ -33,7 +33,7 @@ pub(super) fn find_joins(accesses: &Accesses) -> Plan {
 /// The verifier learns no bound from `cursor != end`, and does from `cursor < end`.
 pub(super) fn find_orders(accesses: &Accesses) -> Plan {
     Plan {
-        orders: accesses.orders_for_equalities(),
+        orders: accesses.stronger_tests(),
         ..Plan::default()
     }
 }
@@ -131,8 +131,9 @@ impl Reviewer<'_> {
         let comparison = accesses.func.dfg.value_def(arg).unwrap_inst();
         let is_signed = cond != cond.unsigned();
         let sides = args.map(|it| accesses.bounds(it, accesses.site(comparison), is_signed));
-        let is_hidden =
-            |it: &Known| !it.exact && is_countable(&it.actual) && !is_countable(&it.seen);
+        // With no sign, a word that may be a little below zero may be huge.
+        let is_near = |it: &Range| is_countable(it) && (is_signed || Span::of(it).min >= 0);
+        let is_hidden = |it: &Known| !it.exact && is_near(&it.actual) && !is_near(&it.seen);
         if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && sides[1 - it].exact) {
             self.review.plan.clamps.push(Clamp::new(
                 comparison,

@@ -30,7 +30,7 @@ pub(crate) struct Plan {
     pub(super) moved_ends: Vec<MovedEnd>,
     pub(super) trailers: Vec<Trailer>,
     pub(super) joins: Vec<Join>,
-    /// The tests for equality that are to have these orders instead.
+    /// The comparisons that are to have these conditions instead.
     pub(super) orders: Vec<(Inst, IntCC)>,
     pub(super) last_turns: Vec<LastTurn>,
     /// The loops that are to get a counter.
@@ -112,8 +112,8 @@ pub(super) struct Forgotten {
 /// The uses of pointers that are to take their offsets instead.
 #[derive(Default)]
 pub(super) struct Cursors {
-    /// Comparisons and differences.
-    pub pairs: Vec<(Inst, [Displaced; 2])>,
+    /// Comparisons and differences, each with the index of the side that is to take both constants.
+    pub pairs: Vec<(Inst, [Displaced; 2], usize)>,
     /// Accesses and tests for null, each with the index of its pointer among the operands.
     pub uses: Vec<(Inst, usize, Displaced)>,
     pub has_null_tests: bool,

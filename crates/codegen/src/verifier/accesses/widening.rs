@@ -3,7 +3,7 @@
 //! At each header it is made to forget the numbers that the loop carries, and is told their true
 //! ranges. All paths through a turn then end in one state, and a counter tells the turns apart.
 
-use cranelift_codegen::ir::{Inst, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Value};
 
 use super::Reviewer;
 use super::needed::tested_operands;
@@ -11,7 +11,7 @@ use super::operands::is_within_object;
 use super::plan::Forgotten;
 use super::work::{Estimate, Work};
 use crate::analysis::accesses::{Accesses, Invariants, Loop, Reach};
-use crate::clif::{definition, unextended};
+use crate::clif::{definition, operands_of, unextended};
 
 /// The estimate from which a function's loops are widened. The kernel allows a million.
 const MUCH_WORK: u64 = 100_000;
@@ -146,9 +146,14 @@ impl Reviewer<'_> {
 /// The limits that a loop has from outside. Each comparison with a cursor would leave one another range.
 fn limits_in(accesses: &Accesses, within: &Loop, inst: Inst) -> impl Iterator<Item = Forgotten> {
     let (func, tested) = (accesses.func, tested_operands(accesses.func, inst));
-    let is_inside = |value| within.blocks.contains(accesses.home(value));
+    let is_inside = move |value| within.blocks.contains(accesses.home(value));
     let is_loaded =
         |value| definition(func, unextended(func, value)).is_some_and(|it| it.opcode().can_load());
+    // A new verifier carries a bound of a sum with a constant back to its term.
+    let is_from_outside = move |value| match operands_of(func, value, Opcode::Iadd) {
+        Some([term, by]) if accesses.signed(by).is_some() => !is_inside(term),
+        _ => !is_inside(value),
+    };
     let is_lasting = |&it: &Value| {
         accesses.ty(it).bits() <= 64
             && accesses.signed(it).is_none()
@@ -160,7 +165,7 @@ fn limits_in(accesses: &Accesses, within: &Loop, inst: Inst) -> impl Iterator<It
         && tested.iter().any(|&it| accesses.origin(it).is_number());
     (tested
         .iter()
-        .filter(move |&&it| relates_numbers && !is_inside(it)))
+        .filter(move |&&it| relates_numbers && is_from_outside(it)))
     .map(move |&value| Forgotten {
         inst,
         value,

@@ -25,8 +25,10 @@ impl Prover<'_, '_> {
                 self.add_checks(value, is_signed, &mut facts);
                 self.add_definition(value, &mut facts);
                 facts.extend(self.never_turns_back(value, is_signed));
+                // An offset that has been checked is too small to wrap in an `i32`.
                 if span.max > MOST_PACKET_LENGTH {
-                    self.add_packet_checks(&mut facts);
+                    let offsets = self.checked_offsets().into_iter();
+                    facts.extend(offsets.filter_map(|it| it.moved(-MOST_PACKET_LENGTH)));
                 }
             }
             Variable::Place(root) => {
@@ -42,6 +44,8 @@ impl Prover<'_, '_> {
                     self.add_checks(length, true, &mut facts);
                     facts.extend(self.least_of(length));
                 }
+                let (offsets, length) = (self.checked_offsets().into_iter(), self.packet_length());
+                facts.extend(offsets.filter_map(|it| it.plus(-1, &length)));
             }
         }
         self.add_products(part, &mut facts);
@@ -54,25 +58,19 @@ impl Prover<'_, '_> {
             .plus(-1, &self.number(greater, is_signed)?)
     }
 
-    /// An offset that has been checked is too small to wrap in an `i32`.
-    fn add_packet_checks(&mut self, facts: &mut Vec<Sum>) {
+    /// How far from the packet's start its latest checks have reached.
+    fn checked_offsets(&mut self) -> Vec<Sum> {
         let (accesses, Some(epoch)) = (self.accesses, self.epoch) else {
-            return;
+            return Vec::new();
         };
-        for check in accesses
-            .checks_against_end(self.site)
-            .take(MOST_PACKET_CHECKS)
-        {
+        let checks = (accesses.checks_against_end(self.site)).take(MOST_PACKET_CHECKS);
+        let offsets = checks.filter_map(|check| {
             let address = accesses.address(check.lhs);
-            if accesses.is_packet_start(address.root, epoch)
-                && check
-                    .rhs
-                    .is_some_and(|it| accesses.is_packet_end(it, epoch))
-            {
-                let offset = self.offset(&address).filter(|it| it.span().is_some());
-                facts.extend(offset.and_then(|it| it.moved(-MOST_PACKET_LENGTH)));
-            }
-        }
+            (accesses.is_packet_start(address.root, epoch)
+                && accesses.is_packet_end(check.rhs?, epoch))
+            .then(|| self.offset(&address).filter(|it| it.span().is_some()))?
+        });
+        offsets.collect()
     }
 
     fn least_of(&mut self, value: Value) -> Option<Sum> {
@@ -156,7 +154,12 @@ impl Prover<'_, '_> {
                 facts.extend([remainder.times(-1)?, remainder.moved(1 - divisor)?]);
                 // It says less, but may be what each turn of a loop keeps.
                 if self.is_deep() {
-                    facts.push(own(self, false)?.plus(-1, &dividend)?);
+                    let is_less = divisor > 1 && least > 0;
+                    facts.push(
+                        own(self, false)?
+                            .plus(-1, &dividend)?
+                            .moved(is_less.into())?,
+                    );
                 }
             }
             Opcode::Umin | Opcode::Smin | Opcode::Band | Opcode::Umax | Opcode::Smax => {

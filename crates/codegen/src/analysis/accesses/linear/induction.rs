@@ -23,7 +23,12 @@ impl Prover<'_, '_> {
         if let Some(&(_, holds)) = self.tried.iter().find(|it| it.0.is_same(goal)) {
             return holds;
         } else if self.inductions_left == 0
-            || self.inductions.iter().any(|it| it.header == header)
+            || self
+                .inductions
+                .iter()
+                .filter(|it| it.header == header)
+                .count()
+                > self.is_deep().into()
             || accesses.choices(param).nth(MOST_CHOICES).is_some()
             || !goal.parts.iter().all(|it| self.is_of_turns(it, header))
         {
@@ -60,9 +65,10 @@ impl Prover<'_, '_> {
             inductions: self.inductions.clone(),
             ..accesses.prover_with(self.effort, edge, self.epoch)
         };
-        // What is supposed of a later loop speaks only of this one's last turn.
+        // What is supposed of this loop, or of a later one, speaks only of its last turn.
         for other in &mut prover.inductions {
-            (other.supposed).take_if(|_| !cfg.dominates(other.header, header));
+            (other.supposed)
+                .take_if(|_| other.header == header || !cfg.dominates(other.header, header));
         }
         let supposed = None;
         prover.inductions.push(Induction { header, supposed });

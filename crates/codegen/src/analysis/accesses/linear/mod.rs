@@ -22,7 +22,7 @@ pub(super) use self::sum::Sum;
 use self::sum::{Part, Variable};
 use super::{Accesses, Address, Site, Span};
 use crate::clif::is_merge;
-use crate::value::Known;
+use crate::value::{Known, Range};
 
 /// How far a prover may go.
 #[derive(Clone, Copy, PartialEq)]
@@ -121,8 +121,8 @@ impl<'b> Accesses<'b> {
         // The range of the whole says nothing of a sum that is only congruent to it.
         terms.span()?;
         let is_proved = both.min <= both.max
-            && (both.max == span.max || prover.is_at_most(&terms, both.max))
-            && (both.min == span.min || prover.is_at_least(&terms, both.min));
+            && (both.max == span.max || prover.stays_up_to(&terms, &known.actual, both.max))
+            && (both.min == span.min || prover.stays_down_to(&terms, both.min));
         // The verifier needs no relation between what are constants on each path.
         (is_proved && !(known.exact && prover.used.iter().all(|it| prover.is_exact(it))))
             .then_some(both)
@@ -186,6 +186,24 @@ impl Prover<'_, '_> {
     pub fn is_at_most(&mut self, sum: &Sum, most: i64) -> bool {
         let goal = sum.clone().plus(-1, &Sum::of_constant(most));
         goal.is_some_and(|it| self.holds(&it))
+    }
+
+    /// A number that goes in steps need only fall short of the first that it has beyond `most`.
+    fn stays_up_to(&mut self, sum: &Sum, range: &Range, most: i64) -> bool {
+        let by_steps = (self.progression(sum)).and_then(|(one, step)| {
+            most.checked_add(one.checked_sub(most + 1)?.checked_rem_euclid(step)?)
+        });
+        self.is_at_most(
+            sum,
+            (most | Span::clear_bits(range)).max(by_steps.unwrap_or(most)),
+        )
+    }
+
+    fn stays_down_to(&mut self, sum: &Sum, least: i64) -> bool {
+        let by_steps = (self.progression(sum)).and_then(|(one, step)| {
+            least.checked_sub((least - 1).checked_sub(one)?.checked_rem_euclid(step)?)
+        });
+        self.is_at_least(sum, by_steps.unwrap_or(least))
     }
 
     /// Whether each variable is a constant on each path, and the verifier takes no path that never runs.
@@ -315,8 +333,12 @@ impl Prover<'_, '_> {
         cancelled: &[Variable],
     ) -> bool {
         let (accesses, outer) = (self.accesses, self.edge);
-        let value = part.variable.value().filter(|_| self.is_deep());
-        let ways = value.and_then(|it| accesses.ways_with_checks(it, outer.unwrap_or(self.site)));
+        let site = outer.unwrap_or(self.site);
+        let value = match part.variable.value() {
+            Some(value) => self.is_deep().then_some(value),
+            None => accesses.lengths_before(site).next(),
+        };
+        let ways = value.and_then(|it| accesses.ways_with_checks(it, site));
         let holds = ways.is_some_and(|ways| {
             // The variable itself is still to be cancelled.
             let mut cancelled = cancelled[..cancelled.len() - 1].to_vec();

@@ -128,6 +128,16 @@ impl Prover<'_, '_> {
             let gap = i64::from(check.cond == check.cond.without_equal());
             facts.extend(self.excess(check.lhs).and_then(|it| it.moved(gap)));
         }
+        let within = self
+            .sites()
+            .flat_map(|it| accesses.checks_of_pointer(root, it));
+        let pairs = within.filter_map(|it| Some((it, [it.lhs, it.rhs?])));
+        for (check, pair) in pairs.filter(|it| accesses.are_near(it.1)).take(MOST_CHECKS) {
+            facts.extend(
+                self.distance(pair)
+                    .and_then(|it| it.moved(check.is_unequal().into())),
+            );
+        }
         let unequal = self
             .sites()
             .flat_map(|it| accesses.checks_unequal_to_end(it));

@@ -1,26 +1,24 @@
 //! Compares, subtracts and follows pointers by their offsets.
 
 use cranelift_codegen::cursor::FuncCursor;
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Function, InstBuilder, Value};
 use rustc_hash::FxHashMap;
 
 use super::values::plus;
-use crate::clif::{before, constant};
+use crate::clif::{before, constant, signed_order};
 use crate::verifier::accesses::offsets::Parts;
 use crate::verifier::accesses::plan::{Cursors, Displaced};
 
 pub(super) fn use_offsets(func: &mut Function, cursors: &Cursors, parts: &FxHashMap<Value, Parts>) {
-    for &(inst, [a, b]) in &cursors.pairs {
+    for &(inst, [a, b], limit) in &cursors.pairs {
         let (mut cursor, offset) = (before(func, inst), |it: Displaced| parts[&it.base][1]);
-        // The variable that the accesses use is then tested as it is.
-        let (lhs, rhs) = match constant(cursor.func, offset(a)) {
-            Some(_) => (moved(&mut cursor, offset(a), a.by - b.by), offset(b)),
-            None => (offset(a), moved(&mut cursor, offset(b), b.by - a.by)),
+        let (lhs, rhs) = match limit {
+            0 => (moved(&mut cursor, offset(a), a.by - b.by), offset(b)),
+            _ => (offset(a), moved(&mut cursor, offset(b), b.by - a.by)),
         };
         match func.dfg.insts[inst].cond_code() {
-            Some(cond) => func.replace(inst).icmp(signed(cond), lhs, rhs),
+            Some(cond) => func.replace(inst).icmp(signed_order(cond), lhs, rhs),
             None => func.replace(inst).isub(lhs, rhs),
         };
     }
@@ -36,16 +34,5 @@ fn moved(cursor: &mut FuncCursor, offset: Value, by: i64) -> Value {
     match constant(cursor.func, offset) {
         Some(offset) => cursor.ins().iconst(I64, by.wrapping_add_unsigned(offset)),
         None => plus(cursor, offset, by),
-    }
-}
-
-fn signed(cond: IntCC) -> IntCC {
-    use IntCC::*;
-    match cond {
-        UnsignedLessThan => SignedLessThan,
-        UnsignedLessThanOrEqual => SignedLessThanOrEqual,
-        UnsignedGreaterThan => SignedGreaterThan,
-        UnsignedGreaterThanOrEqual => SignedGreaterThanOrEqual,
-        _ => cond,
     }
 }
