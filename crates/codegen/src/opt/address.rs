@@ -7,15 +7,19 @@ use std::ops::Range;
 
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{self, InstructionData, Opcode, Value, ValueDef};
+use smallvec::{SmallVec, smallvec};
 
 use super::body::{Atom, Body};
 use super::effect::{Access, Effect};
 use crate::analysis::accesses::MOST_PACKET_OFFSET;
-use crate::clif::{keeps_bounds, unextended};
+use crate::clif::{keeps_bounds, operands_of, unextended};
 use crate::unit::{CallResult, Callee, Symbol};
 
 /// How many additions back a pointer is traced.
 const MOST_STEPS: usize = 8;
+
+/// How many parts of a sum are read, to see what cancels.
+const MOST_TERMS: usize = 32;
 
 /// An offset up to this cannot wrap round to before its base.
 const MOST_INDEX: u64 = 1 << 60;
@@ -104,6 +108,32 @@ impl Body<'_> {
 
     pub fn place_of(&self, access: Access) -> Place {
         self.place(access.pointer, access.offset, access.ty.bytes())
+    }
+
+    /// What is left of `sum`, if all its terms but one cancel.
+    pub fn only_term(&self, sum: Value) -> Option<Value> {
+        let mut pending: SmallVec<[_; 8]> = smallvec![(sum, 1)];
+        let (mut terms, mut constant) = (SmallVec::<[(Value, i64); 8]>::new(), 0u64);
+        for _ in 0..MOST_TERMS {
+            let Some((value, sign)) = pending.pop() else {
+                return match terms[..] {
+                    [(term, 1)] if constant == 0 => Some(term),
+                    _ => None,
+                };
+            };
+            if let Some(number) = self.int(value) {
+                constant = constant.wrapping_add(number.wrapping_mul(sign as u64));
+            } else if let Some([a, b]) = self.as_sum(value) {
+                pending.extend([(a, sign), (b, sign)]);
+            } else if let Some([a, b]) = operands_of(self.func, value, Opcode::Isub) {
+                pending.extend([(a, sign), (b, -sign)]);
+            } else if let Some(index) = terms.iter().position(|&it| it == (value, -sign)) {
+                terms.remove(index);
+            } else {
+                terms.push((value, sign));
+            }
+        }
+        None
     }
 
     /// By how much `a` exceeds `b`, if they differ only by the constants that were added to them.

@@ -132,6 +132,14 @@ impl Facts {
         })
     }
 
+    /// Whether a test has shown `value` to lie below some constant, at the end of `block`.
+    pub fn has_upper_limit(&self, body: &Body, block: BlockId, value: Value) -> bool {
+        self.notes_on(body, block, value).any(|note| {
+            note.cond.without_equal().unsigned() == IntCC::UnsignedLessThan
+                && matches!(note.rhs, Atom::Int(_))
+        })
+    }
+
     /// Runs `look` as if `tested` were known.
     pub fn supposing<T>(
         &mut self,

@@ -1,13 +1,13 @@
 //! The pointers that lead into the packet, which shares no byte with a slot, data or a map value.
 
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, Value, ValueDef};
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
 use super::body::{Atom, Body};
 use super::effect::Effect;
-use crate::clif::{operands_of, unextended};
+use crate::clif::unextended;
 use crate::unit::{Callee, Control, Symbol};
 
 /// How many values a parameter is traced through, and how many of a block's parameters and ways in.
@@ -20,33 +20,6 @@ impl Body<'_> {
         self.is_loaded_word(value)
             && matches!(load.map(|it| self.effect(it)), Some(Effect::Load(access))
                 if self.is_parameter(self.displaced(access.pointer).0))
-    }
-
-    /// The one that is left of `start + length`, if `length` is a difference that takes all of `start` away.
-    pub fn packet_field_after(&self, start: Value, length: Value) -> Option<Value> {
-        operands_of(self.func, self.displaced(length).0, Opcode::Isub)?;
-        let mut pending: SmallVec<[_; 8]> = smallvec![(start, 1), (length, 1)];
-        let (mut terms, mut constant) = (SmallVec::<[(Value, i64); 8]>::new(), 0u64);
-        for _ in 0..2 * MOST_VALUES {
-            let Some((value, sign)) = pending.pop() else {
-                return match terms[..] {
-                    [(end, 1)] if constant == 0 && self.is_packet_field(end) => Some(end),
-                    _ => None,
-                };
-            };
-            if let Some(number) = self.int(value) {
-                constant = constant.wrapping_add(number.wrapping_mul(sign as u64));
-            } else if let Some([a, b]) = self.as_sum(value) {
-                pending.extend([(a, sign), (b, sign)]);
-            } else if let Some([a, b]) = operands_of(self.func, value, Opcode::Isub) {
-                pending.extend([(a, sign), (b, -sign)]);
-            } else if let Some(index) = terms.iter().position(|&it| it == (value, -sign)) {
-                terms.remove(index);
-            } else {
-                terms.push((value, sign));
-            }
-        }
-        None
     }
 
     /// Whether a pointer into the packet stays one when `addend` is added. No other is a word.

@@ -45,7 +45,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn raised(value: Value) -> Option<(Value, u64)> = self.body.as_raised(value).filter(|_| !self.reuse.is_checked(self.body, value));
         fn widened(value: Value) -> Value = self.resized(value, I64, false);
         fn distance(a: Value, b: Value) -> Option<u64> = self.body.distance(a, b).map(|it| it as u64);
-        fn packet_field_after(start: Value, length: Value) -> Option<Value> = self.body.packet_field_after(start, length);
+        fn restored_field(value: Value) -> Option<Value> = self.as_restored_field(value);
         fn exact_quotient(a: u64, b: u64) -> Option<u64> = a.checked_div(b).filter(|it| it * b == a);
         fn shifted_exactly(ty: Type, value: u64, count: u64) -> Option<u64> = { let power = self.power_of_two(ty, count); self.exact_quotient(value, power) };
         fn below_upper_bits(value: Value, mask: u64) -> Option<u64> = self.below_run(value, mask);
@@ -99,6 +99,8 @@ impl rules::Context for Simplifier<'_, '_> {
         };
         fn mirrored(cond: &IntCC) -> IntCC = cond.swap_args();
         fn opposite(cond: &IntCC) -> IntCC = cond.complement();
+        fn is_unsigned(cond: &IntCC) -> bool = *cond == cond.unsigned();
+        fn packet_field(value: Value) -> Option<Value> = self.body.is_packet_field(value).then_some(value);
         fn as_unsigned(cond: &IntCC) -> IntCC = cond.unsigned();
         fn holds(cond: &IntCC, ty: Type, a: u64, b: u64) -> bool = super::fold::holds(*cond, ty, a, b);
         fn int(ty: Type, value: u64) -> Value = Simplifier::int(self, ty, value);

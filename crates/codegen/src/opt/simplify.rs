@@ -296,6 +296,17 @@ impl Simplifier<'_, '_> {
             .last()
     }
 
+    /// The word of the context that `sum` comes to, if it is a pointer plus a difference. A loop is better
+    /// counted, if a check has bounded that.
+    pub fn as_restored_field(&self, sum: Value) -> Option<Value> {
+        let body = &*self.body;
+        let (length, _) = body.displaced(body.as_sum(body.displaced(sum).0)?[1]);
+        operands_of(body.func, length, Opcode::Isub)?;
+        let is_counted = body.graph.cfg.cycle_around(self.block).is_some()
+            && self.facts.has_upper_limit(body, self.block, length);
+        (body.only_term(sum)).filter(|&it| body.is_packet_field(it) && !is_counted)
+    }
+
     /// The greatest number below the run of bits in `mask`, if `value` has none set above the run.
     pub fn below_run(&self, value: Value, mask: u64) -> Option<u64> {
         let below = low_mask(mask.trailing_zeros());

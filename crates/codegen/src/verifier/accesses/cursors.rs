@@ -41,11 +41,8 @@ impl Reviewer<'_> {
         }
         let trailers = (accesses.reaches.iter()).filter_map(|it| trailer(accesses, it));
         plan.trailers.extend(trailers);
-        for reach in accesses
-            .reaches
-            .iter()
-            .filter(|it| walks_back_in_packet(accesses, it))
-        {
+        let backwards = (accesses.reaches.iter()).filter(|it| walks_back_in_packet(accesses, it));
+        for reach in backwards {
             let pointer = displaced(accesses, reach.pointer, &mut plan);
             plan.cursors.uses.push((reach.inst, reach.operand, pointer));
         }

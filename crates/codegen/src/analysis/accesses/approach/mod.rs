@@ -23,6 +23,7 @@ const MOST_COPIES: usize = 8;
 /// A limit, in a form that is the same wherever it is made.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Limit<'a> {
+    Number(i64),
     PacketEnd(u32),
     InObject(Source<'a>, i32),
     Moved(Value, i64),
@@ -78,10 +79,18 @@ impl<'a> Accesses<'a> {
             let InstructionData::IntCompare { cond, args, .. } = self.func.dfg.insts[inst] else {
                 continue;
             };
-            for side in (0..2).filter(|_| self.ty(args[0]).bits() <= 64) {
+            // The halves of two addresses may lie in another order.
+            let is_whole = |&it: &Value| match self.origin(it).object() {
+                Some(_) => self.ty(it) == I64,
+                None => self.ty(it).bits() <= 64,
+            };
+            for side in (0..2).filter(|_| args.iter().all(is_whole)) {
                 let distance = self.as_unsigned_distance(inst, side);
                 let [value, cursor] = distance.unwrap_or([args[1 - side], args[side]]);
-                if [value, cursor].iter().any(|&it| self.signed(it).is_some()) {
+                let (base, _) = self.as_displaced(cursor);
+                if self.signed(cursor).is_some()
+                    || (self.signed(value).is_some() && !self.has_hidden_start(base))
+                {
                     continue;
                 }
                 let limit = self.as_limit(value);
@@ -113,6 +122,13 @@ impl<'a> Accesses<'a> {
         all
     }
 
+    /// The verifier follows any other counter to a constant, or has the rules for steps of one.
+    fn has_hidden_start(&self, value: Value) -> bool {
+        self.carried(value).is_some_and(|it| {
+            it.step.is_some_and(|it| it.abs() > 1) && self.signed(it.start).is_none()
+        }) && self.origin(value).object().is_none()
+    }
+
     /// The limit and the cursor, if `test` compares their difference at `side` with no sign, and would
     /// have the same outcome with one unless that difference wraps.
     fn as_unsigned_distance(&self, test: Inst, side: usize) -> Option<[Value; 2]> {
@@ -132,7 +148,9 @@ impl<'a> Accesses<'a> {
     fn as_limit(&self, value: Value) -> Limit<'a> {
         let (origin, (base, by)) = (self.origin(value), self.address(value).base);
         match (origin.object(), origin.offset()) {
-            (None, _) => Limit::Moved(value, 0),
+            (None, _) => self
+                .signed(value)
+                .map_or(Limit::Moved(value, 0), Limit::Number),
             (Some(Pointer::PacketEnd(epoch)), _) if self.is_packet_end(value, epoch) => {
                 Limit::PacketEnd(epoch)
             }

@@ -81,8 +81,8 @@ impl<'a, 'b> Approach<'a, 'b> {
                 pending.push(from);
             }
         }
-        // The rules for counters see to the loops that have no other way to move their index.
-        let is_plain = matches!(merges[..], [only] if accesses.is_counter(only))
+        // The rules for counters see to a loop that has no other way to move its index.
+        let is_plain = matches!(merges[..], [only] if accesses.is_counter(only) && !accesses.has_hidden_start(only))
             && accesses.origin(self.tests.value).object().is_none()
             && self.tests.weak.len() == 1;
         let is_needed = matches!(self.tests.limit, Limit::PacketEnd(_))
@@ -108,7 +108,7 @@ impl<'a, 'b> Approach<'a, 'b> {
                 Limit::PacketEnd(epoch) => {
                     accesses.origin(value).object() == Some(Pointer::Packet(epoch))
                 }
-                Limit::InObject(..) => true,
+                Limit::InObject(..) | Limit::Number(..) => true,
                 Limit::Moved(base, _) => {
                     let [made, merged] = [base, value].map(|it| accesses.home(it));
                     made != merged && accesses.graph.cfg.dominates(made, merged)
@@ -220,11 +220,11 @@ impl<'a, 'b> Approach<'a, 'b> {
         };
         let room = beyond.times(-self.direction)?;
         let (span, most) = (room.span()?, MOST_STEPS * self.stride);
-        match span.min {
-            _ if !room.is_multiple_of(self.stride) => None,
-            ..0 if prover.is_at_least(&room, 0) => Some(0),
-            least => (least >= -most).then_some(least.min(most)),
-        }
+        prover.is_multiple(&room, self.stride).then_some(())?;
+        let mut proved = [self.stride, 0].into_iter().filter(|&it| it > span.min);
+        (proved.find(|&it| prover.is_at_least(&room, it + 1 - self.stride)))
+            .or((span.min >= -most)
+                .then(|| span.min.min(most).div_euclid(self.stride) * self.stride))
     }
 
     /// How the checks that hold at `site` have found `cursor` to compare with the limit.

@@ -120,7 +120,7 @@ impl Prover<'_, '_> {
 
     /// Of two numbers that differ, one that is no greater is less.
     fn ordered_strictly(&mut self, pair: [Value; 2], is_signed: bool) -> Option<Sum> {
-        let difference = self.is_deep().then(|| self.ordered(pair, is_signed))??;
+        let difference = self.ordered(pair, is_signed)?;
         let excesses = [difference.clone(), difference.times(-1)?];
         excesses.into_iter().find(|it| self.holds(it))?.moved(1)
     }

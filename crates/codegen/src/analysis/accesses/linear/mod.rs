@@ -206,6 +206,24 @@ impl Prover<'_, '_> {
         self.is_at_least(sum, by_steps.unwrap_or(least))
     }
 
+    /// By the factors, and the bits that are known of the variables.
+    pub fn is_multiple(&self, sum: &Sum, unit: i64) -> bool {
+        let is_multiple = |part: &Part| {
+            let Variable::Number { value, is_signed } = part.variable else {
+                return false;
+            };
+            let own =
+                Span::clear_bits(&self.accesses.bounds(value, self.site, is_signed).actual) + 1;
+            own.checked_mul(part.factor)
+                .is_some_and(|it| it % unit == 0)
+        };
+        sum.constant % unit == 0
+            && sum
+                .parts
+                .iter()
+                .all(|it| it.factor % unit == 0 || is_multiple(it))
+    }
+
     /// Whether each variable is a constant on each path, and the verifier takes no path that never runs.
     pub fn is_followed(&self, sum: &Sum) -> bool {
         sum.parts.iter().all(|it| match it.variable {

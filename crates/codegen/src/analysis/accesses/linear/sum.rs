@@ -66,10 +66,6 @@ impl Sum {
         self.parts.is_empty().then_some(self.constant)
     }
 
-    pub fn is_multiple_of(&self, unit: i64) -> bool {
-        self.constant % unit == 0 && self.parts.iter().all(|it| it.factor % unit == 0)
-    }
-
     pub fn is_same(&self, other: &Self) -> bool {
         (self.clone().plus(-1, other)).is_some_and(|it| it.as_constant() == Some(0))
     }
