@@ -4,7 +4,8 @@
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    Block, Inst, InstBuilder, InstructionData, StackSlot, StackSlotData, StackSlotKind, Type, Value,
+    Block, Inst, InstBuilder, InstructionData, Opcode, StackSlot, StackSlotData, StackSlotKind,
+    Type, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -113,10 +114,26 @@ fn map_operands(body: &mut Body, inst: Inst, mut map: impl FnMut(&mut Body, Valu
 }
 
 /// Appends a copy of each instruction of `block` to `into`, and gives that of the terminator.
-pub(super) fn copy_block(body: &mut Body, block: Block, into: Block, copies: &mut Copies) -> Inst {
+/// That keeps only the edge that is `taken`, if one is given.
+pub(super) fn copy_block(
+    body: &mut Body,
+    block: Block,
+    into: Block,
+    copies: &mut Copies,
+    taken: Option<usize>,
+) -> Inst {
     let mut inst = body.first_inst(block);
     loop {
-        let copy = body.func.dfg.clone_inst(inst);
+        let copy = match (body.edges(inst), taken) {
+            (edges @ [.., last], Some(index)) => {
+                let (opcode, destination) = (Opcode::Jump, *edges.get(index).unwrap_or(last));
+                (body.func.dfg).make_inst(InstructionData::Jump {
+                    opcode,
+                    destination,
+                })
+            }
+            _ => body.func.dfg.clone_inst(inst),
+        };
         body.func.layout.append_inst(copy, into);
         body.func.srclocs[copy] = body.func.srclocs[inst];
         map_operands(body, copy, |_, value| {

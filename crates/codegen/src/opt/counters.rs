@@ -171,7 +171,7 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
         let is_limited = is_only_way_round(body, header, &latches, test, ways);
         // The counter cannot pass the distance, so `>=` tells as much as `==`.
         let is_met = is_limited
-            && distance.constant % step == 0
+            && distance.constant.unsigned_abs().is_multiple_of(stride)
             && terms().all(|it| is_multiple(body, it, stride))
             && (stride.is_power_of_two() || distance.constant.unsigned_abs() <= MOST_DISTANCE);
         let (end, room_below) = (

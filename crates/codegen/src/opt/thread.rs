@@ -248,8 +248,7 @@ pub(super) fn thread(body: &mut Body, shortcuts: &[Shortcut]) {
             if let Some(jump) = body.func.layout.last_inst(bypass) {
                 body.func.layout.remove_inst(jump);
             }
-            let last = copy_block(body, block, bypass, &mut copies);
-            body.take_edge(last, taken.min(body.edges(last).len() - 1));
+            let last = copy_block(body, block, bypass, &mut copies, Some(taken));
             call = body.edges(last)[0];
         }
         body.edit_edges(branch, |body, index, _| {

@@ -95,7 +95,7 @@ fn peel(body: &mut Body, found: &Loop, entrances: &[Inst]) -> Vec<Inst> {
         blocks.push((block, copy));
     }
     let branches: Vec<Inst> = (blocks.iter())
-        .map(|&(block, copy)| copy_block(body, block, copy, &mut copies))
+        .map(|&(block, copy)| copy_block(body, block, copy, &mut copies, None))
         .collect();
     for (branches, renamed) in [(entrances, &blocks[..1]), (&branches, &blocks[1..])] {
         for &branch in branches {

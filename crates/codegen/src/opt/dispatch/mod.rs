@@ -7,7 +7,7 @@ mod machine;
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Inst, InstBuilder, Value};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::body::{Body, Values};
 use super::thread::{Path, Shortcut, thread};
@@ -38,23 +38,17 @@ pub(super) fn resolve_states(body: &mut Body) -> bool {
     let mut steps = STEPS_PER_INSTRUCTION * body.func.dfg.num_insts();
     let headers = body.headers().filter(|_| !body.graph.cfg.is_irreducible);
     let all = headers.filter_map(|it| machine::settings(body, it, &mut steps));
-    let mut edges = FxHashSet::default();
-    let settings = Vec::from_iter(all.flatten().filter(|it| edges.insert(it.edge)));
+    let mut settings = FxHashMap::from_iter(all.flatten().map(|it| (it.edge, it)));
     if settings.is_empty() {
         return false;
     }
     let (written, mut shortcuts) = (body.func.clone(), Vec::new());
-    for Setting {
-        edge: (from, index),
-        argument,
-        next,
-    } in settings
-    {
+    for from in Vec::from_iter(body.graph.blocks.values().copied()) {
         let branch = body.terminator(from);
-        let edge = body.edges(branch)[index];
-        let block = open(body, branch, edge, argument, next, &mut shortcuts);
-        body.edit_edges(branch, |body, other, _| {
-            (other == index).then(|| body.make_edge(block, &[]))
+        body.edit_edges(branch, |body, index, edge| {
+            let Setting { argument, next, .. } = settings.remove(&(from, index))?;
+            let block = open(body, branch, edge, argument, next, &mut shortcuts);
+            Some(body.make_edge(block, &[]))
         });
     }
     thread(body, &shortcuts);
