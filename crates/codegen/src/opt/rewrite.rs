@@ -99,8 +99,6 @@ impl rules::Context for Simplifier<'_, '_> {
         };
         fn mirrored(cond: &IntCC) -> IntCC = cond.swap_args();
         fn opposite(cond: &IntCC) -> IntCC = cond.complement();
-        fn is_unsigned(cond: &IntCC) -> bool = *cond == cond.unsigned();
-        fn packet_field(value: Value) -> Option<Value> = self.body.is_packet_field(value).then_some(value);
         fn as_unsigned(cond: &IntCC) -> IntCC = cond.unsigned();
         fn holds(cond: &IntCC, ty: Type, a: u64, b: u64) -> bool = super::fold::holds(*cond, ty, a, b);
         fn int(ty: Type, value: u64) -> Value = Simplifier::int(self, ty, value);

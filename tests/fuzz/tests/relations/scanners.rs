@@ -261,6 +261,10 @@ const RANGES: &[&str] = &[
     "y umin b N; x 0; while ugt isub y x 2; read iadd x 2; !; when ?; x iadd x 1; else; x iadd x 3; end; end",
     "y umin b N; x 0; z 0; c 0; while band band ult c 9 ne x y ult z isub y x; read x; x iadd iadd x z 1; c iadd c 1; !; z band a 3; end",
     "y umin b N; x 0; z 0; c 0; while band band ult c 9 ne x y ule z isub y x; read x; x iadd iadd x z 1; c iadd c 1; !; z band a 3; end",
+    // Whole chunks, and then the rest.
+    "y umin b N; x 0; while uge isub y x 4; read iadd x 3; x iadd x 4; end; while ne x y; read x; x iadd x 1; end",
+    "y umin b N; x 0; c 0; while band ult c 9 ugt isub y x 2; x iadd x 3; c iadd c 1; end; when ne x y; read x; end",
+    "y umin b N; x 0; c 0; while band ult c 9 uge isub y iadd x 1 2; x iadd x 3; c iadd c 1; end; when ne x y; read x; end",
     // Both ends move.
     "y umin b N; x 0; while band ne x y ?; x iadd x 1; !; end; !; while band ne y x ?; y iadd y -1; read y; !; end; while ne x y; read x; x iadd x 1; end; when eq x y; read 0; end",
     // A counter of bytes beside an offset, in records.

@@ -40,6 +40,8 @@ struct Tests<'a> {
     weak: Vec<WeakTest>,
     /// The values that are compared with it in any way.
     copies: FxHashMap<Cursor, Vec<Value>>,
+    /// For each base of a cursor, its constant and its tested distance from the limit.
+    distances: FxHashMap<Value, Vec<(i64, Value)>>,
 }
 
 /// One that tells more if the cursor has not passed the limit.
@@ -87,7 +89,7 @@ impl<'a> Accesses<'a> {
             for side in (0..2).filter(|_| args.iter().all(is_whole)) {
                 let distance = self.as_unsigned_distance(inst, side);
                 let [value, cursor] = distance.unwrap_or([args[1 - side], args[side]]);
-                let (base, _) = self.as_displaced(cursor);
+                let (base, by) = self.as_displaced(cursor);
                 if self.signed(cursor).is_some()
                     || (self.signed(value).is_some() && !self.has_hidden_start(base))
                 {
@@ -95,12 +97,13 @@ impl<'a> Accesses<'a> {
                 }
                 let limit = self.as_limit(value);
                 let index = *indices.entry(limit).or_insert_with(|| {
-                    let (weak, copies) = Default::default();
+                    let (weak, copies, distances) = Default::default();
                     all.push(Tests {
                         limit,
                         value,
                         weak,
                         copies,
+                        distances,
                     });
                     all.len() - 1
                 });
@@ -113,7 +116,11 @@ impl<'a> Accesses<'a> {
                         side,
                     });
                 }
-                let copies = tests.copies.entry(self.as_displaced(cursor)).or_default();
+                if distance.is_some() {
+                    let distances = tests.distances.entry(base).or_default();
+                    distances.extend((distances.len() < MOST_COPIES).then_some((by, args[side])));
+                }
+                let copies = tests.copies.entry((base, by)).or_default();
                 if copies.len() < MOST_COPIES && !copies.contains(&cursor) {
                     copies.push(cursor);
                 }

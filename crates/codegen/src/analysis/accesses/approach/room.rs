@@ -10,9 +10,13 @@ use rustc_hash::FxHashMap;
 use super::{Cursor, Limit, Tests};
 use crate::analysis::accesses::{Accesses, Pointer, Site};
 use crate::clif::operands_of;
+use crate::value::Order;
 
 /// No cursor is supposed to have room for more steps than this.
 const MOST_STEPS: i64 = 4;
+
+/// Nor does a test give it more than this, which keeps sums from overflowing.
+const MOST_ROOM: u64 = 1 << 32;
 
 /// Those that have been settled. The cursor of one may be the limit of the next.
 pub(super) type Earlier<'a, 'b> = FxHashMap<Limit<'b>, Approach<'a, 'b>>;
@@ -46,20 +50,39 @@ impl<'a, 'b> Approach<'a, 'b> {
             tested: FxHashMap::default(),
         };
         let merges = approach.find_merges(reads)?;
+        approach.settle(&merges, earlier, reads)?;
+        // A test of what is left needs no whole number of strides.
+        if approach.stride > 1
+            && !tests.distances.is_empty()
+            && approach.rooms.values().any(|&it| it < 0)
+        {
+            approach.stride = 1;
+            approach.settle(&merges, earlier, reads)?;
+        }
+        Some(approach)
+    }
+
+    fn settle(
+        &mut self,
+        merges: &[Value],
+        earlier: &Earlier<'_, 'b>,
+        reads: &mut usize,
+    ) -> Option<()> {
+        (self.rooms.values_mut()).for_each(|it| *it = MOST_STEPS * self.stride);
         let mut is_settled = false;
         while !std::mem::replace(&mut is_settled, true) {
-            for &merge in &merges {
-                for (choice, edge) in accesses.choices(merge) {
+            for &merge in merges {
+                for (choice, edge) in self.accesses.choices(merge) {
                     *reads = reads.checked_sub(1)?;
-                    let room = approach.room(choice, edge, earlier).unwrap_or(-1);
-                    if room < approach.rooms[&merge] {
-                        approach.rooms.insert(merge, room);
+                    let room = self.room(choice, edge, earlier).unwrap_or(-1);
+                    if room < self.rooms[&merge] {
+                        self.rooms.insert(merge, room);
                         is_settled = false;
                     }
                 }
             }
         }
-        Some(approach)
+        Some(())
     }
 
     /// Those that carry a tested cursor, the earliest first, unless no loop needs them.
@@ -84,7 +107,8 @@ impl<'a, 'b> Approach<'a, 'b> {
         // The rules for counters see to a loop that has no other way to move its index.
         let is_plain = matches!(merges[..], [only] if accesses.is_counter(only) && !accesses.has_hidden_start(only))
             && accesses.origin(self.tests.value).object().is_none()
-            && self.tests.weak.len() == 1;
+            && self.tests.weak.len() == 1
+            && self.tests.distances.is_empty();
         let is_needed = matches!(self.tests.limit, Limit::PacketEnd(_))
             || merges.iter().any(|&it| accesses.header_of(it).is_some());
         if is_plain || !is_needed {
@@ -95,7 +119,6 @@ impl<'a, 'b> Approach<'a, 'b> {
         if steps.iter().all(|it| it % least == 0) {
             self.stride = least.abs();
         }
-        (self.rooms.values_mut()).for_each(|it| *it = MOST_STEPS * self.stride);
         merges.sort_by_key(|&it| accesses.home(it));
         Some(merges)
     }
@@ -154,9 +177,25 @@ impl<'a, 'b> Approach<'a, 'b> {
     fn room_of_carried(&self, (base, by): Cursor, site: Site) -> Option<i64> {
         // A step back might wrap.
         let (room, step) = (*self.rooms.get(&base)?, by * self.direction);
-        (room >= 0 && step >= 0)
-            .then(|| self.by_inequalities((base, 0), room, site) - step)
-            .filter(|&it| it >= 0)
+        (room >= 0 && step >= 0).then_some(())?;
+        let room = self.by_inequalities((base, 0), room, site);
+        Some(self.by_distances(base, room, site) - step).filter(|&it| it >= 0)
+    }
+
+    /// What has not passed the limit has as much room as its distance is found to be.
+    fn by_distances(&self, base: Value, room: i64, site: Site) -> i64 {
+        let (accesses, all) = (self.accesses, self.tests.distances.get(&base));
+        let tested = all.into_iter().flatten().filter(|&&(by, distance)| {
+            self.direction > 0
+                && (0..=room).contains(&by)
+                && accesses.checks_of(distance, site).next().is_some()
+        });
+        let found = tested.map(|&(by, distance)| {
+            let range = accesses.bounds(distance, site, false).actual;
+            let least = range.interval(Order::U64).min;
+            (by + least.min(MOST_ROOM) as i64) / self.stride * self.stride
+        });
+        found.fold(room, i64::max)
     }
 
     /// What has some room, and is found not to have just that, has a stride more.

@@ -44,8 +44,12 @@ impl Prover<'_, '_> {
                     self.add_checks(length, true, &mut facts);
                     facts.extend(self.least_of(length));
                 }
-                let (offsets, length) = (self.checked_offsets().into_iter(), self.packet_length());
-                facts.extend(offsets.filter_map(|it| it.plus(-1, &length)));
+                if accesses.checks_against_end(self.site).next().is_some()
+                    && self.takes_rare_facts()
+                {
+                    let (offsets, length) = (self.checked_offsets(), self.packet_length());
+                    facts.extend(offsets.into_iter().filter_map(|it| it.plus(-1, &length)));
+                }
             }
         }
         self.add_products(part, &mut facts);
@@ -120,7 +124,8 @@ impl Prover<'_, '_> {
 
     /// Of two numbers that differ, one that is no greater is less.
     fn ordered_strictly(&mut self, pair: [Value; 2], is_signed: bool) -> Option<Sum> {
-        let difference = self.ordered(pair, is_signed)?;
+        let difference = (self.is_deep() || self.takes_rare_facts())
+            .then(|| self.ordered(pair, is_signed))??;
         let excesses = [difference.clone(), difference.times(-1)?];
         excesses.into_iter().find(|it| self.holds(it))?.moved(1)
     }

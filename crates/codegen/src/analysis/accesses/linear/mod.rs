@@ -51,6 +51,13 @@ const DEEP: Effort = Effort {
     inductions: 12,
 };
 
+/// Rare kinds of fact would take the steps that a proof by the usual ones needs, so they get a search of their own.
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    Usual { has_left_out: bool },
+    WithRareFacts,
+}
+
 const MOST_CHOICES: usize = 8;
 
 type Variables = SmallVec<[Variable; 8]>;
@@ -66,6 +73,8 @@ pub(super) struct Prover<'a, 'b> {
     sums: FxHashMap<(Value, Option<Site>), (u32, Sum)>,
     follows_loops: bool,
     effort: Effort,
+    /// The one that is under way.
+    search: Option<Search>,
     /// The goals that have been tried by induction, and whether each holds.
     tried: Vec<(Sum, bool)>,
     /// Those whose steps this prover is to make.
@@ -91,6 +100,7 @@ impl<'b> Accesses<'b> {
             sums: FxHashMap::default(),
             follows_loops: true,
             effort,
+            search: None,
             inductions: Vec::new(),
             inductions_left: effort.inductions,
             tried: Vec::new(),
@@ -249,8 +259,37 @@ impl Prover<'_, '_> {
         goal.is_some_and(|it| self.holds(&it))
     }
 
-    /// Whether `goal` is at most zero. Short proofs are tried first, since the steps may run out.
+    /// Whether `goal` is at most zero.
     fn holds(&mut self, goal: &Sum) -> bool {
+        if self.search.is_some() {
+            return self.holds_by_any_depth(goal);
+        }
+        let before = (self.steps, self.inductions_left);
+        self.search = Some(Search::Usual {
+            has_left_out: false,
+        });
+        let mut holds = self.holds_by_any_depth(goal);
+        if !holds && self.search == Some(Search::Usual { has_left_out: true }) {
+            let after = (self.steps, self.inductions_left);
+            (self.steps, self.inductions_left) = before;
+            self.search = Some(Search::WithRareFacts);
+            self.tried.retain(|it| it.1);
+            holds = self.holds_by_any_depth(goal);
+            (self.steps, self.inductions_left) = after;
+        }
+        self.search = None;
+        holds
+    }
+
+    fn takes_rare_facts(&mut self) -> bool {
+        if let Some(Search::Usual { has_left_out }) = &mut self.search {
+            *has_left_out = true;
+        }
+        self.search == Some(Search::WithRareFacts)
+    }
+
+    /// Short proofs are tried first, since the steps may run out.
+    fn holds_by_any_depth(&mut self, goal: &Sum) -> bool {
         let (most, goal) = (self.depth, &goal.clone().reduced());
         let holds =
             (most.min(1)..=most).any(|depth| self.holds_within(goal, depth, &mut Vec::new(), &[]));
@@ -356,7 +395,8 @@ impl Prover<'_, '_> {
             Some(value) => self.is_deep().then_some(value),
             None => accesses.lengths_before(site).next(),
         };
-        let ways = value.and_then(|it| accesses.ways_with_checks(it, site));
+        let ways = (value.and_then(|it| accesses.ways_with_checks(it, site)))
+            .filter(|_| part.variable != Variable::PacketLength || self.takes_rare_facts());
         let holds = ways.is_some_and(|ways| {
             // The variable itself is still to be cancelled.
             let mut cancelled = cancelled[..cancelled.len() - 1].to_vec();

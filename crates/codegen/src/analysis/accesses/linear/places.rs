@@ -133,6 +133,9 @@ impl Prover<'_, '_> {
             .flat_map(|it| accesses.checks_of_pointer(root, it));
         let pairs = within.filter_map(|it| Some((it, [it.lhs, it.rhs?])));
         for (check, pair) in pairs.filter(|it| accesses.are_near(it.1)).take(MOST_CHECKS) {
+            if !self.takes_rare_facts() {
+                break;
+            }
             facts.extend(
                 self.distance(pair)
                     .and_then(|it| it.moved(check.is_unequal().into())),
