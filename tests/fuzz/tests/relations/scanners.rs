@@ -265,6 +265,10 @@ const RANGES: &[&str] = &[
     "y umin b N; x 0; while uge isub y x 4; read iadd x 3; x iadd x 4; end; while ne x y; read x; x iadd x 1; end",
     "y umin b N; x 0; c 0; while band ult c 9 ugt isub y x 2; x iadd x 3; c iadd c 1; end; when ne x y; read x; end",
     "y umin b N; x 0; c 0; while band ult c 9 uge isub y iadd x 1 2; x iadd x 3; c iadd c 1; end; when ne x y; read x; end",
+    "y umin b N; x 0; while sge isub y x 4; read iadd x 3; x iadd x 4; end; while ne x y; read x; x iadd x 1; end",
+    // A step that is one too long, and a distance from beyond the limit.
+    "y umin b N; x 0; c 0; while band ult c 9 ugt isub y x 2; x iadd x 4; c iadd c 1; end; when ne x y; read x; end",
+    "y umin b N; x 0; c 0; while band ult c 9 uge isub y iadd x 2 1; x iadd x 3; c iadd c 1; end; when ne x y; read x; end",
     // Both ends move.
     "y umin b N; x 0; while band ne x y ?; x iadd x 1; !; end; !; while band ne y x ?; y iadd y -1; read y; !; end; while ne x y; read x; x iadd x 1; end; when eq x y; read 0; end",
     // A counter of bytes beside an offset, in records.

@@ -87,7 +87,7 @@ impl<'a> Accesses<'a> {
                 None => self.ty(it).bits() <= 64,
             };
             for side in (0..2).filter(|_| args.iter().all(is_whole)) {
-                let distance = self.as_unsigned_distance(inst, side);
+                let distance = self.as_tested_distance(inst, side);
                 let [value, cursor] = distance.unwrap_or([args[1 - side], args[side]]);
                 let (base, by) = self.as_displaced(cursor);
                 if self.signed(cursor).is_some()
@@ -108,7 +108,7 @@ impl<'a> Accesses<'a> {
                     all.len() - 1
                 });
                 let tests: &mut Tests = &mut all[index];
-                if is_equality(cond) || distance.is_some() {
+                if is_equality(cond) || (distance.is_some() && signed_order(cond) != cond) {
                     tests.weak.push(WeakTest {
                         inst,
                         cond,
@@ -136,15 +136,15 @@ impl<'a> Accesses<'a> {
         }) && self.origin(value).object().is_none()
     }
 
-    /// The limit and the cursor, if `test` compares their difference at `side` with no sign, and would
-    /// have the same outcome with one unless that difference wraps.
-    fn as_unsigned_distance(&self, test: Inst, side: usize) -> Option<[Value; 2]> {
+    /// The limit and the cursor, if `test` finds the order of their difference at `side`, and a sign
+    /// matters to that only if the cursor has passed the limit.
+    fn as_tested_distance(&self, test: Inst, side: usize) -> Option<[Value; 2]> {
         let (args, cond) = (
             self.func.dfg.inst_args(test),
             self.func.dfg.insts[test].cond_code()?,
         );
         let pair = operands_of(self.func, args[side], Opcode::Isub)
-            .filter(|_| signed_order(cond) != cond && self.ty(args[side]) == I64)?;
+            .filter(|_| !is_equality(cond) && self.ty(args[side]) == I64)?;
         let is_natural = |value| {
             self.origin(value).object().is_none()
                 && Span::of(&self.bounds(value, self.site(test), true).actual).min >= 0
