@@ -2,16 +2,16 @@
 
 mod blocks;
 mod constants;
+mod operands;
 mod sink;
 
-use cranelift_bpf_asm::AluOp;
 use cranelift_codegen::entity::EntityRef;
 
 pub(crate) use self::blocks::order_blocks;
 pub(crate) use self::constants::place_constants;
+pub(crate) use self::operands::overwrite_dying_operands;
 pub(crate) use self::sink::{remove_unused, sink};
-use crate::mir::{BlockId, Cfg, Def, ENTRY, Op, Src, Ssa, SsaInst, VReg, commutes};
-use crate::value::Provenance;
+use crate::mir::{BlockId, Def, ENTRY, Op, Src, Ssa, VReg};
 
 /// An instruction with one operand waits for its first use. That never takes more registers, and
 /// often makes it the operand's last use, which saves a copy.
@@ -87,62 +87,4 @@ pub(crate) fn order_within_blocks(ssa: &mut Ssa) {
 fn is_first_argument(ssa: &Ssa, reg: VReg, index: u32) -> bool {
     let op = ssa.insts.get(index as usize).map(|it| it.op);
     matches!(op, Some(Op::Call { args, .. }) if args.iter().next() == Some(reg))
-}
-
-/// Exchanges the operands of a two-address instruction where that saves copying the first.
-pub(crate) fn overwrite_dying_operands(ssa: &mut Ssa, cfg: &Cfg) {
-    let mut last_use = vec![0; ssa.vregs.len()];
-    for (id, block) in &ssa.blocks {
-        for (position, inst) in ssa.scheduled(id) {
-            inst.op.each_use(|reg| last_use[reg.index()] = position);
-        }
-        block.each_use(|reg| last_use[reg.index()] = ssa.exit_position(id));
-    }
-    for index in 0..ssa.insts.len() {
-        let SsaInst {
-            op:
-                Op::Alu {
-                    op,
-                    width,
-                    dst,
-                    lhs,
-                    rhs: Src::Reg(rhs),
-                },
-            block,
-            ..
-        } = ssa.insts[index]
-        else {
-            continue;
-        };
-        let dies = |reg: VReg| {
-            let defined_in = ssa.home(reg).unwrap_or(block);
-            last_use[reg.index()] == index as u32 + block.as_u32()
-                && cfg
-                    .cycle_around(block)
-                    .is_none_or(|(first, _)| first <= defined_in)
-        };
-        // The verifier follows the other operations only if it knows their second operand.
-        let stays_visible = matches!(op, AluOp::Add | AluOp::And) || !ssa.vregs[rhs].known.exact;
-        // A constant comes first in a sum so that the verifier does not link the other term.
-        let stays_visible = stays_visible && !(op == AluOp::Add && ssa.int_value(lhs).is_some());
-        // Linux 6.12 takes a sum for one with an arena's pointer only if that comes first.
-        let in_arena = |reg: VReg| (ssa.vregs[reg].provenance).points_only_into(Provenance::ARENA);
-        // A running sum should stay in its register.
-        let is_carried = |reg: VReg| matches!(ssa.vregs[reg].def, Def::Param(header, _) if cfg.is_header(header));
-        let is_better = match (in_arena(lhs), in_arena(rhs)) {
-            (false, false) => {
-                stays_visible && dies(rhs) && (!dies(lhs) || (is_carried(rhs) && !is_carried(lhs)))
-            }
-            (is_first, _) => !is_first,
-        };
-        if commutes(op) && is_better {
-            ssa.insts[index].op = Op::Alu {
-                op,
-                width,
-                dst,
-                lhs: rhs,
-                rhs: Src::Reg(lhs),
-            };
-        }
-    }
 }
