@@ -259,6 +259,7 @@ impl Reviewer<'_> {
             enforcement: Enforcement::Guard(self.releases(holdings, site)),
             tests_null,
             limit: None,
+            unit: 1,
             is_exact: false,
             size: None,
             end: None,

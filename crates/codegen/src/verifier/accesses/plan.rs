@@ -192,6 +192,8 @@ pub(super) struct Base {
     pub tests_null: bool,
     /// What the sum of the terms must lie in.
     pub limit: Option<Span>,
+    /// A power of two that divides that sum and the least of its limit.
+    pub unit: u64,
     /// That sum is a multiple of eight, and is to be a constant on each path.
     pub is_exact: bool,
     pub size: Option<SizeLimit>,
@@ -210,6 +212,7 @@ impl Base {
             enforcement: Enforcement::Restated,
             tests_null: false,
             limit: None,
+            unit: 1,
             is_exact: false,
             size: None,
             end: None,

@@ -219,6 +219,7 @@ impl<'a> Reviewer<'a> {
             actual = loosened(actual, room - size - start);
         }
         base.limit = (!is_accepted(Span::of(&terms.seen))).then_some(actual);
+        base.unit = 1 << (actual.min | (Span::clear_bits(&terms.actual) + 1)).trailing_zeros();
         true
     }
 

@@ -95,7 +95,7 @@ pub(super) fn clamp(
 ) -> Value {
     let mut above = plus(cursor, value, -span.min);
     let mask = span.mask(unit);
-    if mask == span.width() {
+    if mask <= span.width() {
         return cursor.ins().band_imm_u(above, mask as i64);
     }
     // The mask keeps the nonsense that the side never taken would teach from reaching `value`. So

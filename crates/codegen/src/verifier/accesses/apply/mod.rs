@@ -169,10 +169,10 @@ impl Editor<'_> {
     }
 
     /// How far `value` is above the least of `span`, which it is made to lie in.
-    fn limited(&mut self, base: &Base, value: Value, span: Span) -> Value {
+    fn limited(&mut self, base: &Base, value: Value, span: Span, unit: u64) -> Value {
         let mut cursor = before(self.func, base.at);
         if let Enforcement::Restated = base.enforcement {
-            return clamp(&mut cursor, &mut self.imports, value, span, 1);
+            return clamp(&mut cursor, &mut self.imports, value, span, unit);
         }
         let above = plus(&mut cursor, value, -span.min);
         let most = cursor.ins().iconst(I64, span.width() as i64);
@@ -213,7 +213,7 @@ impl Editor<'_> {
                     let above = plus(&mut cursor, value, -limit.min);
                     self.exactly(base, above, limit.width(), 8)
                 }
-                false => self.limited(base, value, limit),
+                false => self.limited(base, value, limit, base.unit),
             };
             (sum, shift) = (Some(above), limit.min);
         }
@@ -273,7 +273,7 @@ impl Editor<'_> {
     ) -> Option<Value> {
         let written = self.func.dfg.inst_args(base.at)[limit.operand];
         let wide = widened(&mut before(self.func, base.at), written, false);
-        let mut size = self.limited(base, wide, limit.span);
+        let mut size = self.limited(base, wide, limit.span, 1);
         if let (Some(Together { most, exact }), Some(terms), Some(sum)) =
             (limit.together, base.limit, &mut sum)
         {
