@@ -8,6 +8,7 @@ use super::cells::Contents;
 use super::effect::{Access, Effect};
 use super::memory::Stored;
 use super::simplify::Simplifier;
+use crate::value::low_mask;
 use crate::value::numbers::truncated;
 
 /// How many instructions are looked through, for one value.
@@ -46,19 +47,27 @@ impl Simplifier<'_, '_> {
             InstructionData::Binary { opcode, args } => (opcode, args),
             _ => return None,
         };
-        let count = self.body.int(b).filter(|count| count % 8 == 0);
-        let count = count.map(|count| (count / 8 % size as u64) as isize);
+        let number = self.body.int(b);
+        let count = match opcode {
+            Opcode::Ishl | Opcode::Ushr => number,
+            _ => (number.filter(|it| it.is_power_of_two())).map(|it| it.ilog2().into()),
+        };
+        let count = (count.filter(|it| it % 8 == 0)).map(|it| (it / 8 % size as u64) as isize);
         match opcode {
             Opcode::Uextend | Opcode::Ireduce => Some(self.bytes(a, steps)),
-            Opcode::Ishl => count.map(|count| moved(self.bytes(a, steps), count)),
-            Opcode::Ushr => count.map(|count| moved(self.bytes(a, steps), -count)),
+            Opcode::Ishl | Opcode::Imul => count.map(|count| moved(self.bytes(a, steps), count)),
+            Opcode::Ushr | Opcode::Udiv => count.map(|count| moved(self.bytes(a, steps), -count)),
             Opcode::Bswap => {
                 let mut bytes = self.bytes(a, steps);
                 bytes[..size].reverse();
                 Some(bytes)
             }
-            Opcode::Band => {
-                let mask = self.body.int(b)?.to_le_bytes();
+            Opcode::Band | Opcode::Urem => {
+                let mask = match opcode {
+                    Opcode::Band => number?,
+                    _ => low_mask(8 * count? as u32),
+                };
+                let mask = mask.to_le_bytes();
                 let bytes = (mask.iter().all(|byte| matches!(byte, 0 | 0xff)))
                     .then(|| self.bytes(a, steps))?;
                 Some(std::array::from_fn(|index| {

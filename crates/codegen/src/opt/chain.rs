@@ -122,7 +122,7 @@ fn only_reads(body: &Body, inst: Inst) -> bool {
     let opcode = body.func.dfg.insts[inst].opcode();
     match body.effect(inst) {
         Effect::Load(_) | Effect::Discard(_) => true,
-        Effect::None => !opcode.can_trap() && !opcode.is_call(),
+        Effect::None => !body.may_trap(inst) && !opcode.is_call(),
         _ => false,
     }
 }

@@ -7,6 +7,8 @@ use cranelift_codegen::ir::{
 };
 
 use super::body::Body;
+use crate::Division;
+use crate::clif::is_safe_divisor;
 use crate::clif::scopes::intrinsic;
 use crate::float::Operation;
 use crate::unit::{Callee, Control, Intrinsic};
@@ -165,8 +167,18 @@ impl Body<'_> {
         matches!(self.effect(inst), Effect::None)
             && !(opcode.is_call()
                 || opcode.is_terminator()
-                || opcode.can_trap()
+                || self.may_trap(inst)
                 || opcode.other_side_effects())
+    }
+
+    pub fn may_trap(&self, inst: Inst) -> bool {
+        match self.func.dfg.insts[inst].opcode() {
+            opcode @ (Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem) => {
+                self.isa.division == Division::Trapping
+                    && !is_safe_divisor(self.func, opcode, self.func.dfg.inst_args(inst)[1])
+            }
+            opcode => opcode.can_trap(),
+        }
     }
 
     pub fn is_big_endian(&self) -> bool {

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 
 use super::body::Body;
 use super::effect::Effect;
-use crate::clif::{constant_factor, operands_of};
+use crate::clif::{constant_divisor, constant_factor, operands_of};
 use crate::value::numbers::{bytes_swapped, jump_cond, sign_extended, truncated};
 use crate::value::{Tnum, is_signed, low_mask};
 
@@ -112,19 +112,10 @@ impl Body<'_> {
             .then_some((operand, factor))
     }
 
-    /// The operand and the small constant of a sum that stays below its sign bit, and may have been widened.
-    pub fn as_raised(&self, mut value: Value) -> Option<(Value, u64)> {
-        if let &InstructionData::Unary {
-            opcode: Opcode::Uextend,
-            arg,
-        } = self.definition(value)?
-        {
-            value = arg;
-        }
-        let [operand, by] = operands_of(self.func, value, Opcode::Iadd)?;
-        let by = self.int(by).filter(|&it| it <= u8::MAX.into())?;
-        let most = low_mask(self.ty(value).bits().min(32) - 1);
-        (self.greatest(operand) <= most.checked_sub(by)?).then_some((operand, by))
+    /// The operand and the divisor of an unsigned quotient or right shift, if that clears the sign bit.
+    pub fn as_quotient(&self, value: Value) -> Option<(Value, u64)> {
+        let (operand, divisor, is_signed) = constant_divisor(self.func, value)?;
+        (divisor > 1 && !is_signed).then_some((operand, divisor as u64))
     }
 
     /// What is left of a `bor` without the operands that have none of `bits`, if it has any such.

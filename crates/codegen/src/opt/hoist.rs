@@ -42,7 +42,10 @@ fn invariants(body: &Body, header: BlockId) -> Option<Vec<Inst>> {
     if insts().nth(MOST_INSTRUCTIONS).is_some() {
         return None;
     }
-    let is_check = |opcode: Opcode| opcode.is_branch() || opcode.can_trap() || opcode.is_call();
+    let is_check = |inst: Inst| {
+        let opcode = dfg.insts[inst].opcode();
+        opcode.is_branch() || opcode.is_call() || body.may_trap(inst)
+    };
     let is_tested = |value: Value| {
         let tests = insts().filter(|&it| {
             dfg.insts[it].opcode() == Opcode::Icmp || dfg.insts[it].opcode().is_branch()
@@ -57,7 +60,7 @@ fn invariants(body: &Body, header: BlockId) -> Option<Vec<Inst>> {
         body.uses[value] == 1 && (outermost == header || home >= Some(outermost))
     };
     let mut hoisted = Vec::new();
-    for inst in insts().take_while(|&it| !is_check(dfg.insts[it].opcode())) {
+    for inst in insts().take_while(|&it| !is_check(it)) {
         let is_before = |&value: &Value| {
             body.home(value).and_then(|it| body.graph.find(it)) < Some(header)
                 || dfg

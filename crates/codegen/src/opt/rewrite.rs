@@ -42,7 +42,15 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_number(value: Value) -> bool = self.body.is_number(value);
         fn is_indexed_by(base: Value, index: Value) -> bool = self.body.is_indexed_by(base, index);
         fn multiple(value: Value) -> Option<(Value, u64)> = self.body.as_multiple(value);
-        fn raised(value: Value) -> Option<(Value, u64)> = self.body.as_raised(value).filter(|_| !self.reuse.is_checked(self.body, value));
+        fn raised(value: Value) -> Option<(Value, u64)> = self.as_raised(value);
+        fn scaled(value: Value) -> Option<Value> = crate::clif::constant_factor(self.body.func, value).map(|it| it.0);
+        fn quotient(value: Value) -> Option<(Value, u64)> = self.body.as_quotient(value);
+        fn scaled_limit(cond: &IntCC, ty: Type, limit: u64, times: u64, over: u64) -> Option<u64> = {
+            let is_reached = u64::from(super::fold::holds(*cond, ty, 0, 1) == super::fold::holds(*cond, ty, 1, 1));
+            let most = low_mask(ty.bits().min(32) - 1);
+            let first_above = (limit <= most && over > 0).then(|| (limit + is_reached).checked_mul(times))??;
+            Some(first_above.div_ceil(over) - is_reached).filter(|&it| it <= low_mask(ty.bits().min(31)))
+        };
         fn widened(value: Value) -> Value = self.resized(value, I64, false);
         fn distance(a: Value, b: Value) -> Option<u64> = self.body.distance(a, b).map(|it| it as u64);
         fn restored_field(value: Value) -> Option<Value> = self.as_restored_field(value);
@@ -74,6 +82,9 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_junction(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Band | Opcode::Bor);
         fn power_of_two(ty: Type, count: u64) -> u64 = 1 << (count % u64::from(ty.bits()));
         fn kept_by_shift(ty: Type, count: u64) -> u64 = self.power_of_two(ty, count).wrapping_neg();
+        fn mask_of_multiples(ty: Type, unit: u64) -> Option<u64> = (unit.is_power_of_two() && unit < 1 << 31).then(|| numbers::truncated(ty, unit.wrapping_neg()));
+        fn kept_by_right_shift(ty: Type, count: u64) -> u64 = low_mask(ty.bits()) / self.power_of_two(ty, count);
+        fn limit_before_step(ty: Type, limit: u64, step: u64) -> Option<u64> = Some(limit.wrapping_sub(step)).filter(|&it| it.max(limit) <= low_mask(ty.bits().min(32) - 1));
         fn part_with(whole: Value, bits: u64) -> Option<Value> = self.body.part_with(whole, bits);
         fn added_to_quotient(value: Value, step: u64, divisor: u64) -> Option<u64> = {
             let (most, rest) = (self.body.greatest(value), divisor.wrapping_sub(1));

@@ -160,7 +160,9 @@ impl Simplifier<'_, '_> {
         };
         let is_true = match test {
             Some((branched_on, is_true)) if branched_on == tested => is_true,
-            _ => self.facts.truth(self.body, self.block, tested)?,
+            _ => (self.facts).supposing(self.body, self.block, test, |facts, body| {
+                facts.truth(body, self.block, tested)
+            })?,
         };
         let number = outcomes[usize::from(is_true)]?;
         self.outcome.is_promising = true;
@@ -205,7 +207,7 @@ impl Simplifier<'_, '_> {
         } else if let Some(value) = self.improved(inst) {
             return self.replace(inst, value);
         }
-        if data.opcode().can_trap() || data.opcode().is_call() {
+        if self.body.may_trap(inst) || data.opcode().is_call() {
             self.stored.clear();
         }
     }
@@ -265,23 +267,53 @@ impl Simplifier<'_, '_> {
 
     /// Whether the checks on the way show that `value` is not negative, or the number that it is a step from.
     pub fn is_checked_natural(&self, value: Value) -> bool {
+        let bits = self.body.ty(value).bits().min(64);
+        let stepped = self
+            .as_step(value)
+            .filter(|it| it.1.abs() <= i8::MAX.into());
+        self.stays_natural(value, 0, bits)
+            || stepped.is_some_and(|(base, step)| self.stays_natural(base, step, bits))
+    }
+
+    fn as_step(&self, sum: Value) -> Option<(Value, i64)> {
+        let [base, by] = operands_of(self.body.func, sum, Opcode::Iadd)?;
+        let step = sign_extended(self.body.ty(sum), self.body.int(by)?) as i64;
+        (step.unsigned_abs() <= u8::MAX.into()).then_some((base, step))
+    }
+
+    /// Whether the checks on the way show that `base + step` is a number of so many bits, with no sign.
+    fn stays_natural(&self, base: Value, step: i64, bits: u32) -> bool {
         use IntCC::*;
-        let (body, ty) = (&*self.body, self.body.ty(value));
-        let is_natural = |base, step: i64| {
-            let holds = |cond, limit: i64| {
-                let limit = Atom::Int(truncated(ty, limit as u64));
-                self.facts.outcome(body, self.block, cond, base, limit) == Some(true)
-            };
-            let most = low_mask(ty.bits().min(64) - 1) as i64 - step.max(0);
-            (step >= 0 && holds(UnsignedLessThanOrEqual, most))
-                || (holds(SignedGreaterThanOrEqual, -step)
-                    && (step <= 0 || holds(SignedLessThanOrEqual, most)))
+        let (body, ty) = (&*self.body, self.body.ty(base));
+        let holds = |cond, limit: i64| {
+            let limit = Atom::Int(truncated(ty, limit as u64));
+            self.facts.outcome(body, self.block, cond, base, limit) == Some(true)
         };
-        let stepped = operands_of(body.func, value, Opcode::Iadd).and_then(|[base, by]| {
-            let step = i8::try_from(sign_extended(ty, body.int(by)?) as i64).ok()?;
-            (step > i8::MIN).then_some((base, i64::from(step)))
-        });
-        is_natural(value, 0) || stepped.is_some_and(|(base, step)| is_natural(base, step))
+        let most = low_mask(bits - 1) as i64 - step.max(0);
+        (step >= 0 && holds(UnsignedLessThanOrEqual, most))
+            || (holds(SignedGreaterThanOrEqual, -step)
+                && ((step <= 0 && bits == ty.bits()) || holds(SignedLessThanOrEqual, most)))
+    }
+
+    /// The operand and the small constant of a sum that may have been widened. Neither has a sign.
+    pub fn as_raised(&self, mut value: Value) -> Option<(Value, u64)> {
+        let body = &*self.body;
+        if self.reuse.is_checked(body, value) {
+            return None;
+        } else if let &InstructionData::Unary {
+            opcode: Opcode::Uextend,
+            arg,
+        } = body.definition(value)?
+        {
+            value = arg;
+        }
+        let (operand, step) = self.as_step(value)?;
+        let bits = body.ty(value).bits().min(32);
+        let most = u64::try_from(step).map(|it| low_mask(bits - 1) - it);
+        (most.is_ok_and(|it| body.greatest(operand) <= it)
+            || ((step < 0 || self.stays_natural(operand, 0, bits))
+                && self.stays_natural(operand, step, bits)))
+        .then_some((operand, step as u64))
     }
 
     /// The value that `sum` is made from by adding constants, and their total. It stops at one that has been checked.

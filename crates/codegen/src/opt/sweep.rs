@@ -4,8 +4,6 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, ValueDef};
 
 use super::body::{Body, Values};
-use crate::Division;
-use crate::clif::is_safe_divisor;
 use crate::collections::Lists;
 use crate::mir::{BlockId, ENTRY};
 
@@ -117,16 +115,12 @@ fn is_wanted(body: &Body, inst: Inst) -> bool {
 
 fn has_effect(body: &Body, inst: Inst) -> bool {
     match body.func.dfg.insts[inst].opcode() {
-        opcode @ (Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem) => {
-            body.isa.division == Division::Trapping
-                && !is_safe_divisor(body.func, opcode, body.func.dfg.inst_args(inst)[1])
-        }
         Opcode::Call if body.is_memcmp(inst) || body.float_operation(inst).is_some() => false,
         opcode => {
             opcode.is_terminator()
                 || opcode.is_call()
                 || opcode.can_store()
-                || opcode.can_trap()
+                || body.may_trap(inst)
                 || opcode.other_side_effects()
         }
     }

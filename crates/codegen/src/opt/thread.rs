@@ -153,9 +153,7 @@ impl Walker<'_> {
                 {
                     self.copied += 1
                 }
-                (Effect::None, &[result])
-                    if !data.opcode().is_call() && !data.opcode().can_trap() =>
-                {
+                (Effect::None, &[result]) if !data.opcode().is_call() && !body.may_trap(inst) => {
                     self.compute(body, inst, result)?;
                 }
                 _ => return None,
