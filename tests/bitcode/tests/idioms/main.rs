@@ -20,6 +20,7 @@ const SOURCE: &str = concat!(
     include_str!("searches.c"),
     include_str!("scanners.c"),
     include_str!("languages.c"),
+    include_str!("chunks.c"),
     include_str!("calls.c")
 );
 const PLAIN: &[&str] = &["-g", "-O2", "-Xclang", "-disable-llvm-passes"];

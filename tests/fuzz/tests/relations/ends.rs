@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::table::variable;
 
-const SEEDS: std::ops::Range<u64> = 0..1_000;
+const SEEDS: std::ops::Range<u64> = 0..2_000;
 const LENGTHS: std::ops::Range<i64> = 14..56;
 
 /// How the walk is kept within the packet's first bytes.
@@ -32,6 +32,10 @@ struct Walk {
     /// It goes on while `pointer + ahead` is before its limit, or also at it.
     ahead: i64,
     cond: IntCC,
+    /// It asks that by the distance to the limit, with its sign.
+    by_distance: bool,
+    /// An earlier loop, with this step, has gone on while eight bytes were left.
+    earlier_step: Option<i64>,
 }
 
 impl Walk {
@@ -50,6 +54,8 @@ impl Walk {
             step: random.i64(1..5),
             ahead: random.i64(0..4),
             cond: [IntCC::UnsignedLessThan, IntCC::UnsignedLessThanOrEqual][random.usize(..2)],
+            by_distance: random.u8(..3) == 0,
+            earlier_step: (random.u8(..3) == 0).then(|| random.i64(1..12)),
         }
     }
 
@@ -58,9 +64,20 @@ impl Walk {
         if length > self.most && matches!(self.bound, Bound::Length { .. } | Bound::Pointer) {
             return Some(0);
         }
-        let past = length.min(self.most) + i64::from(self.cond == IntCC::UnsignedLessThanOrEqual);
-        let mut offsets = (self.first..past - self.ahead).step_by(self.step as usize);
-        offsets.try_fold(0, |turns, at| (at < length).then_some(turns + 1))
+        let (mut at, mut turns) = (self.first, 0);
+        for (step, ahead) in self.stages() {
+            while at + ahead
+                < length.min(self.most) + i64::from(self.cond == IntCC::UnsignedLessThanOrEqual)
+            {
+                (at, turns) = (Some(at).filter(|&it| it < length)? + step, turns + 1);
+            }
+        }
+        Some(turns)
+    }
+
+    /// Each loop's step, and how far it looks ahead.
+    fn stages(&self) -> impl Iterator<Item = (i64, i64)> {
+        (self.earlier_step.map(|it| (it, 8)).into_iter()).chain([(self.step, self.ahead)])
     }
 
     fn write(&self, b: &mut FunctionBuilder, context: Value) {
@@ -84,22 +101,33 @@ impl Walk {
             Bound::Least => (zero, b.ins().umin(stop, end)),
             Bound::Chosen => (zero, b.ins().select(is_long, stop, end)),
         };
-        let [header, turn, exit] = [(); 3].map(|()| b.create_block());
+        let [mut header, exit] = [(); 2].map(|()| b.create_block());
         b.ins().brif(is_refused, exit, &[], header, &[]);
+        for (step, ahead) in self.stages() {
+            b.switch_to_block(header);
+            let [at, count] = [pointer, turns].map(|it| b.use_var(it));
+            let goes_on = if self.by_distance {
+                let least = ahead + i64::from(self.cond == IntCC::UnsignedLessThan);
+                let left = b.ins().isub(limit, at);
+                (b.ins()).icmp_imm_s(IntCC::SignedGreaterThanOrEqual, left, least)
+            } else {
+                let tested = b.ins().iadd_imm_s(at, ahead);
+                b.ins().icmp(self.cond, tested, limit)
+            };
+            let [turn, next] = [(); 2].map(|()| b.create_block());
+            b.ins().brif(goes_on, turn, &[], next, &[]);
 
+            // The packet holds ones, so that the count is no counter.
+            b.switch_to_block(turn);
+            let byte = b.ins().uload8(I64, flags, at, 0);
+            let (moved, count) = (b.ins().iadd_imm_s(at, step), b.ins().iadd(count, byte));
+            b.def_var(pointer, moved);
+            b.def_var(turns, count);
+            b.ins().jump(header, &[]);
+            header = next;
+        }
         b.switch_to_block(header);
-        let [at, count] = [pointer, turns].map(|it| b.use_var(it));
-        let tested = b.ins().iadd_imm_s(at, self.ahead);
-        let goes_on = b.ins().icmp(self.cond, tested, limit);
-        b.ins().brif(goes_on, turn, &[], exit, &[]);
-
-        // The packet holds ones, so that the count is no counter.
-        b.switch_to_block(turn);
-        let byte = b.ins().uload8(I64, flags, at, 0);
-        let (next, count) = (b.ins().iadd_imm_s(at, self.step), b.ins().iadd(count, byte));
-        b.def_var(pointer, next);
-        b.def_var(turns, count);
-        b.ins().jump(header, &[]);
+        b.ins().jump(exit, &[]);
 
         b.switch_to_block(exit);
         let result = b.use_var(turns);

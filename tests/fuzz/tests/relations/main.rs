@@ -14,6 +14,7 @@ mod overflows;
 mod parsers;
 mod previous;
 mod reloads;
+mod rests;
 mod scanners;
 mod searches;
 mod statements;

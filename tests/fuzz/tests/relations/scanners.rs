@@ -269,6 +269,11 @@ const RANGES: &[&str] = &[
     // A step that is one too long, and a distance from beyond the limit.
     "y umin b N; x 0; c 0; while band ult c 9 ugt isub y x 2; x iadd x 4; c iadd c 1; end; when ne x y; read x; end",
     "y umin b N; x 0; c 0; while band ult c 9 uge isub y iadd x 2 1; x iadd x 3; c iadd c 1; end; when ne x y; read x; end",
+    // The rest is tested for zero, and a remainder for whole pairs.
+    "y umin b N; x 0; c 0; while band ult c 9 ne isub y x 0; read x; x iadd x 1; c iadd c 1; end",
+    "y umin b N; x 0; c 0; while band ult c 9 ne isub y x 0; x iadd x 2; c iadd c 1; end; read 0",
+    "y umin b N; x 0; c 0; when eq band y 1 0; while band ult c 9 ne x y; read iadd x 1; x iadd x 2; c iadd c 1; end; end",
+    "y umin b N; x 0; c 0; when eq urem y 2 0; while band ult c 9 ne x y; read x; x iadd x 4; c iadd c 1; end; end",
     // Both ends move.
     "y umin b N; x 0; while band ne x y ?; x iadd x 1; !; end; !; while band ne y x ?; y iadd y -1; read y; !; end; while ne x y; read x; x iadd x 1; end; when eq x y; read 0; end",
     // A counter of bytes beside an offset, in records.

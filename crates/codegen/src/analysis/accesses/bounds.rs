@@ -25,7 +25,7 @@ use crate::clif::{
 use crate::target::Quirk;
 use crate::unit::Intrinsic;
 use crate::value::numbers::{jump_cond, truncated, width};
-use crate::value::{Known, Range};
+use crate::value::{Known, Range, Tnum};
 
 /// How many values one question looks at, and how deep. Beyond that nothing is known.
 const MOST_STEPS: u32 = 400;
@@ -321,9 +321,12 @@ impl Question<'_, '_> {
         let is_known_then = is_known_then || (known.exact && rhs.exact && !check.is_hidden);
         if check.lhs != value {
             if let Some((_, unit)) =
-                (self.accesses.as_no_multiple(check)).filter(|it| it.0 == value)
+                (self.accesses.as_remainder_test(check)).filter(|it| it.0 == value)
             {
-                known.actual = without_last_multiple(known.actual, unit, ty);
+                known.actual = match cond {
+                    JumpCond::Eq => both(Tnum::new(unit - 1, 0).into(), known.actual, ty),
+                    _ => without_last_multiple(known.actual, unit, ty),
+                };
                 return known;
             }
             let compared = match *derived {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Accesses, Pointer, Site};
 use crate::clif::{
     constant, constant_divisor, constant_factor, definition, edges, is_equality, is_merge,
-    is_truth, operands_of, word_operation,
+    is_truth, operands_of, unextended, word_operation,
 };
 use crate::collections::Lists;
 use crate::mir::BlockId;
@@ -267,8 +267,8 @@ impl Accesses<'_> {
         })
     }
 
-    /// A number and a unit, if `check` shows that the one leaves a remainder by the other.
-    pub(super) fn as_no_multiple(&self, check: &Check) -> Option<(Value, u64)> {
+    /// A number and a unit, if `check` shows that the one leaves a remainder by the other, or none by a power of two.
+    pub(super) fn as_remainder_test(&self, check: &Check) -> Option<(Value, u64)> {
         let (opcode, [number, by], _) = word_operation(self.func, check.lhs)?;
         let unit = match (opcode, self.signed(by)?) {
             (Opcode::Urem | Opcode::Srem, unit @ 2..) => unit as u64,
@@ -276,7 +276,20 @@ impl Accesses<'_> {
             _ => return None,
         };
         let is_zero = check.rhs.is_none_or(|it| self.signed(it) == Some(0));
-        (is_zero && check.is_unequal()).then_some((number, unit))
+        match check.cond {
+            _ if !is_zero
+                || self
+                    .origin(unextended(self.func, number))
+                    .object()
+                    .is_some() =>
+            {
+                None
+            }
+            // No change of width touches the lowest byte.
+            IntCC::Equal => (unit.is_power_of_two() && unit <= 256)
+                .then(|| (unextended(self.func, number), unit)),
+            _ => check.is_unequal().then_some((number, unit)),
+        }
     }
 
     /// The operands of `value` whose range follows from its own, given that of any other operand.
@@ -459,7 +472,7 @@ impl Collector<'_, '_> {
         }
         self.note_other_term(check);
         self.note_lesser_parts(check, MOST_LINKS);
-        if let Some((dividend, _)) = accesses.as_no_multiple(&check) {
+        if let Some((dividend, _)) = accesses.as_remainder_test(&check) {
             let is_hidden = true;
             self.of_numbers
                 .push((dividend, Check { is_hidden, ..check }));

@@ -176,7 +176,7 @@ impl Question<'_, '_> {
     }
 
     /// By a check of the packet's `end` against a pointer, or of its distance from one.
-    fn furthest_end(&mut self, end: Value, epoch: u32, site: Site) -> Option<i64> {
+    pub fn furthest_end(&mut self, end: Value, epoch: u32, site: Site) -> Option<i64> {
         let accesses = self.accesses;
         let by_pointers = (accesses.checks_of_pointer(end, site))
             .filter_map(|it| Some((it.rhs.filter(|_| it.lhs == end)?, None)));

@@ -1,11 +1,16 @@
 //! The loops that soon end, though by no counter that the verifier follows.
 
+use std::iter::successors;
+
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 
 use super::checks::Check;
 use super::counters::{Carried, MOST_TURNS};
 use super::{Accesses, Pointer, Span};
 use crate::mir::BlockId;
+
+/// How many loops in a row a pointer is followed through.
+const MOST_STAGES: usize = 4;
 
 /// `branch` takes the edge that stays in its loop at most `turns` times in a row.
 pub(crate) struct Uncounted {
@@ -43,18 +48,39 @@ impl Accesses<'_> {
 
     /// The test that a rising pointer lies before the end of a packet that is known to be short.
     fn until_packet_ends(&self, cursor: Carried) -> Option<(&Check, u32)> {
-        let (Some(Pointer::Packet(_)), step @ 1..) =
+        let (Some(Pointer::Packet(epoch)), step @ 1..) =
             (self.origin(cursor.value).object(), cursor.step?)
         else {
             return None;
         };
         let mut tests = (self.checks_of_pointer(cursor.value, cursor.latch))
             .filter(|it| it.from.block() >= cursor.header);
-        let (test, last) =
-            tests.find_map(|it| Some((it, self.question().greatest_by(it, cursor.value)?)))?;
-        let first = Span::of(&self.bounds(cursor.start, cursor.entrance, true).actual);
+        let (test, last) = tests
+            .find_map(|it| Some((it, self.question().greatest_by(it, cursor.value)?)))
+            .or_else(|| self.test_of_rest(cursor, epoch))?;
+        // It may start where another loop has left a pointer that rose too.
+        let earlier = |it: &Carried| {
+            (self.carried(it.start)).filter(|it| it.step > Some(0) && self.stays_near(it.value))
+        };
+        let earliest = successors(Some(cursor), earlier).take(MOST_STAGES).last()?;
+        let first = Span::of(&self.bounds(earliest.start, earliest.entrance, true).actual);
         let turns = (last.checked_sub(first.min)?.max(0) / step) as u64 + 1;
         (first.min >= 0 && turns <= MOST_TURNS).then_some((test, turns as u32))
+    }
+
+    /// The same where what is left after the pointer is tested, with the greatest offset that passes.
+    fn test_of_rest(&self, cursor: Carried, epoch: u32) -> Option<(&Check, i64)> {
+        self.lengths_before(cursor.latch).find_map(|length| {
+            let (end, _) = (self.as_packet_length(length))
+                .filter(|it| it.1 == cursor.value && self.stays_near(it.1))?;
+            let test = self
+                .checks_of(length, cursor.latch)
+                .find(|it| Span::of(&self.bounds(length, it.from, true).actual).min >= 0)?;
+            Some((
+                test,
+                self.question().furthest_end(end, epoch, cursor.entrance)?,
+            ))
+        })
     }
 
     /// The checks of a parameter, or of what the next turn gets, that hold on the way round.

@@ -49,7 +49,10 @@ impl Reviewer<'_> {
                 continue;
             }
             let may_be_null = !accesses.is_seen_not_null(address.root, site);
-            if !may_be_null && self.is_seen_in_bounds(reach, &address) {
+            if !may_be_null
+                && (self.is_seen_in_bounds(reach, &address)
+                    || self.add_to_length_test(reach, &address))
+            {
                 continue;
             }
             let distance = address.offset + i64::from(reach.offset);

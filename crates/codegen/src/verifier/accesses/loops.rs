@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode};
 use super::Reviewer;
 use super::plan::{Clamp, Join, Plan};
 use crate::analysis::accesses::{Accesses, LastTurn, Pointer, Region, Span};
-use crate::clif::{constant, definition};
+use crate::clif::{constant, definition, operands_of};
 use crate::mir::BlockId;
 use crate::target::Quirk;
 use crate::value::{Known, Range};
@@ -122,19 +122,24 @@ impl Reviewer<'_> {
             matches!(definition(accesses.func, it), Some(InstructionData::Load { arg, .. })
                 if matches!(accesses.origin(arg).object(), Some(Pointer::Bytes { region: Region::Slot, .. })) && accesses.ty(it).bits() < 64)
         });
+        // `limit - counter >= 4` compares the two as well.
+        let difference = operands_of(accesses.func, args[0], Opcode::Isub)
+            .filter(|it| accesses.signed(args[1]).is_some() && accesses.is_counter(it[1]));
+        let (compared, args) = difference.map_or((arg, args), |it| (args[0], it));
         if args
             .iter()
             .any(|&it| !self.is_plain_number(it) || constant(accesses.func, it).is_some())
         {
             return;
         }
-        let comparison = accesses.func.dfg.value_def(arg).unwrap_inst();
+        let comparison = accesses.func.dfg.value_def(compared).unwrap_inst();
         let is_signed = cond != cond.unsigned();
         let sides = args.map(|it| accesses.bounds(it, accesses.site(comparison), is_signed));
         // With no sign, a word that may be a little below zero may be huge.
         let is_near = |it: &Range| is_countable(it) && (is_signed || Span::of(it).min >= 0);
         let is_hidden = |it: &Known| !it.exact && is_near(&it.actual) && !is_near(&it.seen);
-        if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && sides[1 - it].exact) {
+        let is_followed = |side: usize| sides[side].exact || (difference.is_some() && side == 1);
+        if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && is_followed(1 - it)) {
             self.review.plan.clamps.push(Clamp::new(
                 comparison,
                 args[limit],

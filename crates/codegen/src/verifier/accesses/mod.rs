@@ -11,6 +11,7 @@ mod followed;
 mod formats;
 mod fuse;
 mod guard;
+mod lengths;
 mod loops;
 mod mistakes;
 mod needed;
@@ -30,6 +31,8 @@ mod unreachable;
 mod unrelocated;
 mod widening;
 mod work;
+
+use std::cell::OnceCell;
 
 use cranelift_codegen::ir::Inst;
 
@@ -86,6 +89,7 @@ struct Reviewer<'a> {
     isa: &'a BpfIsa,
     /// The accesses that nothing has shown to be safe.
     unproved: Vec<&'a Reach>,
+    may_end: OnceCell<bool>,
     review: Review,
 }
 
@@ -181,10 +185,11 @@ pub(crate) fn review(
         reviewer.find_mistakes();
         reviewer.find_traps_while_held(&holdings, setting.may_trap);
     }
+    reviewer.find_chains();
+    reviewer.review.plan.length_tests = reviewer.find_length_tests();
     if member.is_guarded {
         reviewer.place_guards(&holdings);
     }
-    reviewer.find_chains();
     reviewer.restate();
     if is_widened {
         reviewer.review.is_given_up = reviewer.widen_loops().is_none();
@@ -241,6 +246,7 @@ impl<'a> Reviewer<'a> {
             member,
             isa,
             unproved: Vec::new(),
+            may_end: OnceCell::new(),
             review: Review::default(),
         }
     }

@@ -4,8 +4,11 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, FuncRef, Inst, UserExternalName, Value};
 use smallvec::SmallVec;
 
-use crate::analysis::accesses::{Address, LastTurn, Reach, Span, Term, Uncounted, Widened};
+use crate::analysis::accesses::{
+    Address, LastTurn, Reach, RestTest, Span, Term, Uncounted, Widened,
+};
 use crate::facts::PacketFields;
+use crate::mir::BlockId;
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -29,6 +32,7 @@ pub(crate) struct Plan {
     pub(super) bare_checks: Vec<BareCheck>,
     pub(super) moved_ends: Vec<MovedEnd>,
     pub(super) trailers: Vec<Trailer>,
+    pub(super) length_tests: Vec<LengthTest>,
     pub(super) joins: Vec<Join>,
     /// The comparisons that are to have these conditions instead.
     pub(super) orders: Vec<(Inst, IntCC)>,
@@ -59,6 +63,7 @@ impl Plan {
             && self.bare_checks.is_empty()
             && self.moved_ends.is_empty()
             && self.trailers.is_empty()
+            && self.length_tests.is_empty()
             && self.joins.is_empty()
             && self.orders.is_empty()
             && self.last_turns.is_empty()
@@ -68,6 +73,16 @@ impl Plan {
             && self.chains.is_empty()
             && self.leftovers.is_empty()
     }
+}
+
+/// A test of the packet's length that is to be made on a pointer.
+pub(super) struct LengthTest {
+    pub test: RestTest,
+    pub branch: Inst,
+    /// There is enough of the packet in what this block dominates, after the branch.
+    pub passed: BlockId,
+    /// The accesses that are to take that pointer, each with its distance from the root and the terms.
+    pub uses: Vec<(Reach, i64)>,
 }
 
 /// The branches into a loop, or round it, that are to meet in a block of their own.

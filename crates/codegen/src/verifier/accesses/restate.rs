@@ -3,6 +3,7 @@
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+use rustc_hash::FxHashSet;
 
 use super::Reviewer;
 use super::buffers::related_buffer;
@@ -73,12 +74,12 @@ impl<'a> Reviewer<'a> {
                 self.restate_access(reach, &accesses.address(reach.pointer));
             }
         }
-        self.review.plan.may_trap =
-            self.review.plan.bases.iter().any(|it| it.end.is_some()) && self.may_end_anywhere();
+        (self.review.plan.length_tests).retain(|it| !it.uses.is_empty());
         if !accesses.graph.cfg.cycles.is_empty() && !accesses.is_widened() {
             self.restate_loops();
         }
-        if has_index && self.review.plan.chains.is_empty() {
+        let has_tests = !self.review.plan.length_tests.is_empty();
+        if (has_index || has_tests) && self.review.plan.chains.is_empty() {
             self.decide_comparisons();
         }
         if has_index && self.member.is_optimised && accesses.target.has(Feature::Jump32) {
@@ -121,6 +122,9 @@ impl<'a> Reviewer<'a> {
 
     fn restate_access(&mut self, reach: &'a Reach, address: &Address) {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
+        if self.add_to_length_test(reach, address) {
+            return;
+        }
         let whole = related_buffer(accesses, reach, address);
         if let Some(base) = whole.or_else(|| self.element_with_pointer(reach, address)) {
             return self.review.plan.bases.push(base);
@@ -149,12 +153,14 @@ impl<'a> Reviewer<'a> {
                 .end_beyond(reach, address, size)
                 .filter(|_| can_skip))
             .map(|end| (End::Loaded(end), distance + size));
+            self.review.plan.may_trap |=
+                base.end.is_some() && *self.may_end.get_or_init(|| self.may_end_anywhere());
             (self.unproved).extend((base.end.is_none() && place.is_known).then_some(reach));
             // A pointer that is computed afresh has lost the range that a check gave it.
             is_rebuilt = base.end.is_some() || (is_rebuilt && !place.is_known && !is_seen());
         }
         if is_rebuilt {
-            self.add_or_share(base, address.root);
+            self.add_or_share(base, reach, address, size);
         }
     }
 
@@ -216,33 +222,53 @@ impl<'a> Reviewer<'a> {
             return false;
         }
         if let Some(room) = room {
-            actual = loosened(actual, room - size - start);
+            let most = room - size - start;
+            // From zero, nothing need be taken off first.
+            let from_zero = actual
+                .as_mask()
+                .filter(|it| it.min == 0 && start >= 0 && it.max <= most);
+            actual = from_zero.unwrap_or_else(|| loosened(actual, most));
         }
         base.limit = (!is_accepted(Span::of(&terms.seen))).then_some(actual);
         base.unit = 1 << (actual.min | (Span::clear_bits(&terms.actual) + 1)).trailing_zeros();
         true
     }
 
-    /// A load and a store of one element need one clamp.
-    fn add_or_share(&mut self, mut base: Base, root: Value) {
-        let accesses = self.accesses;
+    /// A load and a store of one element need one clamp, and the fields of a header one check.
+    fn add_or_share(&mut self, mut base: Base, reach: &Reach, address: &Address, size: i64) {
+        let (accesses, may_trap) = (self.accesses, self.review.plan.may_trap);
         let mut recent = self.review.plan.bases.iter_mut().rev().take(MOST_RECENT);
-        let is_near = |earlier: Site, later: Site| {
-            earlier.block() == later.block()
-                || (accesses.dominates(earlier, later)
-                    && later.position - earlier.position <= MOST_SHARED_STEPS)
+        let site = accesses.site(base.at);
+        let is_near = |earlier: Site| {
+            earlier.block() == site.block() || site.position - earlier.position <= MOST_SHARED_STEPS
         };
         let serves = |it: &&mut Base| {
-            matches!((&it.enforcement, it.root), (Enforcement::Restated, Root::Whole(other)) if other == root)
-                && is_near(accesses.site(it.at), accesses.site(base.at))
+            let is_alike = matches!((&it.enforcement, it.root), (Enforcement::Restated, Root::Whole(root)) if root == address.root)
+                && accesses.dominates(accesses.site(it.at), site)
                 && (&it.terms, it.limit) == (&base.terms, base.limit)
-                && it.limit.is_some()
-                && it.size.is_none()
-                && it.end.or(base.end).is_none()
+                && it.size.is_none();
+            is_alike
+                && match (it.end, base.end) {
+                    (None, None) => it.limit.is_some() && is_near(accesses.site(it.at)),
+                    // A check that skips an access serves no other.
+                    (Some((_, checked)), Some((_, needed))) if may_trap => {
+                        let earlier = Reach {
+                            inst: it.at,
+                            ..*reach
+                        };
+                        it.uses[0].0.epoch == reach.epoch
+                            && (needed <= checked
+                                || accesses.end_beyond(&earlier, address, size).is_some())
+                    }
+                    _ => false,
+                }
         };
-        match recent.find(serves) {
-            Some(earlier) => earlier.uses.append(&mut base.uses),
-            None => self.review.plan.bases.push(base),
+        let Some(earlier) = recent.find(serves) else {
+            return self.review.plan.bases.push(base);
+        };
+        earlier.uses.append(&mut base.uses);
+        if let (Some((_, checked)), Some((_, needed))) = (&mut earlier.end, base.end) {
+            *checked = needed.max(*checked);
         }
     }
 
@@ -295,6 +321,8 @@ impl<'a> Reviewer<'a> {
     fn decide_comparisons(&mut self) {
         let accesses = self.accesses;
         let dfg = &accesses.func.dfg;
+        let kept =
+            FxHashSet::from_iter(self.review.plan.length_tests.iter().map(|it| it.test.inst));
         for inst in accesses.instructions() {
             let tested = match dfg.insts[inst] {
                 InstructionData::Brif { arg, .. } => arg,
@@ -327,7 +355,10 @@ impl<'a> Reviewer<'a> {
                 [Some(limit), None] => (args[1], cond.swap_args(), limit),
                 _ => continue,
             };
-            if self.is_plain_number(value) && accesses.is_narrowed(value, site) {
+            if self.is_plain_number(value)
+                && accesses.is_narrowed(value, site)
+                && !kept.contains(&comparison)
+            {
                 let outcome = accesses.outcome(value, cond, limit, site);
                 self.review
                     .plan

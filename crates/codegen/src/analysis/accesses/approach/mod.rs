@@ -51,6 +51,7 @@ struct WeakTest {
     cursor: Value,
     /// The index of the operand that is the cursor, or its distance from the limit.
     side: usize,
+    is_of_distance: bool,
 }
 
 impl<'a> Accesses<'a> {
@@ -64,7 +65,10 @@ impl<'a> Accesses<'a> {
                 continue;
             };
             for test in &tests.weak {
-                if approach.note_test(test.cursor, self.site(test.inst), &earlier) {
+                // An upper limit of a length tells more without a sign.
+                if approach.note_test(test.cursor, self.site(test.inst), &earlier)
+                    && (!test.is_of_distance || approach.carries(test.cursor))
+                {
                     found.extend(test.stronger(approach.direction).map(|it| (test.inst, it)));
                 }
             }
@@ -114,6 +118,7 @@ impl<'a> Accesses<'a> {
                         cond,
                         cursor,
                         side,
+                        is_of_distance: distance.is_some(),
                     });
                 }
                 if distance.is_some() {
@@ -143,13 +148,16 @@ impl<'a> Accesses<'a> {
             self.func.dfg.inst_args(test),
             self.func.dfg.insts[test].cond_code()?,
         );
+        let is_ordered = !is_equality(cond) || self.signed(args[1 - side]) == Some(0);
         let pair = operands_of(self.func, args[side], Opcode::Isub)
-            .filter(|_| !is_equality(cond) && self.ty(args[side]) == I64)?;
+            .filter(|_| is_ordered && self.ty(args[side]).bits() >= 32)?;
         let is_natural = |value| {
             self.origin(value).object().is_none()
                 && Span::of(&self.bounds(value, self.site(test), true).actual).min >= 0
         };
-        ((self.are_near(pair) || is_natural(pair[0])) && is_natural(args[1 - side])).then_some(pair)
+        let is_to_end = || self.as_packet_length(args[side]).is_some() && self.stays_near(pair[1]);
+        ((self.are_near(pair) || is_to_end() || is_natural(pair[0])) && is_natural(args[1 - side]))
+            .then_some(pair)
     }
 
     fn as_limit(&self, value: Value) -> Limit<'a> {
@@ -183,14 +191,16 @@ impl<'a> Accesses<'a> {
 
 impl WeakTest {
     fn stronger(&self, direction: i64) -> Option<IntCC> {
-        let is_short = match (direction > 0) == (self.side == 0) {
-            true => IntCC::UnsignedLessThan,
-            false => IntCC::UnsignedGreaterThan,
+        use IntCC::*;
+        let is_short = match self.is_of_distance {
+            true => (direction > 0).then_some([SignedGreaterThan, SignedLessThan][self.side])?,
+            false if (direction > 0) == (self.side == 0) => UnsignedLessThan,
+            false => UnsignedGreaterThan,
         };
-        match self.cond {
-            IntCC::NotEqual => Some(is_short),
-            IntCC::Equal => Some(is_short.complement()),
-            order => (direction > 0).then(|| signed_order(order)),
-        }
+        Some(match self.cond {
+            NotEqual => is_short,
+            Equal => is_short.complement(),
+            order => signed_order(order),
+        })
     }
 }

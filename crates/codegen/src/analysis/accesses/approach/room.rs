@@ -104,8 +104,12 @@ impl<'a, 'b> Approach<'a, 'b> {
                 pending.push(from);
             }
         }
+        let may_leap_over = |counter| {
+            accesses.step_of(counter).is_some_and(|it| it.abs() > 1)
+                && !matches!(self.tests.limit, Limit::Number(_))
+        };
         // The rules for counters see to a loop that has no other way to move its index.
-        let is_plain = matches!(merges[..], [only] if accesses.is_counter(only) && !accesses.has_hidden_start(only))
+        let is_plain = matches!(merges[..], [only] if accesses.is_counter(only) && !accesses.has_hidden_start(only) && !may_leap_over(only))
             && accesses.origin(self.tests.value).object().is_none()
             && self.tests.weak.len() == 1
             && self.tests.distances.is_empty();
@@ -149,6 +153,10 @@ impl<'a, 'b> Approach<'a, 'b> {
             self.is_carrier(base)
                 .then_some(((base, first + last), length))
         })
+    }
+
+    pub fn carries(&self, cursor: Value) -> bool {
+        (self.rooms).contains_key(&self.accesses.as_displaced(cursor).0)
     }
 
     /// Tells whether `cursor` is sure not to have passed the limit. Later tests may rest on that.

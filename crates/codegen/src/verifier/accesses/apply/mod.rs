@@ -20,7 +20,10 @@ use rustc_hash::FxHashMap;
 use self::clamps::{clamp, clamp_operand, clamp_remainder, extend_first, forget, made_exact};
 use self::imports::Imports;
 use self::loops::{add_counter, clamp_start, join, test_last_turn};
-use self::packet::{compare_next_byte, count_forwards, hand_over, move_pointer_instead, skip_if};
+use self::packet::{
+    access_through, compare_next_byte, count_forwards, hand_over, move_pointer_instead, skip_if,
+    test_pointer_instead,
+};
 use self::releases::{release_after_cleanup, release_before_trap};
 use self::values::{narrowed_like, plus, widened};
 use self::widening::widen;
@@ -81,6 +84,7 @@ pub(crate) fn apply(
     (plan.bare_checks.iter()).for_each(|it| compare_next_byte(func, it));
     (plan.moved_ends.iter()).for_each(|it| move_pointer_instead(func, it));
     plan.trailers.iter().for_each(|it| count_forwards(func, it));
+    (plan.length_tests.iter()).for_each(|it| test_pointer_instead(func, it));
     let parts = offsets::part(func, &plan.derivations);
     (plan.widened.iter()).for_each(|it| widen(func, &mut imports, it, &parts));
     cursors::use_offsets(func, &plan.cursors, &parts);
@@ -254,14 +258,7 @@ impl Editor<'_> {
                 ),
             }
         }
-        for &(reach, distance) in &base.uses {
-            let moved = plus(
-                &mut before(self.func, reach.inst),
-                pointer,
-                shift + distance - i64::from(reach.offset),
-            );
-            self.func.dfg.inst_args_mut(reach.inst)[reach.operand] = moved;
-        }
+        access_through(self.func, pointer, shift, &base.uses);
     }
 
     /// Gives what takes the place of `sum`.

@@ -6,9 +6,10 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{BlockArg, Function, Inst, InstBuilder, InstructionData, Value};
 use rustc_hash::FxHashMap;
 
-use super::values::{plus, replace_operand, zero};
+use super::values::{plus, replace_operand, widened, zero};
+use crate::analysis::accesses::Reach;
 use crate::clif::{before, constant, split_after};
-use crate::verifier::accesses::plan::{BareCheck, Handover, MovedEnd, Trailer};
+use crate::verifier::accesses::plan::{BareCheck, Handover, LengthTest, MovedEnd, Trailer};
 
 /// `p < end` becomes `p + 1 <= end`, and `p + 1 != 0` besides if that sum may wrap.
 pub(super) fn compare_next_byte(func: &mut Function, check: &BareCheck) {
@@ -57,6 +58,40 @@ pub(super) fn move_pointer_instead(
     };
     let args = func.dfg.inst_args_mut(inst);
     (args[side], args[1 - side]) = (end, moved);
+}
+
+/// `end - p < n` becomes `p + n > end`, and the accesses that it covers go through that `p`.
+pub(super) fn test_pointer_instead(
+    func: &mut Function,
+    LengthTest { test, uses, .. }: &LengthTest,
+) {
+    let mut cursor = before(func, test.inst);
+    let [mut pointer, end] = [test.past.root, test.end].map(|it| widened(&mut cursor, it, false));
+    for &term in &test.past.terms {
+        let term = widened(&mut cursor, term, false);
+        pointer = cursor.ins().iadd(pointer, term);
+    }
+    let past = plus(&mut cursor, pointer, test.past.offset);
+    let cond = match test.outcome {
+        true => IntCC::UnsignedLessThanOrEqual,
+        false => IntCC::UnsignedGreaterThan,
+    };
+    func.replace(test.inst).icmp(cond, past, end);
+    access_through(func, pointer, 0, uses);
+}
+
+/// Each access lies at its own distance from `pointer + shift`.
+pub(super) fn access_through(
+    func: &mut Function,
+    pointer: Value,
+    shift: i64,
+    uses: &[(Reach, i64)],
+) {
+    for &(reach, distance) in uses {
+        let by = shift + distance - i64::from(reach.offset);
+        let moved = plus(&mut before(func, reach.inst), pointer, by);
+        func.dfg.inst_args_mut(reach.inst)[reach.operand] = moved;
+    }
 }
 
 /// `end - n` becomes `from + (length - n)`.
