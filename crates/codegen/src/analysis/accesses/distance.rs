@@ -43,6 +43,12 @@ impl<'a> Accesses<'a> {
         self.question().stays_near(pointer)
     }
 
+    /// Whether `pointer` is moved from the packet's start only by constants, and never back.
+    pub(super) fn only_rises(&self, pointer: Value, epoch: u32) -> bool {
+        let rises = |it: &Address| it.terms.is_empty() && (0..=MOST_STEP).contains(&it.offset);
+        self.source_by(pointer, rises) == Some(Source::Packet(epoch))
+    }
+
     /// Whether two pointers compare as their offsets do.
     pub fn are_near(&self, pair: [Value; 2]) -> bool {
         self.share_a_source(pair) && pair.iter().all(|&it| self.stays_near(it))

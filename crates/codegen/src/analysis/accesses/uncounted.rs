@@ -1,16 +1,11 @@
 //! The loops that soon end, though by no counter that the verifier follows.
 
-use std::iter::successors;
-
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 
 use super::checks::Check;
 use super::counters::{Carried, MOST_TURNS};
 use super::{Accesses, Pointer, Span};
 use crate::mir::BlockId;
-
-/// How many loops in a row a pointer is followed through.
-const MOST_STAGES: usize = 4;
 
 /// `branch` takes the edge that stays in its loop at most `turns` times in a row.
 pub(crate) struct Uncounted {
@@ -58,21 +53,21 @@ impl Accesses<'_> {
         let (test, last) = tests
             .find_map(|it| Some((it, self.question().greatest_by(it, cursor.value)?)))
             .or_else(|| self.test_of_rest(cursor, epoch))?;
-        // It may start where another loop has left a pointer that rose too.
-        let earlier = |it: &Carried| {
-            (self.carried(it.start)).filter(|it| it.step > Some(0) && self.stays_near(it.value))
+        let first = match Span::of(&self.bounds(cursor.start, cursor.entrance, true).actual).min {
+            // It may start where another loop has left it.
+            ..0 => self.only_rises(cursor.start, epoch).then_some(0)?,
+            first => first,
         };
-        let earliest = successors(Some(cursor), earlier).take(MOST_STAGES).last()?;
-        let first = Span::of(&self.bounds(earliest.start, earliest.entrance, true).actual);
-        let turns = (last.checked_sub(first.min)?.max(0) / step) as u64 + 1;
-        (first.min >= 0 && turns <= MOST_TURNS).then_some((test, turns as u32))
+        let turns = (last.checked_sub(first)?.max(0) / step) as u64 + 1;
+        (turns <= MOST_TURNS).then_some((test, turns as u32))
     }
 
     /// The same where what is left after the pointer is tested, with the greatest offset that passes.
     fn test_of_rest(&self, cursor: Carried, epoch: u32) -> Option<(&Check, i64)> {
         self.lengths_before(cursor.latch).find_map(|length| {
-            let (end, _) = (self.as_packet_length(length))
-                .filter(|it| it.1 == cursor.value && self.stays_near(it.1))?;
+            let (end, _) = (self.as_packet_length(length)).filter(|it| {
+                [cursor.value, cursor.next].contains(&it.1) && self.stays_near(it.1)
+            })?;
             let test = self
                 .checks_of(length, cursor.latch)
                 .find(|it| Span::of(&self.bounds(length, it.from, true).actual).min >= 0)?;

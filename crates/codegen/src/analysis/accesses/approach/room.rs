@@ -12,7 +12,7 @@ use crate::analysis::accesses::{Accesses, Pointer, Site};
 use crate::clif::operands_of;
 use crate::value::Order;
 
-/// No cursor is supposed to have room for more steps than this.
+/// No cursor is supposed to have room for more of its shortest steps than this.
 const MOST_STEPS: i64 = 4;
 
 /// Nor does a test give it more than this, which keeps sums from overflowing.
@@ -30,6 +30,7 @@ pub(super) struct Approach<'a, 'b> {
     pub direction: i64,
     /// Each merge's distance from the limit is a multiple of this.
     stride: i64,
+    longest_step: i64,
     /// Where each cursor was last tested, if it had not passed the limit.
     tested: FxHashMap<Cursor, Site>,
 }
@@ -47,6 +48,7 @@ impl<'a, 'b> Approach<'a, 'b> {
             rooms: FxHashMap::default(),
             direction: 1,
             stride: 1,
+            longest_step: 1,
             tested: FxHashMap::default(),
         };
         let merges = approach.find_merges(reads)?;
@@ -68,7 +70,8 @@ impl<'a, 'b> Approach<'a, 'b> {
         earlier: &Earlier<'_, 'b>,
         reads: &mut usize,
     ) -> Option<()> {
-        (self.rooms.values_mut()).for_each(|it| *it = MOST_STEPS * self.stride);
+        let most = self.most_room();
+        self.rooms.values_mut().for_each(|it| *it = most);
         let mut is_settled = false;
         while !std::mem::replace(&mut is_settled, true) {
             for &merge in merges {
@@ -83,6 +86,11 @@ impl<'a, 'b> Approach<'a, 'b> {
             }
         }
         Some(())
+    }
+
+    /// A loop that is tested at its bottom starts with room for a whole step.
+    fn most_room(&self) -> i64 {
+        (MOST_STEPS * self.stride).max(self.longest_step / self.stride * self.stride)
     }
 
     /// Those that carry a tested cursor, the earliest first, unless no loop needs them.
@@ -120,6 +128,7 @@ impl<'a, 'b> Approach<'a, 'b> {
         }
         let least = steps.iter().copied().min_by_key(|it| it.abs()).unwrap_or(1);
         self.direction = least.signum();
+        self.longest_step = steps.iter().map(|it| it.abs()).fold(1, i64::max);
         if steps.iter().all(|it| it % least == 0) {
             self.stride = least.abs();
         }
@@ -266,7 +275,7 @@ impl<'a, 'b> Approach<'a, 'b> {
             _ => return None,
         };
         let room = beyond.times(-self.direction)?;
-        let (span, most) = (room.span()?, MOST_STEPS * self.stride);
+        let (span, most) = (room.span()?, self.most_room());
         prover.is_multiple(&room, self.stride).then_some(())?;
         let mut proved = [self.stride, 0].into_iter().filter(|&it| it > span.min);
         (proved.find(|&it| prover.is_at_least(&room, it + 1 - self.stride)))
