@@ -183,3 +183,28 @@ IDIOM(each_header_tests_what_is_left)
 		return 2;
 	return big16(p) + big16(p + 2) + p[7];
 }
+
+IDIOM(difference_of_words_limits_a_copy)
+{
+	u32 n = (u32)(long)end - (u32)(long)data;
+	if (n > 64)
+		n = 64;
+	for (u64 i = 0; i < n; i++)
+		s->bytes[192 + i] = data[i];
+	return n;
+}
+
+IDIOM(length_is_kept_in_a_short)
+{
+	u16 n = end - data;
+	if (n < 34)
+		return 0;
+	return data[33] + data[20] + s->totals[n >> 11];
+}
+
+IDIOM(words_of_an_empty_packet_are_equal)
+{
+	if ((u32)(long)data == (u32)(long)end)
+		return 0;
+	return data[0];
+}

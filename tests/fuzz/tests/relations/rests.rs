@@ -32,6 +32,8 @@ enum Step {
     Skip(Amount, i64),
     /// What is left is taken from the two pointers again.
     Measure,
+    /// It returns if the context's two words are equal.
+    TestEmpty,
 }
 
 #[derive(Debug)]
@@ -48,6 +50,9 @@ impl Parser {
         use {Failure::*, IntCC::*};
         let slip = |random: &mut Rng| [0, 0, 0, 0, 0, 0, -1, 1][random.usize(..8)];
         let mut steps = Vec::new();
+        if random.u8(..6) == 0 {
+            steps.extend([Step::TestEmpty, Step::Read((slip(random), false), None)]);
+        }
         for header in 0..random.u8(1..4) {
             let (length, is_sized) = (random.i64(1..7), header > 0 && random.bool());
             let cond = random.choice([UnsignedLessThan, SignedLessThan, UnsignedLessThanOrEqual]);
@@ -71,7 +76,8 @@ impl Parser {
                 _ => steps.extend([size, skip]),
             }
         }
-        let (ty, is_widened) = [(I32, false), (I32, true), (I64, false)][random.usize(..3)];
+        let (ty, is_widened) =
+            [(I16, false), (I32, false), (I32, true), (I64, false)][random.usize(..4)];
         Self {
             ty,
             is_widened,
@@ -106,6 +112,8 @@ impl Parser {
                     (at, left) = (at + given(amount), left - given(amount) - more)
                 }
                 Step::Measure => left = length - at,
+                Step::TestEmpty if length == 0 => break,
+                Step::TestEmpty => {}
             }
         }
         Some(sum)
@@ -113,7 +121,8 @@ impl Parser {
 
     fn write(&self, b: &mut FunctionBuilder, context: Value) {
         let (flags, ty) = (MemFlagsData::new().with_notrap(), self.ty);
-        let [start, end] = [0, 4].map(|at| b.ins().uload32(flags, context, at));
+        let words = [0, 4].map(|at| b.ins().load(I32, flags, context, at));
+        let [start, end] = words.map(|it| b.ins().uextend(I64, it));
         let measure = |b: &mut FunctionBuilder, at| match b.ins().isub(end, at) {
             left if ty == I64 => left,
             left => b.ins().ireduce(ty, left),
@@ -179,6 +188,14 @@ impl Parser {
                     let rest = b.ins().isub(rest, taken);
                     b.def_var(at, next);
                     b.def_var(left, rest);
+                }
+                Step::TestEmpty => {
+                    let (is_empty, next) = (
+                        b.ins().icmp(IntCC::Equal, words[0], words[1]),
+                        b.create_block(),
+                    );
+                    b.ins().brif(is_empty, exit, &[], next, &[]);
+                    b.switch_to_block(next);
                 }
                 Step::Measure => {
                     let rest = measure(b, pointer);

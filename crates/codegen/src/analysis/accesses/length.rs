@@ -1,10 +1,10 @@
 //! The values that are the packet's length, from a check of which the verifier learns nothing.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Opcode, Value};
+use cranelift_codegen::ir::{InstructionData, Opcode, Value};
 
 use super::{Accesses, MOST_PACKET_OFFSET, Origin, Pointer, Site, Span};
-use crate::clif::{is_merge, operands_of};
+use crate::clif::{definition, is_merge, operands_of};
 
 pub(super) const MOST_PACKET_LENGTH: i64 = i32::MAX as i64;
 
@@ -52,15 +52,44 @@ impl Accesses<'_> {
         })
     }
 
-    /// How many bytes a check has shown to lie between `from` and the `end`.
-    pub(super) fn checked_length(&self, from: Value, end: Value, site: Site) -> Option<i64> {
+    /// The least that checks of other values have shown a length to be.
+    pub(super) fn checked_length(&self, length: Value, site: Site) -> Option<i64> {
+        let (end, from) = self.as_packet_length(length)?;
         let (base, offset) = self.address(from).base;
-        let lengths = self.checks_of_pointer(base, site).filter_map(|check| {
+        let by_pointers = self.checks_of_pointer(base, site).filter_map(|check| {
             let (checked, reached) = self.address(check.lhs).base;
             let gap = i64::from(check.cond == IntCC::UnsignedLessThan);
             (checked == base && check.rhs == Some(end)).then_some(reached + gap - offset)
         });
-        lengths.max().filter(|&it| it > 0)
+        let of_whole = match self.origin(from).object()? {
+            Pointer::Packet(epoch) if self.is_packet_start(from, epoch) => {
+                (self.least_low_part(length, site)).or(self.has_bytes(epoch, site).then_some(1))
+            }
+            _ => None,
+        };
+        by_pointers.chain(of_whole).max().filter(|&it| it > 0)
+    }
+
+    /// A length that is cut to a byte or two is no greater for it.
+    fn least_low_part(&self, length: Value, site: Site) -> Option<i64> {
+        let limits = self.checks_of(length, site).filter_map(|check| {
+            let is_part = matches!(definition(self.func, check.lhs)?,
+                InstructionData::Unary { opcode: Opcode::Ireduce, arg } if arg == length);
+            let limit = self.signed(check.rhs?).filter(|&it| is_part && it >= 0)?;
+            match check.cond.unsigned() {
+                IntCC::UnsignedGreaterThanOrEqual => Some(limit),
+                cond => (cond == IntCC::UnsignedGreaterThan).then_some(limit + 1),
+            }
+        });
+        limits.max()
+    }
+
+    /// Whether the packet's start has been found not to be its end.
+    pub(super) fn has_bytes(&self, epoch: u32, site: Site) -> bool {
+        self.checks_unequal_to_end(site).any(|it| {
+            self.is_packet_start(it.lhs, epoch)
+                && it.rhs.is_some_and(|it| self.is_packet_end(it, epoch))
+        })
     }
 
     /// Whether a check of a length shows that `pointer` has not passed the end.

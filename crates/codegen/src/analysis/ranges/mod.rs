@@ -3,12 +3,12 @@
 mod masks;
 mod narrowest;
 
-use cranelift_bpf_asm::{AluOp, Size};
+use cranelift_bpf_asm::{AluOp, Size, Width};
 
 pub(crate) use self::masks::greatest_by_masks;
 pub(crate) use self::narrowest::{Narrowest, without_steps};
 use crate::mir::{Op, Src, Ssa, Unary, VReg};
-use crate::value::{Known, Range};
+use crate::value::{Guess, Known, Range};
 
 /// What is known of the result of a load or a computation.
 pub(crate) fn of_result(ssa: &Ssa, op: &Op<VReg>) -> Known {
@@ -19,6 +19,20 @@ pub(crate) fn of_result(ssa: &Ssa, op: &Op<VReg>) -> Known {
         }
         Op::Atomic { width, .. } => Known::visible(Range::unsigned(width.bits())),
         Op::Unary { op, src, .. } => of_unary(op, &ssa.vregs[src].known),
+        // The verifier knows nothing of a difference of pointers, not even that its upper half is clear.
+        Op::Alu {
+            op: op @ AluOp::Sub,
+            width: width @ Width::W32,
+            lhs,
+            rhs: Src::Reg(rhs),
+            ..
+        } if [lhs, rhs]
+            .iter()
+            .all(|&it| ssa.vregs[it].guess != Guess::Unknown) =>
+        {
+            let [lhs, rhs] = [lhs, rhs].map(|it| &ssa.vregs[it].known.actual);
+            Known::hidden(Range::apply(op, width, lhs, rhs))
+        }
         Op::Alu {
             op,
             width,

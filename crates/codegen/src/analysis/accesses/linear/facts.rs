@@ -44,6 +44,12 @@ impl Prover<'_, '_> {
                     self.add_checks(length, true, &mut facts);
                     facts.extend(self.least_of(length));
                 }
+                if self
+                    .epoch
+                    .is_some_and(|it| accesses.has_bytes(it, self.site))
+                {
+                    facts.extend(Sum::of_constant(1).plus(-1, &self.packet_length()));
+                }
                 if accesses.checks_against_end(self.site).next().is_some()
                     && self.takes_rare_facts()
                 {

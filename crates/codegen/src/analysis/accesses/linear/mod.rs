@@ -312,7 +312,7 @@ impl Prover<'_, '_> {
             _ => return false,
         }
         let (accesses, mut exhausted) = (self.accesses, Variables::from_slice(exhausted));
-        let has_lengths = !accesses.lengths.is_empty();
+        let has_lengths = accesses.has_lengths() || accesses.equates_packet_end();
         let mut parts =
             (goal.parts.iter()).filter(|it| has_lengths || it.variable != Variable::PacketLength);
         parts.any(|&part| {
