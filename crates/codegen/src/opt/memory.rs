@@ -13,7 +13,7 @@ use super::cells::{Cells, Contents, Origins};
 use super::effect::{Access, Effect, Source};
 use super::roles::{becomes_index, use_as_offset, uses_in_turn};
 use super::simplify::Simplifier;
-use crate::clif::operands_of;
+use crate::clif::{operands_of, unextended};
 use crate::mir::blocks_between;
 use crate::value::numbers::{bytes_swapped, truncated};
 
@@ -276,7 +276,7 @@ impl Simplifier<'_, '_> {
     }
 }
 
-/// Whether `value` is a number, or a step of a loop's parameter that starts as one.
+/// Whether `value` is a number, the packet's length, or a step of a loop's parameter that starts as one.
 fn is_count(body: &Body, value: Value) -> bool {
     let start = || {
         let [from, _] = operands_of(body.func, value, Opcode::Iadd)?;
@@ -290,5 +290,9 @@ fn is_count(body: &Body, value: Value) -> bool {
         let mut entrances = body.edges_between(body.graph.cfg.preds(header)[0], header);
         body.arguments(entrances.next()?).nth(index)
     };
-    body.is_number(value) || start().is_some_and(|it| body.is_number_if(it, true))
+    let is_length = || {
+        operands_of(body.func, unextended(body.func, value), Opcode::Isub)
+            .is_some_and(|it| it.into_iter().all(|it| body.is_packet_field(it)))
+    };
+    body.is_number(value) || is_length() || start().is_some_and(|it| body.is_number_if(it, true))
 }

@@ -208,3 +208,87 @@ IDIOM(words_of_an_empty_packet_are_equal)
 		return 0;
 	return data[0];
 }
+
+IDIOM(optional_headers_move_a_pointer_and_a_length)
+{
+	u8 *p = data;
+	u32 left = end - data;
+	if (left < 14)
+		return 0;
+	u32 t = p[12];
+	p += 14;
+	left -= 14;
+	if (t & 1) {
+		if (left < 4)
+			return 1;
+		t = p[2];
+		p += 4;
+		left -= 4;
+	}
+	if (t & 2) {
+		if (left < 20)
+			return 2;
+		u32 k = 20 + (p[0] & 3) * 4;
+		t = p[9];
+		if (left < k)
+			return 3;
+		p += k;
+		left -= k;
+	} else {
+		if (left < 40)
+			return 4;
+		t = p[6];
+		p += 40;
+		left -= 40;
+	}
+	if (left < 8)
+		return 5;
+	return t + p[0] + p[3] + p[7];
+}
+
+IDIOM(each_turn_moves_a_pointer_and_a_length)
+{
+	u8 *p = data;
+	u64 left = end - data;
+	u32 r = 0;
+	for (int i = 0; i < 40; i++) {
+		if (left < 2)
+			return 1;
+		u32 k = 2 + (p[1] & 7);
+		r += p[0];
+		if (p[0] == 1)
+			break;
+		if (left < k)
+			return 2;
+		p += k;
+		left -= k;
+	}
+	if (left < 4)
+		return r;
+	return r + p[3] + p[1];
+}
+
+IDIOM(length_is_stored_and_read_again)
+{
+	s->count = end - data;
+	if (s->count < 20)
+		return 0;
+	s->totals[0] += s->count;
+	return data[19];
+}
+
+IDIOM(length_is_tested_on_both_sides_of_a_call)
+{
+	u8 *ip = 0;
+	u64 n = end - data;
+	u32 r = 0;
+	if (n >= 34) {
+		ip = data + 14;
+		r = ip[9];
+	}
+	s->head += r;
+	copy(s->name, 4, s->bytes);
+	if (n >= 34)
+		r += ip[19];
+	return r;
+}

@@ -30,6 +30,8 @@ enum Step {
     Read(Amount, Option<u8>),
     /// What is left shrinks by so much more.
     Skip(Amount, i64),
+    /// The same, only if the sum so far is odd.
+    MaySkip(Amount, i64),
     /// What is left is taken from the two pointers again.
     Measure,
     /// It returns if the context's two words are equal.
@@ -67,7 +69,8 @@ impl Parser {
                 steps.push(Step::Read((offset, is_sized), None));
             }
             let size = Step::Read((0, false), Some([3, 7, 12][random.usize(..3)]));
-            let skip = Step::Skip((length + slip(random), is_sized), slip(random));
+            let skip = [Step::Skip, Step::Skip, Step::MaySkip][random.usize(..3)];
+            let skip = skip((length + slip(random), is_sized), slip(random));
             match random.u8(..4) {
                 0 => steps.push(size),
                 1 => steps.push(skip),
@@ -108,7 +111,8 @@ impl Parser {
                     sum = sum.wrapping_mul(3).wrapping_add(byte.into());
                     size = mask.map_or(size, |it| (byte & it).into());
                 }
-                Step::Skip(amount, more) => {
+                Step::MaySkip(..) if sum % 2 == 0 => {}
+                Step::Skip(amount, more) | Step::MaySkip(amount, more) => {
                     (at, left) = (at + given(amount), left - given(amount) - more)
                 }
                 Step::Measure => left = length - at,
@@ -183,11 +187,19 @@ impl Parser {
                         b.def_var(size, masked);
                     }
                 }
-                Step::Skip(amount, more) => {
+                Step::Skip(amount, more) | Step::MaySkip(amount, more) => {
+                    let [skip, join] = [(); 2].map(|()| b.create_block());
+                    match matches!(step, Step::MaySkip(..)).then(|| b.ins().band_imm_u(before, 1)) {
+                        Some(is_odd) => b.ins().brif(is_odd, skip, &[], join, &[]),
+                        None => b.ins().jump(skip, &[]),
+                    };
+                    b.switch_to_block(skip);
                     let (next, taken) = (moved(b, amount), given(b, (amount.0 + more, amount.1)));
                     let rest = b.ins().isub(rest, taken);
                     b.def_var(at, next);
                     b.def_var(left, rest);
+                    b.ins().jump(join, &[]);
+                    b.switch_to_block(join);
                 }
                 Step::TestEmpty => {
                     let (is_empty, next) = (

@@ -51,7 +51,8 @@ pub(crate) use self::nest::Loop;
 pub(crate) use self::origin::{Origin, Pointer, Region};
 pub(crate) use self::packet::MOST_PACKET_OFFSET;
 pub(crate) use self::reach::{Extent, Reach};
-pub(crate) use self::rest::RestTest;
+use self::rest::MergedRests;
+pub(crate) use self::rest::{PassedTest, RestTest};
 pub(crate) use self::slots::word_at;
 pub(crate) use self::span::Span;
 pub(crate) use self::uncounted::Uncounted;
@@ -120,6 +121,7 @@ pub(crate) struct Accesses<'a> {
     products: Vec<Value>,
     /// Those that may be negative, once that has been asked.
     doubtful_lengths: RefCell<Option<FxHashSet<Value>>>,
+    merged_rests: RefCell<MergedRests>,
     /// The range of all the entries of each large table.
     tables: RefCell<FxHashMap<loads::Entries, Option<Range>>>,
     /// The function is a callback that is given only indices below this.
@@ -166,6 +168,7 @@ impl<'a> Accesses<'a> {
             distances: Vec::new(),
             products: Vec::new(),
             doubtful_lengths: RefCell::default(),
+            merged_rests: RefCell::default(),
             tables: RefCell::default(),
             turns: member.turns,
             steady: None,

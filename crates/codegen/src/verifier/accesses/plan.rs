@@ -5,10 +5,9 @@ use cranelift_codegen::ir::{Block, FuncRef, Inst, UserExternalName, Value};
 use smallvec::SmallVec;
 
 use crate::analysis::accesses::{
-    Address, LastTurn, Reach, RestTest, Span, Term, Uncounted, Widened,
+    Address, LastTurn, PassedTest, Reach, Span, Term, Uncounted, Widened,
 };
 use crate::facts::PacketFields;
-use crate::mir::BlockId;
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -77,10 +76,7 @@ impl Plan {
 
 /// A test of the packet's length that is to be made on a pointer.
 pub(super) struct LengthTest {
-    pub test: RestTest,
-    pub branch: Inst,
-    /// There is enough of the packet in what this block dominates, after the branch.
-    pub passed: BlockId,
+    pub passed: PassedTest,
     /// The accesses that are to take that pointer, each with its distance from the root and the terms.
     pub uses: Vec<(Reach, i64)>,
 }

@@ -321,8 +321,13 @@ impl<'a> Reviewer<'a> {
     fn decide_comparisons(&mut self) {
         let accesses = self.accesses;
         let dfg = &accesses.func.dfg;
-        let kept =
-            FxHashSet::from_iter(self.review.plan.length_tests.iter().map(|it| it.test.inst));
+        let kept = FxHashSet::from_iter(
+            self.review
+                .plan
+                .length_tests
+                .iter()
+                .map(|it| it.passed.test.inst),
+        );
         for inst in accesses.instructions() {
             let tested = match dfg.insts[inst] {
                 InstructionData::Brif { arg, .. } => arg,

@@ -85,12 +85,7 @@ impl<'a> Accesses<'a> {
             let InstructionData::IntCompare { cond, args, .. } = self.func.dfg.insts[inst] else {
                 continue;
             };
-            // The halves of two addresses may lie in another order.
-            let is_whole = |&it: &Value| match self.origin(it).object() {
-                Some(_) => self.ty(it) == I64,
-                None => self.ty(it).bits() <= 64,
-            };
-            for side in (0..2).filter(|_| args.iter().all(is_whole)) {
+            for side in (0..2).filter(|_| args.iter().all(|&it| self.is_whole(it))) {
                 let distance = self.as_tested_distance(inst, side);
                 let [value, cursor] = distance.unwrap_or([args[1 - side], args[side]]);
                 let (base, by) = self.as_displaced(cursor);
@@ -134,6 +129,14 @@ impl<'a> Accesses<'a> {
         all
     }
 
+    /// The halves of two addresses may lie in another order.
+    fn is_whole(&self, value: Value) -> bool {
+        match self.origin(value).object() {
+            Some(_) => self.ty(value) == I64,
+            None => self.ty(value).bits() <= 64,
+        }
+    }
+
     /// The verifier follows any other counter to a constant, or has the rules for steps of one.
     fn has_hidden_start(&self, value: Value) -> bool {
         self.carried(value).is_some_and(|it| {
@@ -149,8 +152,12 @@ impl<'a> Accesses<'a> {
             self.func.dfg.insts[test].cond_code()?,
         );
         let is_ordered = !is_equality(cond) || self.signed(args[1 - side]) == Some(0);
-        let pair = operands_of(self.func, args[side], Opcode::Isub)
-            .filter(|_| is_ordered && self.ty(args[side]).bits() >= 32)?;
+        let pair = operands_of(self.func, args[side], Opcode::Isub).filter(|it| {
+            is_ordered
+                && self.ty(it[0]).bits() >= 32
+                && self.is_whole(it[0])
+                && self.is_whole(it[1])
+        })?;
         let is_natural = |value| {
             self.origin(value).object().is_none()
                 && Span::of(&self.bounds(value, self.site(test), true).actual).min >= 0

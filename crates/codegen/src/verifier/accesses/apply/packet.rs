@@ -61,10 +61,8 @@ pub(super) fn move_pointer_instead(
 }
 
 /// `end - p < n` becomes `p + n > end`, and the accesses that it covers go through that `p`.
-pub(super) fn test_pointer_instead(
-    func: &mut Function,
-    LengthTest { test, uses, .. }: &LengthTest,
-) {
+pub(super) fn test_pointer_instead(func: &mut Function, LengthTest { passed, uses }: &LengthTest) {
+    let test = &passed.test;
     let mut cursor = before(func, test.inst);
     let [mut pointer, end] = [test.past.root, test.end].map(|it| widened(&mut cursor, it, false));
     for &term in &test.past.terms {
