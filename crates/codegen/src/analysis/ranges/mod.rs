@@ -26,10 +26,7 @@ pub(crate) fn of_result(ssa: &Ssa, op: &Op<VReg>) -> Known {
             lhs,
             rhs: Src::Reg(rhs),
             ..
-        } if [lhs, rhs]
-            .iter()
-            .all(|&it| ssa.vregs[it].guess != Guess::Unknown) =>
-        {
+        } if may_point(ssa, lhs) && may_point(ssa, rhs) => {
             let [lhs, rhs] = [lhs, rhs].map(|it| &ssa.vregs[it].known.actual);
             Known::hidden(Range::apply(op, width, lhs, rhs))
         }
@@ -42,6 +39,24 @@ pub(crate) fn of_result(ssa: &Ssa, op: &Op<VReg>) -> Known {
         } => Known::apply(op, width, &ssa.vregs[lhs].known, &of_operand(ssa, rhs)),
         _ => Known::NOTHING,
     }
+}
+
+/// A word that is loaded is a pointer only if it comes from the context, whose address is not computed.
+fn may_point(ssa: &Ssa, reg: VReg) -> bool {
+    let base = ssa.operation(reg).and_then(|it| it.addr()?.base());
+    let is_computed = |it| {
+        matches!(
+            ssa.operation(it),
+            Some(
+                Op::Alu { .. }
+                    | Op::Unary {
+                        op: Unary::Patched(..),
+                        ..
+                    }
+            )
+        )
+    };
+    ssa.vregs[reg].guess != Guess::Unknown && !base.is_some_and(is_computed)
 }
 
 pub(crate) fn of_operand(ssa: &Ssa, operand: Src<VReg>) -> Known {
