@@ -82,8 +82,6 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_junction(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Band | Opcode::Bor);
         fn power_of_two(ty: Type, count: u64) -> u64 = 1 << (count % u64::from(ty.bits()));
         fn kept_by_shift(ty: Type, count: u64) -> u64 = self.power_of_two(ty, count).wrapping_neg();
-        fn mask_of_multiples(ty: Type, unit: u64) -> Option<u64> = (unit.is_power_of_two() && unit < 1 << 31).then(|| numbers::truncated(ty, unit.wrapping_neg()));
-        fn kept_by_right_shift(ty: Type, count: u64) -> u64 = low_mask(ty.bits()) / self.power_of_two(ty, count);
         fn limit_before_step(ty: Type, limit: u64, step: u64) -> Option<u64> = Some(limit.wrapping_sub(step)).filter(|&it| it.max(limit) <= low_mask(ty.bits().min(32) - 1));
         fn part_with(whole: Value, bits: u64) -> Option<Value> = self.body.part_with(whole, bits);
         fn added_to_quotient(value: Value, step: u64, divisor: u64) -> Option<u64> = {
