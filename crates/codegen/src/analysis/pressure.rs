@@ -3,7 +3,6 @@
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 
 use crate::abi::STACK_LIMIT;
-use crate::collections::Lists;
 use crate::job::Job;
 use crate::mir::{BlockId, Cfg, REGISTERS, Ssa, VReg};
 use crate::{CompileError, ErrorKind};
@@ -69,14 +68,7 @@ fn most_spanned(ssa: &Ssa, cfg: &Cfg) -> usize {
 
 /// Exact liveness, one value at a time. It stops at the first block that has too many, and so is linear.
 fn is_crowded(ssa: &Ssa, cfg: &Cfg) -> bool {
-    let mut uses = Vec::new();
-    for (id, block) in &ssa.blocks {
-        for (_, inst) in ssa.scheduled(id) {
-            inst.op.each_use(|reg| uses.push((reg, id)));
-        }
-        block.each_use(|reg| uses.push((reg, id)));
-    }
-    let uses = Lists::new(ssa.vregs.len(), &uses);
+    let uses = ssa.uses(|block, _| block);
     let mut live_out = SecondaryMap::<BlockId, Vec<VReg>>::new();
     let mut work = Vec::new();
     for (reg, home) in (ssa.vregs.keys()).filter_map(|reg| Some((reg, ssa.home(reg)?))) {

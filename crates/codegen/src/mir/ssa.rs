@@ -9,6 +9,7 @@ use cranelift_codegen::ir::SourceLoc;
 use smallvec::SmallVec;
 
 use super::{Addr, BlockId, Cfg, Constant, CoreValue, Exit, Op, Tables, Unary, VReg};
+use crate::collections::Lists;
 use crate::unit::CoreForm;
 use crate::value::{Guess, Known, Pointee, Provenance, Range};
 
@@ -175,6 +176,18 @@ impl Ssa {
     /// A block's instructions with their positions, which count the blocks' exits too.
     pub(crate) fn scheduled(&self, block: BlockId) -> impl Iterator<Item = (u32, &SsaInst)> {
         (self.first_position(block)..).zip(self.insts_of(block))
+    }
+
+    /// What `place` makes of the block and the position of each use, by register and in order.
+    pub(crate) fn uses<T: Copy>(&self, place: impl Fn(BlockId, u32) -> T) -> Lists<T> {
+        let mut all = Vec::with_capacity(2 * self.insts.len());
+        for (id, block) in &self.blocks {
+            for (position, inst) in self.scheduled(id) {
+                inst.op.each_use(|reg| all.push((reg, place(id, position))));
+            }
+            block.each_use(|reg| all.push((reg, place(id, self.exit_position(id)))));
+        }
+        Lists::new(self.vregs.len(), &all)
     }
 
     pub(crate) fn first_position(&self, block: BlockId) -> u32 {

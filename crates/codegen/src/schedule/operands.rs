@@ -48,14 +48,7 @@ fn better_exchanged(ssa: &Ssa, cfg: &Cfg) -> Vec<usize> {
 
 impl<'a> Uses<'a> {
     fn new(ssa: &'a Ssa, cfg: &'a Cfg) -> Self {
-        let mut all = Vec::with_capacity(2 * ssa.insts.len());
-        for (id, block) in &ssa.blocks {
-            for (position, inst) in ssa.scheduled(id) {
-                inst.op.each_use(|reg| all.push((reg, position)));
-            }
-            block.each_use(|reg| all.push((reg, ssa.exit_position(id))));
-        }
-        let positions = Lists::new(ssa.vregs.len(), &all);
+        let positions = ssa.uses(|_, position| position);
         Self {
             ssa,
             cfg,

@@ -477,10 +477,10 @@ impl Question<'_, '_> {
         }
         let mut operand = |value| self.of_number(value, now, then);
         match accesses.func.dfg.insts[inst] {
-            _ if let Some((_, from)) = accesses.as_packet_length(result) => {
+            _ if let Some((end, from)) = accesses.as_packet_length(result) => {
                 let whole = Known::hidden(Range::between(0, MOST_PACKET_LENGTH as u64));
                 let any = followed(AluOp::Sub, Width::W64, whole, self.of(from, now, then)).actual;
-                let checked = (accesses.checked_length(result, now))
+                let checked = (accesses.checked_length(result, (end, from), now))
                     .map(|least| Range::between(least as u64, i64::MAX as u64));
                 Known::hidden(checked.map_or(any, |it| any.intersect(it)))
             }

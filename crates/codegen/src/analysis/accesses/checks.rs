@@ -39,6 +39,15 @@ pub(super) struct Check {
     block: Option<BlockId>,
 }
 
+/// A comparison that gave `is_true` in what `block` dominates, after `branch`.
+#[derive(Clone, Copy)]
+pub(super) struct Outcome {
+    pub comparison: Inst,
+    pub is_true: bool,
+    pub branch: Inst,
+    pub block: BlockId,
+}
+
 pub(super) struct Checks {
     /// By the value that is compared, and by those from which that is made reversibly.
     of_numbers: Lists<Check>,
@@ -49,6 +58,8 @@ pub(super) struct Checks {
     unequal_to_end: Vec<Check>,
     /// Those that compare two numbers, in the order of their positions.
     comparisons: Vec<Check>,
+    /// In the same order, if the function has the packet's length.
+    outcomes: Vec<Outcome>,
 }
 
 struct Collector<'a, 'b> {
@@ -58,6 +69,9 @@ struct Collector<'a, 'b> {
     against_end: Vec<Check>,
     unequal_to_end: Vec<Check>,
     comparisons: Vec<Check>,
+    outcomes: Vec<Outcome>,
+    /// The branch or the trap that is being read, and where the way that is assumed leads.
+    way: Option<(Inst, BlockId)>,
     parts: u32,
 }
 
@@ -77,6 +91,8 @@ impl Accesses<'_> {
                 against_end: Vec::new(),
                 unequal_to_end: Vec::new(),
                 comparisons: Vec::new(),
+                outcomes: Vec::new(),
+                way: None,
                 parts: 0,
             };
             for (id, &block) in &self.graph.blocks {
@@ -90,6 +106,7 @@ impl Accesses<'_> {
                 against_end: collector.against_end,
                 unequal_to_end: collector.unequal_to_end,
                 comparisons: collector.comparisons,
+                outcomes: collector.outcomes,
             }
         })
     }
@@ -133,6 +150,10 @@ impl Accesses<'_> {
     /// The last few comparisons of two numbers that hold at `site`, each both ways round.
     pub(super) fn comparisons_holding_at(&self, site: Site) -> impl Iterator<Item = &Check> {
         self.holding(&self.checks().comparisons, site)
+    }
+
+    pub(super) fn outcomes(&self) -> &[Outcome] {
+        &self.checks().outcomes
     }
 
     pub(super) fn checks_against_end(&self, site: Site) -> impl Iterator<Item = &Check> {
@@ -350,7 +371,11 @@ impl Collector<'_, '_> {
     fn visit(&mut self, inst: Inst) {
         let (accesses, site) = (self.accesses, self.accesses.site(inst));
         let func = accesses.func;
-        let mut assume = |tested, is_true, from, block| {
+        let mut assume = |tested, is_true, from: Site, block| {
+            let after = from.edge.map_or(Some(site.block()), |_| block);
+            self.way = after
+                .filter(|_| accesses.has_lengths())
+                .map(|it| (inst, it));
             self.parts = MOST_PARTS;
             self.assume(
                 Check {
@@ -406,6 +431,13 @@ impl Collector<'_, '_> {
                 if is_equality(cond) && constant(func, rhs) == Some(0) && is_truth(lhs) {
                     return self.assume(part(lhs), cond == IntCC::NotEqual);
                 }
+                self.outcomes
+                    .extend(self.way.map(|(branch, block)| Outcome {
+                        comparison: func.dfg.value_def(check.lhs).unwrap_inst(),
+                        is_true,
+                        branch,
+                        block,
+                    }));
                 self.note(Check {
                     cond,
                     lhs,

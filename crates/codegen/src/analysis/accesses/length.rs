@@ -53,8 +53,12 @@ impl Accesses<'_> {
     }
 
     /// The least that checks of other values have shown a length to be.
-    pub(super) fn checked_length(&self, length: Value, site: Site) -> Option<i64> {
-        let (end, from) = self.as_packet_length(length)?;
+    pub(super) fn checked_length(
+        &self,
+        length: Value,
+        (end, from): (Value, Value),
+        site: Site,
+    ) -> Option<i64> {
         let (base, offset) = self.address(from).base;
         let by_pointers = self.checks_of_pointer(base, site).filter_map(|check| {
             let (checked, reached) = self.address(check.lhs).base;

@@ -98,8 +98,9 @@ fn is_seen_alike(accesses: &Accesses, test: &RestTest) -> bool {
 /// longer know that the outcomes go together.
 fn is_repeated(accesses: &Accesses, test: &PassedTest, comparisons: &[Site]) -> bool {
     let site = accesses.site(test.branch);
-    let ways = (0..edges(accesses.func, test.branch).len())
-        .filter_map(|it| accesses.own_target(test.branch, it));
+    let ways = (edges(accesses.func, test.branch).iter())
+        .map(|it| accesses.graph.id(it.block(&accesses.func.dfg.value_lists)))
+        .filter(|&it| accesses.graph.cfg.preds(it).len() == 1);
     let is_on_one_way = |later: &Site| {
         (ways.clone().chain([test.block])).any(|it| accesses.graph.cfg.dominates(it, later.block()))
     };

@@ -222,12 +222,7 @@ impl<'a> Reviewer<'a> {
             return false;
         }
         if let Some(room) = room {
-            let most = room - size - start;
-            // From zero, nothing need be taken off first.
-            let from_zero = actual
-                .as_mask()
-                .filter(|it| it.min == 0 && start >= 0 && it.max <= most);
-            actual = from_zero.unwrap_or_else(|| loosened(actual, most));
+            actual = loosened(actual, start >= 0, room - size - start);
         }
         base.limit = (!is_accepted(Span::of(&terms.seen))).then_some(actual);
         base.unit = 1 << (actual.min | (Span::clear_bits(&terms.actual) + 1)).trailing_zeros();
@@ -307,7 +302,7 @@ impl<'a> Reviewer<'a> {
         }
         if !size.exact && !seen.lies_within(least, room.unwrap_or(actual.max)) {
             if let Some(room) = room.filter(|_| !accesses.may_be_in_packet(reach.pointer)) {
-                actual = loosened(actual, room);
+                actual = loosened(actual, false, room);
             }
             self.review
                 .plan
@@ -379,10 +374,10 @@ impl<'a> Reviewer<'a> {
 }
 
 /// A mask is shorter than a clamp. And the looser a clamp, the fewer paths take its other side.
-fn loosened(span: Span, most: i64) -> Span {
-    let masked = span.min + span.mask(1) as i64;
-    Span {
-        max: masked.min(most),
+fn loosened(span: Span, may_be_zero: bool, most: i64) -> Span {
+    let from_zero = (span.as_mask()).filter(|it| may_be_zero && it.min == 0 && it.max <= most);
+    from_zero.unwrap_or(Span {
+        max: most.min(span.min + span.mask(1) as i64),
         ..span
-    }
+    })
 }

@@ -84,7 +84,8 @@ impl Accesses<'_> {
         !self.lengths.is_empty()
     }
 
-    fn as_rest_test(&self, inst: Inst) -> Option<RestTest> {
+    /// If `inst` gives `outcome` where enough is left.
+    fn as_rest_test(&self, inst: Inst, outcome: bool) -> Option<RestTest> {
         let InstructionData::IntCompare { cond, args, .. } = self.func.dfg.insts[inst] else {
             return None;
         };
@@ -92,12 +93,12 @@ impl Accesses<'_> {
         (!is_equality(cond)).then_some(())?;
         let sides = [(cond, args), (cond.swap_args(), [args[1], args[0]])];
         sides.into_iter().find_map(|(cond, [rest, needed])| {
+            let is_greater = cond.unsigned().without_equal() == IntCC::UnsignedGreaterThan;
+            (outcome == is_greater).then_some(())?;
             let (end, mut past, may_wrap) = self.traced_rest(rest, site)?;
             let is_doubtful = may_wrap || (cond == cond.unsigned() && !self.is_length(rest, site));
             let supposes = is_doubtful.then(|| past.clone());
             self.add_short(&mut past, needed, site, MOST_LEVELS)?;
-            past.terms.sort_unstable();
-            let outcome = cond.unsigned().without_equal() == IntCC::UnsignedGreaterThan;
             past.offset += i64::from(outcome == (cond == cond.without_equal()));
             Some(RestTest {
                 inst,
@@ -121,7 +122,6 @@ impl Accesses<'_> {
             (!term.is_subtracted).then_some(())?;
             self.add_short(&mut position, term.value, site, MOST_LEVELS)?;
         }
-        position.terms.sort_unstable();
         Some(position)
     }
 
@@ -183,7 +183,6 @@ impl Accesses<'_> {
             } => {
                 let (end, mut from) = self.as_rest(whole, site, trace)?;
                 self.add_short(&mut from, taken, site, MOST_LEVELS)?;
-                from.terms.sort_unstable();
                 Some((end, from))
             }
             _ => None,
@@ -258,7 +257,7 @@ impl Accesses<'_> {
             (_, Some(terms)) if is_short(terms[1]) => {
                 (terms.iter()).try_for_each(|&it| self.add_short(to, it, site, levels))?
             }
-            _ => to.terms.push(value),
+            _ => (to.terms).insert(to.terms.partition_point(|&it| it < value), value),
         }
         (to.terms.len() <= MOST_TERMS).then_some(())
     }

@@ -3,19 +3,13 @@
 //! One with no sign means what it says only if its pointer has not passed the end. Earlier tests show
 //! that, in a loop also those of the turn before. So all are supposed right, until one is found not to be.
 
-use std::iter::from_fn;
-
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Inst, Value};
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
 
 use super::{MOST_LEVELS, MOST_STEPS, Position, RestTest};
+use crate::analysis::accesses::checks::Outcome;
 use crate::analysis::accesses::{Accesses, Pointer, Site};
-use crate::clif::{edges, is_truth, operands_of};
 use crate::mir::BlockId;
-
-/// How many parts of a condition are read, and how many tests of one position.
-const MOST_TESTS: usize = 8;
 
 /// How often all tests are gone through, as the wrong ones come to light.
 const MOST_ROUNDS: usize = 4;
@@ -37,8 +31,11 @@ struct Search<'a, 'b> {
 impl Accesses<'_> {
     /// In the order of their branches.
     pub fn passed_tests(&self) -> Vec<PassedTest> {
-        let mut tests = Vec::new();
-        (self.instructions()).for_each(|it| self.add_passed_tests(it, &mut tests));
+        let mut tests = Vec::from_iter(
+            self.outcomes()
+                .iter()
+                .filter_map(|it| self.as_passed_test(it)),
+        );
         for _ in 0..MOST_ROUNDS {
             let mut search = Search::new(self, &tests);
             let are_right = Vec::from_iter(tests.iter().map(|it| search.is_right(&it.test)));
@@ -52,51 +49,18 @@ impl Accesses<'_> {
         tests
     }
 
-    /// The block that an edge leads to, if no other does.
-    pub fn own_target(&self, branch: Inst, edge: usize) -> Option<BlockId> {
-        let block = edges(self.func, branch)[edge].block(&self.func.dfg.value_lists);
-        Some(self.graph.id(block)).filter(|&it| self.graph.cfg.preds(it).len() == 1)
-    }
-
     pub fn has_passed(&self, test: &PassedTest, site: Site) -> bool {
         self.site(test.branch).position < site.position
             && self.graph.cfg.dominates(test.block, site.block())
     }
 
-    fn add_passed_tests(&self, branch: Inst, tests: &mut Vec<PassedTest>) {
-        let data = self.func.dfg.insts[branch];
-        let (InstructionData::Brif { arg, .. } | InstructionData::CondTrap { arg, .. }) = data
-        else {
-            return;
-        };
-        for outcome in [true, false] {
-            let block = match data.opcode() {
-                Opcode::Brif => self.own_target(branch, usize::from(!outcome)),
-                trap => (outcome == (trap == Opcode::Trapz)).then(|| self.site(branch).block()),
-            };
-            let Some(block) = block else { continue };
-            let all = parts(self.func, arg, outcome).filter_map(|it| self.as_rest_test(it));
-            let passed = all.filter(|it| it.outcome == outcome);
-            tests.extend(passed.map(|test| PassedTest {
-                test,
-                branch,
-                block,
-            }));
-        }
+    fn as_passed_test(&self, outcome: &Outcome) -> Option<PassedTest> {
+        Some(PassedTest {
+            test: self.as_rest_test(outcome.comparison, outcome.is_true)?,
+            branch: outcome.branch,
+            block: outcome.block,
+        })
     }
-}
-
-/// The instructions that have this outcome if `tested` has.
-fn parts(func: &Function, tested: Value, outcome: bool) -> impl Iterator<Item = Inst> {
-    let junction = if outcome { Opcode::Band } else { Opcode::Bor };
-    let mut pending: SmallVec<[Value; 4]> = smallvec![tested];
-    let all = from_fn(move || {
-        let part = pending.pop()?;
-        let halves = operands_of(func, part, junction).filter(|_| is_truth(func, part));
-        pending.extend(halves.into_iter().flatten());
-        Some(part)
-    });
-    (all.take(MOST_TESTS)).filter_map(|it| func.dfg.value_def(it).inst())
 }
 
 impl<'a, 'b> Search<'a, 'b> {
@@ -177,7 +141,6 @@ impl<'a, 'b> Search<'a, 'b> {
             for &term in &position.terms {
                 accesses.add_short(&mut before, given(term)?, edge, MOST_LEVELS)?;
             }
-            before.terms.sort_unstable();
             self.is_within(&before, edge).then_some(())
         })
     }
