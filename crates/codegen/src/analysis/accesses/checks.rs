@@ -39,6 +39,19 @@ pub(super) struct Check {
     block: Option<BlockId>,
 }
 
+impl Check {
+    pub fn hidden(cond: IntCC, lhs: Value, rhs: Option<Value>, from: Site) -> Self {
+        Self {
+            cond,
+            lhs,
+            rhs,
+            from,
+            is_hidden: true,
+            block: None,
+        }
+    }
+}
+
 /// A comparison that gave `is_true` in what `block` dominates, after `branch`.
 #[derive(Clone, Copy)]
 pub(super) struct Outcome {
@@ -95,7 +108,11 @@ impl Accesses<'_> {
                 way: None,
                 parts: 0,
             };
+            let mut at_headers = self.header_checks.iter().peekable();
             for (id, &block) in &self.graph.blocks {
+                while let Some(&check) = at_headers.next_if(|it| it.from.block() == id) {
+                    collector.note(check);
+                }
                 collector.join(id);
                 (self.func.layout.block_insts(block)).for_each(|inst| collector.visit(inst));
             }

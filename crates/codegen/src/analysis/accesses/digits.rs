@@ -20,8 +20,12 @@ impl Accesses<'_> {
     pub(super) fn until_zero(&self, number: Carried) -> Option<(&Check, u32)> {
         let (digits, bits) = (self.most_digits(number)?, self.ty(number.value).bits());
         let test = self.tests_of(number).find(|it| {
-            [number.value, number.next].contains(&it.lhs)
-                && self.bounds(it.lhs, it.from, false).actual.is_nonzero(bits)
+            let tested = if it.lhs == number.next {
+                it.lhs
+            } else {
+                number.value
+            };
+            self.bounds(tested, it.from, false).actual.is_nonzero(bits)
         })?;
         Some((
             test,
@@ -67,16 +71,19 @@ impl Accesses<'_> {
             None => (constant_factor(self.func, number.next).is_some_and(is_of_number))
                 .then(|| 1 << (bits - 1)),
         }?;
+        let start = self.bounds(number.start, number.entrance, false).actual;
         let is_constant = |value, wanted| {
             constant(self.func, value).is_some_and(|it| truncated(ty, it) == wanted)
         };
+        // A loop that tests at its end looks one bit ahead.
+        let looks_ahead = lost == 1 && Span::clear_bits(&start) > 0;
+        let is_lost = |mask| is_constant(mask, lost) || (looks_ahead && is_constant(mask, 2));
         let test = self.comparisons_holding_at(number.latch).find(|it| {
             let masked = operands_of(self.func, it.lhs, Opcode::Band);
             it.cond == IntCC::Equal
                 && it.rhs.is_some_and(|it| is_constant(it, 0))
-                && masked.is_some_and(|[of, mask]| of == number.value && is_constant(mask, lost))
+                && masked.is_some_and(|[of, mask]| of == number.value && is_lost(mask))
         })?;
-        let start = self.bounds(number.start, number.entrance, false).actual;
         start.is_nonzero(bits).then_some((test, bits - 1))
     }
 
@@ -92,7 +99,7 @@ impl Accesses<'_> {
         let at_first = |is_signed| self.bounds(start, entrance, is_signed).actual;
         if self.ty(value).bits() > 64 {
             return None;
-        } else if self.is_without_lowest_bit(next, value) {
+        } else if self.is_without_lowest_bit(number) {
             return Some(at_first(false).bits.max().count_ones());
         } else if self.is_euclidean(number) {
             // Any two turns halve it, after one that may find it zero.
@@ -144,8 +151,8 @@ impl Accesses<'_> {
     }
 
     /// As `x & (x - 1)` is, and `x - (x & -x)`.
-    fn is_without_lowest_bit(&self, result: Value, value: Value) -> bool {
-        let func = self.func;
+    fn is_without_lowest_bit(&self, number: Carried) -> bool {
+        let (func, value, result) = (self.func, number.value, number.next);
         let is_masked_by = |result, is_mask: &dyn Fn(Value) -> bool| {
             operands_of(func, result, Opcode::Band)
                 .is_some_and(|[a, b]| (a == value && is_mask(b)) || (b == value && is_mask(a)))
@@ -155,7 +162,16 @@ impl Accesses<'_> {
         };
         let is_one_less = |less| {
             let by = |opcode| self.signed(second(less, opcode)?);
-            by(Opcode::Iadd) == Some(-1) || by(Opcode::Isub) == Some(1)
+            // The mask sets no bit that the start lacks, so the step's higher bits do not matter.
+            let is_minus_one = |step: i64| {
+                let bits = self
+                    .bounds(number.start, number.entrance, false)
+                    .actual
+                    .bits
+                    .max();
+                step.wrapping_add(1).trailing_zeros() >= u64::BITS - bits.leading_zeros()
+            };
+            by(Opcode::Iadd).is_some_and(is_minus_one) || by(Opcode::Isub) == Some(1)
         };
         let is_negation = |negated| match definition(func, negated) {
             Some(InstructionData::Unary {

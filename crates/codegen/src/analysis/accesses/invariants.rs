@@ -44,6 +44,10 @@ impl Accesses<'_> {
     /// found before changes that keep what each value is.
     pub fn find_invariants(&mut self, earlier: &Invariants) {
         self.is_thorough = true;
+        self.header_checks = self.checks_of_every_turn();
+        if !self.header_checks.is_empty() {
+            self.checks.take();
+        }
         self.forget_answers();
         let as_param = |value| {
             let (mut proved, ty) = (self.question().of_choice(value), self.ty(value));

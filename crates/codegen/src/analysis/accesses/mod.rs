@@ -26,6 +26,7 @@ mod reach;
 mod relations;
 mod rest;
 mod rings;
+mod rotated;
 mod slots;
 mod span;
 mod sums;
@@ -42,7 +43,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::address::{Address, Term};
 use self::bounds::{Answers, FIRST_SAVINGS};
-use self::checks::Checks;
+use self::checks::{Check, Checks};
 pub(crate) use self::counters::LastTurn;
 pub(crate) use self::distance::Source;
 pub(crate) use self::held::{Held, Holdings};
@@ -137,6 +138,8 @@ pub(crate) struct Accesses<'a> {
     /// What is passed to each block parameter, and where.
     passed: OnceCell<Lists<(Value, Site)>>,
     checks: OnceCell<Checks>,
+    /// Those among them that hold at the loops' headers, in order, if questions are thorough.
+    header_checks: Vec<Check>,
     slots: OnceCell<slots::Slots>,
     /// The steps that questions may still take.
     savings: Cell<u32>,
@@ -177,6 +180,7 @@ impl<'a> Accesses<'a> {
             progress: FxHashMap::default(),
             passed: OnceCell::new(),
             checks: OnceCell::new(),
+            header_checks: Vec::new(),
             slots: OnceCell::new(),
             savings: Cell::new(FIRST_SAVINGS),
             settled: RefCell::default(),
@@ -195,6 +199,16 @@ impl<'a> Accesses<'a> {
 
     pub fn site(&self, inst: Inst) -> Site {
         self.sites[inst]
+    }
+
+    /// The place before all of a block's instructions.
+    fn start_of(&self, block: BlockId) -> Site {
+        let first = self.func.layout.first_inst(self.graph.blocks[block]);
+        let site = self.site(first.expect("a block has a terminator"));
+        Site {
+            position: site.position - 1,
+            ..site
+        }
     }
 
     /// The block that defines `value`.

@@ -9,12 +9,15 @@ use super::checks::{Check, MOST_LINKS};
 use super::counters::Carried;
 use super::operations::extend;
 use super::{Accesses, Site};
-use crate::clif::{definition, operands_of, unextended};
+use crate::clif::{definition, is_merge, operands_of, unextended};
 use crate::mir::BlockId;
 use crate::value::{Interval, Order};
 
 /// A merge of more values than this is in no order.
 const MOST_CHOICES: usize = 4;
+
+/// How many of the edges into a block are searched.
+pub(super) const MOST_EDGES: usize = 8;
 
 /// How one number is known not to exceed another.
 #[derive(Clone, Copy)]
@@ -100,6 +103,18 @@ impl Accesses<'_> {
         let count = self.choices(value).take(MOST_CHOICES + 1).count();
         ((1..=MOST_CHOICES).contains(&count) && self.header_of(value).is_none())
             .then(|| self.choices(value))
+    }
+
+    /// What `value` is where `merged` is chosen along `edge`. Selects on one condition choose together.
+    pub(super) fn choice_beside(&self, value: Value, merged: Value, edge: Site) -> Option<Value> {
+        let condition = |it| match definition(self.func, it)? {
+            InstructionData::Ternary { args, .. } if is_merge(self.func, it) => Some(args[0]),
+            _ => None,
+        };
+        let is_twin = condition(value).is_some_and(|it| condition(merged) == Some(it));
+        let mut choices = self.choices(value).take(MOST_EDGES);
+        let found = choices.find(|it| it.1 == edge || (is_twin && it.1.edge == edge.edge));
+        found.map(|it| it.0)
     }
 }
 

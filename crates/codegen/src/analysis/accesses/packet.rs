@@ -213,14 +213,16 @@ impl Accesses<'_> {
             .chain(self.checks_unequal_to_end(site).filter_map(|it| it.rhs));
             let is_current = self.origin(root).object() == Some(Pointer::Packet(reach.epoch));
             let is_merged = || {
+                let is_carried = past.values().any(|it| self.header_of(it).is_some());
                 self.end_at(reach)
-                    .filter(|it| is_end(it) && is_merge(self.func, root))
+                    .filter(|it| is_end(it) && (is_carried || is_merge(self.func, root)))
             };
             let end = ends
                 .find(is_end)
                 .or_else(is_merged)
                 .filter(|_| is_current)?;
             prover.start_afresh();
+            prover.start = Some(root).filter(|&it| is_start(it));
             let place = prover.place_of_root(root)?.plus(1, past)?;
             let excess = place.plus(-1, &prover.packet_length())?;
             prover.is_at_most(&excess, 0).then_some(end)

@@ -49,7 +49,9 @@ impl Question<'_, '_> {
     pub fn of_related(&mut self, opcode: Opcode, [a, b]: [Value; 2], now: Site) -> Option<Range> {
         let range = match opcode {
             _ if self.accesses.signed(b).is_some() => None,
-            Opcode::Iadd => self.of_filled_room([a, b], now),
+            Opcode::Iadd => {
+                (self.of_filled_room([a, b], now)).or_else(|| self.of_filled_room([b, a], now))
+            }
             Opcode::Isub => self.of_difference([a, b], now),
             Opcode::Imul => {
                 (self.of_multiple([a, b], now)).or_else(|| self.of_multiple([b, a], now))

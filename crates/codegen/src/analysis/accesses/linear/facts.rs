@@ -56,6 +56,9 @@ impl Prover<'_, '_> {
                     let (offsets, length) = (self.checked_offsets(), self.packet_length());
                     facts.extend(offsets.into_iter().filter_map(|it| it.plus(-1, &length)));
                 }
+                if let Some(start) = self.start.filter(|_| !self.inductions.is_empty()) {
+                    self.add_ends(start, &mut facts);
+                }
             }
         }
         self.add_products(part, &mut facts);
@@ -66,6 +69,21 @@ impl Prover<'_, '_> {
     pub fn ordered(&mut self, [less, greater]: [Value; 2], is_signed: bool) -> Option<Sum> {
         self.number(less, is_signed)?
             .plus(-1, &self.number(greater, is_signed)?)
+    }
+
+    /// Whether `a cond b` is true. Two numbers are found to differ only by their order.
+    pub fn compares(&mut self, cond: IntCC, [a, b]: [Value; 2]) -> bool {
+        let gap = i64::from(cond == cond.without_equal());
+        let orders: &[_] = match cond.without_equal().unsigned() {
+            IntCC::UnsignedLessThan => &[[a, b]],
+            IntCC::UnsignedGreaterThan => &[[b, a]],
+            IntCC::NotEqual => &[[a, b], [b, a]],
+            _ => &[],
+        };
+        orders.iter().any(|&pair| {
+            let excess = self.ordered(pair, cond != cond.unsigned());
+            excess.is_some_and(|it| self.is_at_most(&it, -gap))
+        })
     }
 
     /// How far from the packet's start its latest checks have reached.
@@ -136,6 +154,13 @@ impl Prover<'_, '_> {
         excesses.into_iter().find(|it| self.holds(it))?.moved(1)
     }
 
+    /// The most that a constant mask takes from a number.
+    fn most_masked(&self, [number, mask]: [Value; 2]) -> Option<i64> {
+        let (accesses, cleared) = (self.accesses, !self.accesses.signed(mask)?);
+        let bits = accesses.bounds(number, self.site, false).actual.bits.max();
+        i64::try_from(bits & cleared as u64).ok()
+    }
+
     fn add_definition(&mut self, value: Value, facts: &mut Vec<Sum>) -> Option<()> {
         let func = self.accesses.func;
         let own = |this: &Self, is_signed: bool| {
@@ -182,11 +207,9 @@ impl Prover<'_, '_> {
                 };
                 let own = own(self, is_signed)?;
                 // Rounding down takes away less than the unit.
-                if let (Opcode::Band, Some(mask @ -0x10000..0)) =
-                    (opcode, self.accesses.signed(args[1]))
-                {
+                if let (Opcode::Band, Some(most @ ..0x10000)) = (opcode, self.most_masked(args)) {
                     let lost = self.number(args[0], false).and_then(|it| it.plus(-1, &own));
-                    facts.extend(lost.and_then(|it| it.moved(-!mask)));
+                    facts.extend(lost.and_then(|it| it.moved(-most)));
                 }
                 for operand in args {
                     let excess =
@@ -195,11 +218,10 @@ impl Prover<'_, '_> {
                 }
             }
             Opcode::Urem if self.spans(args[1])?[0].min > 0 => {
-                facts.push(
-                    own(self, false)?
-                        .plus(-1, &self.number(args[1], false)?)?
-                        .moved(1)?,
-                );
+                let excess =
+                    |this: &mut Self, it| own(this, false)?.plus(-1, &this.number(it, false)?);
+                facts.extend(excess(self, args[1]).and_then(|it| it.moved(1)));
+                facts.extend(excess(self, args[0]));
             }
             _ => {}
         }

@@ -1,6 +1,8 @@
 //! Proves a goal about a loop's parameters for the first turn, and then for each turn by the one before.
 
-use super::{MOST_CHOICES, Part, Prover, Sum};
+use cranelift_codegen::ir::Value;
+
+use super::{MOST_EDGES, Part, Prover, Sum};
 use crate::analysis::accesses::Site;
 use crate::mir::BlockId;
 
@@ -29,13 +31,13 @@ impl Prover<'_, '_> {
                 .filter(|it| it.header == header)
                 .count()
                 > self.is_deep().into()
-            || accesses.choices(param).nth(MOST_CHOICES).is_some()
+            || accesses.choices(param).nth(MOST_EDGES).is_some()
             || !goal.parts.iter().all(|it| self.is_of_turns(it, header))
         {
             return false;
         }
         self.inductions_left -= 1;
-        let holds = (accesses.choices(param)).all(|it| self.holds_along(it.1, header, goal));
+        let holds = (accesses.choices(param)).all(|it| self.holds_along(it.1, param, goal));
         self.tried.push((goal.clone(), holds));
         holds
     }
@@ -52,8 +54,9 @@ impl Prover<'_, '_> {
         accesses.header_of(value) == Some(header) || (home != header && cfg.dominates(home, header))
     }
 
-    fn holds_along(&mut self, edge: Site, header: BlockId, goal: &Sum) -> bool {
+    fn holds_along(&mut self, edge: Site, param: Value, goal: &Sum) -> bool {
         let (accesses, cfg) = (self.accesses, &self.accesses.graph.cfg);
+        let header = accesses.home(param);
         let lent = match self.is_deep() {
             true => std::mem::take(&mut self.inductions_left),
             false => 0,
@@ -62,6 +65,7 @@ impl Prover<'_, '_> {
             steps: self.effort.steps_along_an_edge,
             follows_loops: false,
             inductions_left: lent,
+            start: self.start,
             inductions: self.inductions.clone(),
             ..accesses.prover_with(self.effort, edge, self.epoch)
         };
@@ -79,7 +83,7 @@ impl Prover<'_, '_> {
             };
             prover.inductions[self.inductions.len()].supposed = prover.substituted(goal, as_param);
         }
-        let holds = (prover.as_chosen(goal, edge)).is_some_and(|it| prover.holds(&it));
+        let holds = (prover.as_chosen(goal, param, edge)).is_some_and(|it| prover.holds(&it));
         self.used.append(&mut prover.used);
         self.inductions_left += prover.inductions_left;
         holds

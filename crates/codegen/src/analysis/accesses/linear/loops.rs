@@ -132,7 +132,7 @@ impl Prover<'_, '_> {
         on_path([walker, other]).or_else(|| {
             let paths = accesses.few_choices(walker.next)?;
             let mut ratios = paths.map(|(next, latch)| {
-                let theirs = accesses.few_choices(other.next)?.find(|it| it.1 == latch)?;
+                let theirs = accesses.choice_beside(other.next, walker.next, latch)?;
                 on_path([
                     Carried {
                         next,
@@ -140,7 +140,7 @@ impl Prover<'_, '_> {
                         ..walker
                     },
                     Carried {
-                        next: theirs.0,
+                        next: theirs,
                         ..other
                     },
                 ])

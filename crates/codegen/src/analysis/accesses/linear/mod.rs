@@ -20,6 +20,7 @@ use self::induction::Induction;
 pub(super) use self::progress::Cursor;
 pub(super) use self::sum::Sum;
 use self::sum::{Part, Variable};
+use super::order::MOST_EDGES;
 use super::{Accesses, Address, Site, Span};
 use crate::clif::is_merge;
 use crate::value::{Known, Range};
@@ -58,8 +59,6 @@ enum Search {
     WithRareFacts,
 }
 
-const MOST_CHOICES: usize = 8;
-
 type Variables = SmallVec<[Variable; 8]>;
 
 pub(super) struct Prover<'a, 'b> {
@@ -69,6 +68,8 @@ pub(super) struct Prover<'a, 'b> {
     edge: Option<Site>,
     /// That of the packet whose length is a variable.
     epoch: Option<u32>,
+    /// The pointer to its start from which the goal's address is made, if it is.
+    pub start: Option<Value>,
     /// What each value was taken apart into, so that it cancels against itself, with the depth that was left.
     sums: FxHashMap<(Value, Option<Site>), (u32, Sum)>,
     follows_loops: bool,
@@ -97,6 +98,7 @@ impl<'b> Accesses<'b> {
             site,
             edge: None,
             epoch,
+            start: None,
             sums: FxHashMap::default(),
             follows_loops: true,
             effort,
@@ -312,7 +314,11 @@ impl Prover<'_, '_> {
             _ => return false,
         }
         let (accesses, mut exhausted) = (self.accesses, Variables::from_slice(exhausted));
-        let has_lengths = accesses.has_lengths() || accesses.equates_packet_end();
+        let has_lengths = accesses.has_lengths()
+            || accesses.equates_packet_end()
+            || (goal.factor_of(Variable::PacketLength) != 0
+                && !self.inductions.is_empty()
+                && self.takes_rare_facts());
         let mut parts =
             (goal.parts.iter()).filter(|it| has_lengths || it.variable != Variable::PacketLength);
         parts.any(|&part| {
@@ -370,11 +376,11 @@ impl Prover<'_, '_> {
             return self.holds_in_every_turn(part, goal);
         }
         let mut choices = accesses.choices(value);
-        let holds = (1..=MOST_CHOICES)
-            .contains(&accesses.choices(value).take(MOST_CHOICES + 1).count())
+        let holds = (1..=MOST_EDGES)
+            .contains(&accesses.choices(value).take(MOST_EDGES + 1).count())
             && choices.all(|(_, edge)| {
                 (self.edge, self.depth) = (Some(edge), depth);
-                self.as_chosen(goal, edge)
+                self.as_chosen(goal, value, edge)
                     .is_some_and(|it| self.holds_within(&it, depth, cancelled, &[]))
             });
         self.edge = outer;
@@ -409,14 +415,12 @@ impl Prover<'_, '_> {
         holds
     }
 
-    /// What `goal` comes to on `edge`, where each variable that is merged there is what the edge passes.
-    fn as_chosen(&mut self, goal: &Sum, edge: Site) -> Option<Sum> {
+    /// What `goal` comes to on `edge`, where each variable that is chosen with `merged` is what the edge passes.
+    fn as_chosen(&mut self, goal: &Sum, merged: Value, edge: Site) -> Option<Sum> {
         let accesses = self.accesses;
-        let choice = |part: &Part| {
-            let choices = accesses.choices(part.variable.value()?);
-            Some(choices.take(MOST_CHOICES).find(|it| it.1 == edge)?.0)
-        };
-        self.substituted(goal, choice)
+        self.substituted(goal, |it| {
+            accesses.choice_beside(it.variable.value()?, merged, edge)
+        })
     }
 
     /// `sum`, with each variable that is given a value replaced by that, as it is known here.

@@ -66,6 +66,10 @@ impl Sum {
         self.parts.is_empty().then_some(self.constant)
     }
 
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        self.parts.iter().filter_map(|it| it.variable.value())
+    }
+
     pub fn is_same(&self, other: &Self) -> bool {
         (self.clone().plus(-1, other)).is_some_and(|it| it.as_constant() == Some(0))
     }

@@ -136,9 +136,32 @@ impl Prover<'_, '_> {
                 },
             ) => {
                 let most = accesses.signed(most).filter(|&it| it >= 0)?;
-                let is_clamp = opcode == Opcode::Umin || (most as u64 + 1).is_power_of_two();
-                (is_clamp && self.spans(operand)?[0].lies_within(0, most))
-                    .then(|| self.congruent(operand, levels))?
+                let is_mask = opcode == Opcode::Band && (most as u64 + 1).is_power_of_two();
+                if (is_mask || opcode == Opcode::Umin)
+                    && self.spans(operand)?[0].lies_within(0, most)
+                {
+                    return self.congruent(operand, levels);
+                }
+                // As LLVM writes a sum of `u32`s in a word.
+                let sum = (is_mask && most == u32::MAX.into())
+                    .then(|| self.congruent(operand, levels))??;
+                (self.is_at_least(&sum, 0) && self.is_at_most(&sum, most)).then_some(sum)
+            }
+            // To flip all the bits that a number may have is to take it from them.
+            (
+                Opcode::Bxor,
+                InstructionData::Binary {
+                    args: [operand, ones],
+                    ..
+                },
+            ) => {
+                let ones = accesses.signed(ones)?;
+                let covers = ones == -1
+                    || (ones > 0
+                        && (ones as u64 + 1).is_power_of_two()
+                        && self.spans(operand)?[0].lies_within(0, ones));
+                covers
+                    .then(|| Sum::of_constant(ones).plus(-1, &self.congruent(operand, levels)?))?
             }
             (
                 opcode @ (Opcode::Smin | Opcode::Smax),
