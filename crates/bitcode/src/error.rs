@@ -82,6 +82,10 @@ pub(crate) fn unsupported(what: impl fmt::Display) -> Cause {
     Cause::Unsupported(what.to_string().into())
 }
 
+pub(crate) fn vector() -> Cause {
+    unsupported("a vector (clang makes none of its own with `-fno-slp-vectorize`)")
+}
+
 impl Cause {
     pub(crate) fn in_file(self, file: &str) -> Error {
         Error {

@@ -86,6 +86,10 @@ impl<T: Copy> Lists<T> {
         Self { starts, items }
     }
 
+    pub(crate) fn all(&self) -> &[T] {
+        &self.items
+    }
+
     pub(crate) fn of(&self, key: impl EntityRef) -> &[T] {
         match self.starts.get(key.index()..key.index() + 2) {
             Some(&[start, end]) => &self.items[start as usize..end as usize],

@@ -6,7 +6,7 @@ use super::{
     ValueId,
 };
 use crate::bitstream::signed;
-use crate::error::{Outcome, malformed, unsupported};
+use crate::error::{Outcome, malformed, unsupported, vector};
 
 /// The bit in a call's convention that says that flags for floats follow.
 const HAS_FLOAT_FLAGS: u64 = 1 << 17;
@@ -48,7 +48,7 @@ impl<'r, 'm> Fields<'r, 'm> {
                 let ((x, _), ty) = (self.typed()?, self.ty()?);
                 (Op::Cast(CastOp::from_number(self.number()?)?, x), ty)
             }
-            6..=8 => return Err(unsupported("a vector")),
+            6..=8 => return Err(vector()),
             10 if self.rest.is_empty() => (Op::Return(None), Types::VOID),
             10 => (Op::Return(Some(self.typed()?.0)), Types::VOID),
             11 => (self.branch()?, Types::VOID),

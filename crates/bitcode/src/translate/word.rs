@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::arena::ARENA;
 use super::wrong_type;
-use crate::error::{Outcome, malformed, unsupported};
+use crate::error::{Outcome, malformed, unsupported, vector};
 use crate::ir::{Attribute, AttributeList, Type, TypeId, Types};
 
 /// The most fields and elements, at all depths, in an aggregate that is used as a value.
@@ -35,7 +35,7 @@ impl Scalar {
             Type::Int(bits) => Err(unsupported(format_args!("an integer of {bits} bits"))),
             Type::Float(bits) => Err(unsupported(format_args!("a float of {bits} bits"))),
             Type::Pointer { .. } => Err(unsupported("an address space above 1")),
-            Type::Vector { .. } => Err(unsupported("a vector")),
+            Type::Vector { .. } => Err(vector()),
             Type::Other(name) => Err(unsupported(name)),
             _ => Err(wrong_type()),
         }

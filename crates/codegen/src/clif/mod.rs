@@ -13,6 +13,8 @@ use cranelift_codegen::isa::CallConv;
 
 pub(crate) use self::cost::cost;
 pub(crate) use self::flow::Flow;
+use smallvec::SmallVec;
+
 use crate::Name;
 use crate::unit::{Callee, Intrinsic};
 use crate::value::numbers::sign_extended;
@@ -165,6 +167,23 @@ pub(crate) fn is_truth(func: &ir::Function, value: Value) -> bool {
         }
     }
     within(func, value, MOST_LEVELS)
+}
+
+/// Whether `value` is computed in any way from comparisons and constants, and from nothing else.
+pub(crate) fn is_logic(func: &ir::Function, value: Value) -> bool {
+    const MOST_VALUES: usize = 32;
+    let mut pending = SmallVec::<[Value; 8]>::from_slice(&[value]);
+    for _ in 0..MOST_VALUES {
+        match pending.pop().map(|it| definition(func, it)) {
+            None => return true,
+            Some(Some(InstructionData::IntCompare { .. } | InstructionData::UnaryImm { .. })) => {}
+            Some(Some(InstructionData::Unary { arg, .. })) => pending.push(arg),
+            Some(Some(InstructionData::Binary { args, .. })) => pending.extend(args),
+            Some(Some(InstructionData::Ternary { args, .. })) => pending.extend(args),
+            Some(_) => return false,
+        }
+    }
+    true
 }
 
 pub(crate) fn edges(func: &ir::Function, branch: ir::Inst) -> &[ir::BlockCall] {

@@ -15,6 +15,7 @@ use super::symbols::Symbols;
 use crate::BpfIsa;
 use crate::analysis::Graph;
 use crate::clif::set_edges;
+use crate::facts::PacketFields;
 use crate::job::Callees;
 use crate::value::numbers::truncated;
 
@@ -24,6 +25,8 @@ pub(super) struct Body<'a> {
     pub isa: &'a BpfIsa,
     pub func: &'a mut ir::Function,
     pub callees: &'a Callees,
+    /// Those of its first argument, if that is known to be a context.
+    pub packet_fields: Option<PacketFields>,
     /// It may have a cleanup scope, to which any trap or guard leads.
     pub has_scopes: bool,
     /// Nothing can tell which of its traps has fired.

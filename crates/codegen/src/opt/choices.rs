@@ -23,7 +23,30 @@ struct Compared {
     is_signed: Option<bool>,
 }
 
+/// A select of which one arm is zero.
+pub(super) struct Optional {
+    pub tested: Value,
+    pub is_zero_if: bool,
+    pub other: Value,
+}
+
 impl Body<'_> {
+    pub fn as_optional(&self, choice: Value) -> Option<Optional> {
+        let InstructionData::Ternary {
+            opcode: Opcode::Select,
+            args: [tested, a, b],
+        } = *self.definition(choice)?
+        else {
+            return None;
+        };
+        let arm = [a, b].into_iter().position(|it| self.int(it) == Some(0))?;
+        Some(Optional {
+            tested,
+            is_zero_if: arm == 0,
+            other: [b, a][arm],
+        })
+    }
+
     /// What `value` tests, and what it is if that is other than zero and if not. A truth is a choice of 1 or 0.
     pub fn as_choice(&self, value: Value) -> Option<(Value, [Atom; 2])> {
         let truth = match *self.definition(value)? {

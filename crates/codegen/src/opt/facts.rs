@@ -61,6 +61,13 @@ impl Facts {
                 cond, args: [a, b], ..
             }) => {
                 let cond = if is_true { cond } else { cond.complement() };
+                if levels > 0
+                    && is_equality(cond)
+                    && body.int(b) == Some(0)
+                    && (is_condition(body, a, levels) || body.as_optional(a).is_some())
+                {
+                    return self.assume_within(body, scope, a, cond == IntCC::NotEqual, levels - 1);
+                }
                 self.note(body, scope, cond, a, body.atom(b));
                 if body.int(b).is_none() {
                     self.note(body, scope, cond.swap_args(), b, body.atom(a));
@@ -77,6 +84,10 @@ impl Facts {
                 {
                     self.assume_within(body, scope, part, is_true, levels - 1);
                 }
+            }
+            // The verifier has followed the select's jump.
+            _ if let Some(choice) = body.as_optional(tested).filter(|_| is_true && levels > 0) => {
+                self.assume_within(body, scope, choice.tested, !choice.is_zero_if, levels - 1);
             }
             _ => {}
         }

@@ -69,6 +69,7 @@ impl Body<'_> {
                 (Opcode::Uextend | Opcode::Ireduce, value) => value,
                 (Opcode::Sextend, value) => sign_extended(self.ty(arg), value),
                 (Opcode::Bswap, value) => bytes_swapped(self.ty(arg), value),
+                (Opcode::Bmask, value) => u64::from(value != 0).wrapping_neg(),
                 (Opcode::Bnot, value) => !value,
                 (Opcode::Ineg, value) => value.wrapping_neg(),
                 _ => return None,

@@ -21,6 +21,7 @@ mod flags;
 mod fold;
 mod graph;
 mod hoist;
+mod logic;
 mod loops;
 mod memory;
 mod overflow;
@@ -44,6 +45,7 @@ mod symbols;
 mod tables;
 mod thread;
 mod trial;
+mod twins;
 mod unroll;
 mod variables;
 mod words;
@@ -77,6 +79,7 @@ const CAST_PASSES: &[(&str, Pass)] = &[
 
 /// These run once, after the rounds.
 const LAST_PASSES: &[(&str, Pass)] = &[
+    ("twins", twins::merge_twins),
     ("tables", tables::read_in_place),
     ("counters", counters::count_walks),
     ("strides", stride::count_in_bytes),
@@ -196,7 +199,11 @@ fn run(body: &mut Body, passes: &[(&'static str, Pass)], log: &mut Log) {
 
 /// Drops what nothing needs any more.
 pub(crate) fn clean(function: &mut UnitFunction, callees: &Callees, around: Surroundings) {
-    open(function, callees, around);
+    if let Some(body) = &mut open(function, callees, around)
+        && twins::merge_twins(body)
+    {
+        tidy(body);
+    }
 }
 
 fn open<'a>(
@@ -212,6 +219,7 @@ fn open<'a>(
     let mut body = Body {
         isa: around.isa,
         callees,
+        packet_fields: function.context.and_then(|it| it.packet),
         has_scopes,
         are_traps_alike: !(has_scopes || around.tells_causes || around.isa.keeps_lines_apart),
         kept_args: around.kept_args,

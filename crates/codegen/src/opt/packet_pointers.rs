@@ -1,13 +1,13 @@
 //! The pointers that lead into the packet, which shares no byte with a slot, data or a map value.
 
-use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, Value, ValueDef};
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
 use super::body::{Atom, Body};
 use super::effect::Effect;
-use crate::clif::unextended;
+use crate::clif::{params, unextended};
 use crate::unit::{Callee, Control, Symbol};
 
 /// How many values a parameter is traced through, and how many of a block's parameters and ways in.
@@ -20,6 +20,20 @@ impl Body<'_> {
         self.is_loaded_word(value)
             && matches!(load.map(|it| self.effect(it)), Some(Effect::Load(access))
                 if self.is_parameter(self.displaced(access.pointer).0))
+    }
+
+    /// Whether `value` surely is one of those pointers, in the 32 bits in which it was loaded.
+    pub fn is_packet_word(&self, value: Value) -> bool {
+        let fields = (self.packet_fields).filter(|it| it.size == 4 && self.ty(value) == I32);
+        let (Some(fields), ValueDef::Result(load, _)) = (fields, self.func.dfg.value_def(value))
+        else {
+            return false;
+        };
+        matches!(self.effect(load), Effect::Load(access) if access.ty == I32 && {
+            let place = self.place(access.pointer, access.offset, 0);
+            Some(place.base) == params(self.func).first().map(|&it| self.atom(it))
+                && [fields.start, fields.end].iter().any(|&it| place.offset == it.into())
+        })
     }
 
     /// Whether a pointer into the packet stays one when `addend` is added. No other is a word.
@@ -87,7 +101,7 @@ impl Body<'_> {
         found
     }
 
-    fn comes_from_packet(&self, param: Value, known: &FxHashSet<Value>) -> Option<()> {
+    pub fn comes_from_packet(&self, param: Value, known: &FxHashSet<Value>) -> Option<()> {
         let (mut values, mut done): (SmallVec<[Value; MOST_VALUES]>, _) = (smallvec![param], 0);
         while let Some(&value) = values.get(done) {
             done += 1;

@@ -2,6 +2,7 @@
 
 use cranelift_codegen::ir::condcodes::CondCode;
 
+use super::choices::Optional;
 use super::simplify::Simplifier;
 use crate::Feature;
 use crate::clif::is_equality;
@@ -65,7 +66,7 @@ impl rules::Context for Simplifier<'_, '_> {
         fn is_only_compared(inst: Inst) -> bool = super::reuse::is_only_compared(self.body, self.body.func.dfg.first_result(inst));
         fn becomes_index(inst: Inst) -> bool = super::roles::becomes_index(self.body, inst);
         fn pointer(value: Value) -> Option<Value> = self.body.is_pointer(value).then_some(value);
-        fn packet_field(value: Value) -> Option<Value> = self.body.is_packet_field(value).then_some(value);
+        fn packet_word(value: Value) -> Option<Value> = self.body.is_packet_word(value).then_some(value);
         fn is_inversion(ty: Type, term: Value, mask: u64) -> bool = mask == low_mask(ty.bits()) && self.body.int(term).is_none() && (ty != I64 || self.body.is_number(term));
         fn unsigned(cond: &IntCC) -> Option<IntCC> = (cond.unsigned() == *cond).then_some(*cond);
         fn is_slot(value: Value) -> bool = self.body.slots.slot_of(value).is_some();
@@ -75,12 +76,19 @@ impl rules::Context for Simplifier<'_, '_> {
         fn bits(ty: Type) -> u64 = ty.bits().into();
         fn stepped(value: Value) -> Option<(Value, u64)> = self.as_stepped(value);
         fn two_constants(value: Value) -> Option<(Value, u64, u64)> = self.body.as_two_constants(value);
+        fn optional(value: Value) -> Option<(Value, IntCC, Value)> = {
+            let Optional { tested, is_zero_if, other } = self.body.as_optional(value)?;
+            let fits = [tested, other].iter().all(|&it| self.body.ty(it).bits() <= 64) && self.body.int(other).is_none();
+            fits.then_some((tested, if is_zero_if { IntCC::NotEqual } else { IntCC::Equal }, other))
+        };
         fn folds(inst: Inst, a: u64, b: u64) -> bool = self.body.results_for(inst, [a, b]).is_some();
         fn choose_results(inst: Inst, ty: Type, tested: Value, a: u64, b: u64) -> Value = {
             let results = self.body.results_for(inst, [a, b]);
             self.choice_of(ty, tested, results.expect("the rule has asked whether it folds"))
         };
         fn choose_constant(ty: Type, tested: Value, a: u64, b: u64) -> Value = self.choice_of(ty, tested, [a, b]);
+        fn from_condition(inst: Inst) -> Option<Value> = self.plain_condition(inst);
+        fn tested_condition(value: Value) -> Option<Value> = Simplifier::tested_condition(self, value);
         fn from_order(test: Inst) -> Option<Value> = self.direct_comparison(test);
         fn is_junction(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Band | Opcode::Bor);
         fn power_of_two(ty: Type, count: u64) -> u64 = 1 << (count % u64::from(ty.bits()));

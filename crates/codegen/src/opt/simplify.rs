@@ -3,6 +3,7 @@
 
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{BlockCall, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
 
@@ -148,14 +149,14 @@ impl Simplifier<'_, '_> {
         }
     }
 
-    /// The constant that a comparison, or a choice of constants, has come to by the branches on the way.
+    /// What a comparison or a select has come to by the branches on the way.
     fn decided(&mut self, value: Value, test: Option<(Value, bool)>) -> Option<Value> {
-        let (tested, outcomes) = match *self.body.definition(value)? {
-            InstructionData::IntCompare { .. } => (value, [Some(0), Some(1)]),
+        let (tested, arms) = match *self.body.definition(value)? {
+            InstructionData::IntCompare { .. } => (value, None),
             InstructionData::Ternary {
                 opcode: Opcode::Select,
                 args: [tested, a, b],
-            } => (tested, [b, a].map(|it| self.body.int(it))),
+            } => (tested, Some([b, a])),
             _ => return None,
         };
         let is_true = match test {
@@ -164,15 +165,36 @@ impl Simplifier<'_, '_> {
                 facts.truth(body, self.block, tested)
             })?,
         };
-        let number = outcomes[usize::from(is_true)]?;
+        let ty = self.body.ty(value);
+        let found = match arms.map(|it| self.body.resolve(it[usize::from(is_true)])) {
+            None => self.int(ty, is_true.into()),
+            Some(arm) if let Some(number) = self.body.int(arm) => self.int(ty, number),
+            // A bound that a check has given the select would not reach a number that it chose.
+            Some(arm)
+                if self.reuse.is_checked(self.body, value) && !self.may_be_optional(value, arm) =>
+            {
+                return None;
+            }
+            Some(arm) => {
+                self.body.uses[arm] += 1;
+                arm
+            }
+        };
         self.outcome.is_promising = true;
-        Some(self.int(self.body.ty(value), number))
+        Some(found)
+    }
+
+    /// Whether `choice` may be a pointer or null.
+    fn may_be_optional(&self, choice: Value, arm: Value) -> bool {
+        self.body.ty(arm) == I64
+            && !self.body.is_number(arm)
+            && self.body.as_optional(choice).is_some()
     }
 
     fn fold_decided_operands(&mut self, inst: Inst) {
         for index in 0..self.body.func.dfg.inst_args(inst).len() {
-            if let Some(constant) = self.decided(self.body.func.dfg.inst_args(inst)[index], None) {
-                self.body.func.dfg.inst_args_mut(inst)[index] = constant;
+            if let Some(known) = self.decided(self.body.func.dfg.inst_args(inst)[index], None) {
+                self.body.func.dfg.inst_args_mut(inst)[index] = known;
             }
         }
     }

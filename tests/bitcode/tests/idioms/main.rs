@@ -24,6 +24,24 @@ const SOURCE: &str = concat!(
     include_str!("calls.c")
 );
 const PLAIN: &[&str] = &["-g", "-O2", "-Xclang", "-disable-llvm-passes"];
+const OPTIMISED: &[&str] = &["-g", "-O2", "-fno-slp-vectorize"];
+
+/// These are safe, and the verifier refuses them from us once LLVM has optimised them.
+const REFUSED_AFTER_LLVM: &[&str] = &[
+    "body_lies_within_a_total_length",
+    "checksum_has_any_length",
+    "checksum_is_folded",
+    "comparator_is_passed",
+    "count_of_records_is_a_quotient",
+    "flattened_walk",
+    "option_lengths_are_read_again",
+    "path_follows_a_method",
+    "pattern_has_stars",
+    "pointer_is_a_parameter",
+    "split_by_pointers",
+    "two_lists_are_merged",
+];
+
 const STATE_SIZE: usize = 624;
 const CASES: u64 = 24;
 
@@ -45,17 +63,27 @@ fn case(seed: u64) -> Case {
     Case { state, packet }
 }
 
-fn names() -> Vec<&'static str> {
-    let name = |line: &'static str| line.strip_prefix("IDIOM(")?.strip_suffix(')');
-    SOURCE.lines().filter_map(name).collect()
+fn name(line: &str) -> Option<&str> {
+    line.strip_prefix("IDIOM(")?.strip_suffix(')')
+}
+
+/// The source, in which the idioms that are not wanted are functions that nothing calls.
+fn source_with(is_wanted: impl Fn(&str) -> bool) -> String {
+    let lines = SOURCE.lines().map(|line| match name(line) {
+        Some(name) if !is_wanted(name) => {
+            format!("static int {name}(struct state *s, u8 *data, u8 *end)\n")
+        }
+        _ => format!("{line}\n"),
+    });
+    lines.collect()
 }
 
 /// For each case and each idiom in turn, its result and the state after it.
-fn on_the_host(cases: &[Case]) -> Result<Vec<u8>> {
+fn on_the_host(source: &str, cases: &[Case]) -> Result<Vec<u8>> {
     let folder = tempfile::tempdir()?;
     let [program, input] = ["idioms", "input"].map(|name| folder.path().join(name));
     let mut compiler = Command::new("clang-22");
-    output_of(compiler.arg("-o").arg(&program), "c", SOURCE)?;
+    output_of(compiler.arg("-o").arg(&program), "c", source)?;
     let bytes = |it: &Case| [&it.state[..], &[it.packet.len() as u8], &it.packet].concat();
     fs::write(&input, Vec::from_iter(cases.iter().flat_map(bytes)))?;
     let output = Command::new(program).stdin(File::open(input)?).output()?;
@@ -72,13 +100,14 @@ fn compile(bitcode: &[u8], cpu: Cpu) -> Result<Vec<u8>> {
     Ok(module.emit()?)
 }
 
-fn check_idioms(flags: &[&str], kernels: &[(Kernel, Cpu)]) -> Result<()> {
-    let (cases, names) = (Vec::from_iter((0..CASES).map(case)), names());
-    let expected = on_the_host(&cases)?;
+fn check_idioms(source: &str, flags: &[&str], kernels: &[(Kernel, Cpu)]) -> Result<()> {
+    let cases = Vec::from_iter((0..CASES).map(case));
+    let names = Vec::from_iter(source.lines().filter_map(name));
+    let expected = on_the_host(source, &cases)?;
     ensure!(expected.len() == cases.len() * names.len() * (4 + STATE_SIZE));
-    let plain = clang(22, flags, SOURCE)?;
+    let bitcode = clang(22, flags, source)?;
     for &(kernel, cpu) in kernels {
-        let object = (kernel.guest().load(&compile(&plain, cpu)?)).context(kernel)?;
+        let object = (kernel.guest().load(&compile(&bitcode, cpu)?)).context(kernel)?;
         let (states, first) = (object.map("states")?, [0; 4]);
         let runs = cases
             .iter()
@@ -105,7 +134,7 @@ fn every_idiom_loads_and_agrees_with_the_host() -> Result<()> {
         (Kernel::V6_12, Cpu::V3),
         (Kernel::Newest, Cpu::V4),
     ];
-    check_idioms(PLAIN, &kernels)
+    check_idioms(SOURCE, PLAIN, &kernels)
 }
 
 #[test]
@@ -114,7 +143,17 @@ fn so_it_does_with_the_checks_of_a_safe_language() -> Result<()> {
         "-fsanitize=signed-integer-overflow,null",
         "-fsanitize-trap=all",
     ];
-    check_idioms(&[PLAIN, &checks].concat(), &[(Kernel::V6_12, Cpu::V3)])
+    check_idioms(
+        SOURCE,
+        &[PLAIN, &checks].concat(),
+        &[(Kernel::V6_12, Cpu::V3)],
+    )
+}
+
+#[test]
+fn most_do_after_the_passes_of_llvm() -> Result<()> {
+    let source = source_with(|name| !REFUSED_AFTER_LLVM.contains(&name));
+    check_idioms(&source, OPTIMISED, &[(Kernel::V6_12, Cpu::V3)])
 }
 
 #[test]

@@ -229,7 +229,7 @@ impl Writer<'_> {
         comparisons.chunks(group).map(joined).collect()
     }
 
-    /// All of the comparisons under `band`, or their negations under `bor`.
+    /// That all of the comparisons hold, or that any of their negations does.
     fn join(&mut self, comparisons: &[Comparison]) -> Condition {
         let passes = !self.dice.one_in(2);
         let mut joined = None;
@@ -239,10 +239,14 @@ impl Writer<'_> {
             } else {
                 comparison.negated()
             });
-            let opcode = if passes { "band" } else { "bor" };
-            joined = Some(joined.map_or(next, |so_far| self.text.binary(opcode, so_far, next)));
+            let next = self.respelt(next);
+            joined = Some(joined.map_or(next, |so_far| self.junction(passes, so_far, next)));
         }
-        let joined = joined.expect("a goal has a comparison");
+        let joined = self.respelt(joined.expect("a goal has a comparison"));
+        let (joined, passes) = match self.dice.one_in(6) {
+            true => (self.negation(joined), !passes),
+            false => (joined, passes),
+        };
         let bits = self.dice.pick(&[8, 8, 8, 32]);
         (self.text.resize("uextend", joined, bits), passes)
     }

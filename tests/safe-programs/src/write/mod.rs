@@ -8,6 +8,7 @@ mod check;
 mod control;
 mod source;
 pub mod text;
+mod truth;
 
 use crate::dice::Dice;
 use crate::plan::{Checks, Form, Plan, ProgramKind, Statement, Style};

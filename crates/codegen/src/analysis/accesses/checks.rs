@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::{Accesses, Pointer, Site};
 use crate::clif::{
-    constant, constant_divisor, constant_factor, definition, edges, is_equality, is_merge,
-    is_truth, operands_of, unextended, word_operation,
+    constant, constant_divisor, constant_factor, definition, edges, is_equality, is_logic,
+    is_merge, is_truth, operands_of, unextended, word_operation,
 };
 use crate::collections::Lists;
 use crate::mir::BlockId;
@@ -179,6 +179,11 @@ impl Accesses<'_> {
 
     pub(super) fn checks_unequal_to_end(&self, site: Site) -> impl Iterator<Item = &Check> {
         self.holding(&self.checks().unequal_to_end, site).rev()
+    }
+
+    /// Whether some condition has a form in which its parts are not known to be checks.
+    pub fn has_hidden_checks(&self) -> bool {
+        (self.checks().of_numbers.all().iter()).any(|it| is_logic(self.func, it.lhs))
     }
 
     pub(super) fn equates_packet_end(&self) -> bool {
@@ -520,7 +525,7 @@ impl Collector<'_, '_> {
             );
         }
         self.note_other_term(check);
-        self.note_lesser_parts(check, MOST_LINKS);
+        self.note_parts(check, MOST_LINKS);
         if let Some((dividend, _)) = accesses.as_remainder_test(&check) {
             let is_hidden = true;
             self.of_numbers
@@ -568,17 +573,23 @@ impl Collector<'_, '_> {
     }
 
     /// What stays below a limit keeps all that it is the greatest of below it too, and so does a union of bits.
-    fn note_lesser_parts(&mut self, check: Check, links: usize) {
+    /// What stays above one does the same for those that it is the least of.
+    fn note_parts(&mut self, check: Check, links: usize) {
         let func = self.accesses.func;
-        let is_signed = match check.cond.without_equal() {
-            IntCC::UnsignedLessThan if links > 0 => false,
-            IntCC::SignedLessThan if links > 0 => true,
-            _ => return,
-        };
-        let parts = match word_operation(func, check.lhs) {
-            Some((Opcode::Bor | Opcode::Umax, args, _)) if !is_signed => Some(args),
-            Some((Opcode::Smax, args, _)) if is_signed => Some(args),
-            _ => self.as_greater_choice(check.lhs, is_signed),
+        let parts = match (check.cond.without_equal(), word_operation(func, check.lhs)) {
+            _ if links == 0 => None,
+            (IntCC::UnsignedLessThan, Some((Opcode::Bor | Opcode::Umax, args, _)))
+            | (IntCC::SignedLessThan, Some((Opcode::Smax, args, _)))
+            | (IntCC::UnsignedGreaterThan, Some((Opcode::Umin | Opcode::Band, args, _)))
+            | (IntCC::SignedGreaterThan, Some((Opcode::Smin, args, _))) => Some(args),
+            // If the least is negative, it is huge without its sign.
+            (IntCC::UnsignedGreaterThan, Some((Opcode::Smin, args, _)))
+                if self.accesses.signed(args[1]) >= Some(0) =>
+            {
+                Some(args)
+            }
+            (IntCC::Equal | IntCC::NotEqual, _) => None,
+            (order, _) => self.as_extreme_choice(check.lhs, order.swap_args()),
         };
         for lhs in parts
             .into_iter()
@@ -592,28 +603,36 @@ impl Collector<'_, '_> {
                 ..check
             };
             self.note_number(lhs, implied, MOST_LINKS);
-            self.note_lesser_parts(implied, links - 1);
+            self.note_parts(implied, links - 1);
         }
     }
 
-    /// The two numbers of `a > b ? a : b`.
-    fn as_greater_choice(&self, value: Value, is_signed: bool) -> Option<[Value; 2]> {
+    /// The two numbers of `a > b ? a : b`, for that `order` or another.
+    fn as_extreme_choice(&self, value: Value, order: IntCC) -> Option<[Value; 2]> {
         let accesses = self.accesses;
         let mut choices = accesses.few_choices(value)?;
         let [Some(a), Some(b), None] = [(); 3].map(|()| choices.next()) else {
             return None;
         };
-        let greater = if is_signed {
-            IntCC::SignedGreaterThan
-        } else {
-            IntCC::UnsignedGreaterThan
-        };
-        let is_greater = |(chosen, edge), other| {
+        let is_natural = |it| accesses.signed(it) >= Some(0);
+        let is_same = |a, b| a == b || (is_natural(a) && accesses.signed(a) == accesses.signed(b));
+        // If the least is negative, it is huge without its sign.
+        let may_be_signed =
+            order == IntCC::UnsignedLessThan && (is_natural(a.0) || is_natural(b.0));
+        let is_chosen_by = |order: IntCC, (chosen, edge), other| {
             (accesses.holding(&self.comparisons, edge)).any(|it| {
-                (it.cond.without_equal(), it.lhs, it.rhs) == (greater, chosen, Some(other))
+                let compares =
+                    |lhs, rhs| it.lhs == lhs && it.rhs.is_some_and(|it| is_same(it, rhs));
+                let cond = it.cond.without_equal();
+                (cond == order && compares(chosen, other))
+                    || (cond == order.swap_args() && compares(other, chosen))
             })
         };
-        (is_greater(a, b.0) && is_greater(b, a.0)).then_some([a.0, b.0])
+        let mut orders = [order]
+            .into_iter()
+            .chain(may_be_signed.then_some(IntCC::SignedLessThan));
+        (orders.any(|it| is_chosen_by(it, a, b.0) && is_chosen_by(it, b, a.0)))
+            .then_some([a.0, b.0])
     }
 
     fn note_number(&mut self, value: Value, check: Check, links: usize) {

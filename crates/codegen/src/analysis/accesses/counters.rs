@@ -16,6 +16,9 @@ const MOST_PARAMS: usize = 8;
 /// How many joins of paths may lie between a counter's step and its loop's end.
 const MOST_JOINS: u32 = 2;
 
+/// How many paths may meet at each of those.
+const MOST_PATHS: usize = 16;
+
 /// How many values a parameter's low bits are traced through.
 const MOST_TERMS: usize = 32;
 
@@ -77,8 +80,10 @@ impl Accesses<'_> {
         };
         (by(Opcode::Iadd).or_else(|| Some(-by(Opcode::Isub)?))).or_else(|| {
             let joins = joins.checked_sub(1)?;
-            let mut steps =
-                (self.few_choices(next)?).map(|it| self.step_between([value, it.0], joins));
+            let is_join =
+                self.header_of(next).is_none() && self.choices(next).nth(MOST_PATHS).is_none();
+            let paths = is_join.then(|| self.choices(next))?;
+            let mut steps = paths.map(|it| self.step_between([value, it.0], joins));
             let first = steps.next()??;
             steps.all(|it| it == Some(first)).then_some(first)
         })

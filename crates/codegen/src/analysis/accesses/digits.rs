@@ -35,11 +35,17 @@ impl Accesses<'_> {
 
     /// The same for a number whose range shrinks quickly, if the verifier does not see it end the loop.
     pub(super) fn until_folded(&self, number: Carried) -> Option<(&Check, u32)> {
+        let (test, turns, is_seen) = self.foldings(number)?;
+        (!is_seen).then_some((test, turns))
+    }
+
+    /// Also gives whether the verifier sees that.
+    pub(super) fn foldings(&self, number: Carried) -> Option<(&Check, u32, bool)> {
         let ty = self.ty(number.value);
         if number.step.is_some() || ty.bits() > 64 || self.origin(number.value).object().is_some() {
             return None;
         }
-        let is_of_loop = |it: &&Check| it.from.block() >= number.header;
+        let is_of_loop = |it: &&Check| it.from.block() >= number.header && !it.is_hidden;
         let test = self.tests_of(number).find(is_of_loop)?;
         let mut known = self.bounds(number.start, number.entrance, false);
         for turn in 0..MOST_FOLDS {
@@ -49,7 +55,7 @@ impl Accesses<'_> {
             let rhs = test.rhs.map_or(Known::constant(0), |it| of(it, before));
             let may_hold = |lhs, rhs| admits(lhs, self.ty(test.lhs), jump_cond(test.cond), rhs);
             if !may_hold(lhs.actual, rhs.actual) {
-                return may_hold(lhs.seen, rhs.seen).then_some((test, turn));
+                return Some((test, turn, !may_hold(lhs.seen, rhs.seen)));
             }
             let next = extended(of(number.next, number.latch), ty, false);
             let [was, is] = [known, next].map(|it| it.actual.interval(Order::U64).max);
@@ -82,7 +88,10 @@ impl Accesses<'_> {
             let masked = operands_of(self.func, it.lhs, Opcode::Band);
             it.cond == IntCC::Equal
                 && it.rhs.is_some_and(|it| is_constant(it, 0))
-                && masked.is_some_and(|[of, mask]| of == number.value && is_lost(mask))
+                && masked.is_some_and(|[of, mask]| {
+                    (of == number.value && is_lost(mask))
+                        || (of == number.next && looks_ahead && is_constant(mask, 1))
+                })
         })?;
         start.is_nonzero(bits).then_some((test, bits - 1))
     }

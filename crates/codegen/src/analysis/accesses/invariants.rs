@@ -290,9 +290,10 @@ impl Accesses<'_> {
         if span.max > wanted.max && prover.is_at_most(&sum, wanted.max) {
             span.max = wanted.max;
         }
-        if span.min < wanted.min && prover.is_at_least(&sum, wanted.min) {
-            span.min = wanted.min;
-        }
+        // A count that falls may reach zero, if the test that ends its loop comes after.
+        let mut ends = [wanted.min, wanted.min.min(0)].into_iter();
+        let least = ends.find(|&it| span.min < it && prover.is_at_least(&sum, it));
+        span.min = least.unwrap_or(span.min);
         span
     }
 }

@@ -59,11 +59,16 @@ impl Accesses<'_> {
         (end, from): (Value, Value),
         site: Site,
     ) -> Option<i64> {
+        // Either may be the context's word, which is widened to be compared.
+        let is_same = |a, b| self.narrowest(a) == self.narrowest(b);
         let (base, offset) = self.address(from).base;
-        let by_pointers = self.checks_of_pointer(base, site).filter_map(|check| {
+        let by_pointers = (self
+            .checks_of_pointer(base, site)
+            .chain(self.checks_against_end(site)))
+        .filter_map(|check| {
             let (checked, reached) = self.address(check.lhs).base;
             let gap = i64::from(check.cond == IntCC::UnsignedLessThan);
-            (checked == base && check.rhs == Some(end)).then_some(reached + gap - offset)
+            (is_same(checked, base) && is_same(check.rhs?, end)).then_some(reached + gap - offset)
         });
         let of_whole = match self.origin(from).object()? {
             Pointer::Packet(epoch) if self.is_packet_start(from, epoch) => {
@@ -77,7 +82,7 @@ impl Accesses<'_> {
     /// A length that is cut to a byte or two is no greater for it.
     fn least_low_part(&self, length: Value, site: Site) -> Option<i64> {
         let limits = self.checks_of(length, site).filter_map(|check| {
-            let is_part = matches!(definition(self.func, check.lhs)?,
+            let is_part = matches!(definition(self.func, self.narrowest(check.lhs))?,
                 InstructionData::Unary { opcode: Opcode::Ireduce, arg } if arg == length);
             let limit = self.signed(check.rhs?).filter(|&it| is_part && it >= 0)?;
             match check.cond.unsigned() {

@@ -280,7 +280,7 @@ impl<'a> Accesses<'a> {
     }
 
     /// The operand of the call that gives `value`, if that is of `%opaque` or its like.
-    fn operand_of(&self, value: Value, intrinsic: Intrinsic) -> Option<Value> {
+    pub fn operand_of(&self, value: Value, intrinsic: Intrinsic) -> Option<Value> {
         let call = self.func.dfg.value_def(value).inst()?;
         let is_it = self.callee(call)? == Callee::Intrinsic(intrinsic);
         self.func

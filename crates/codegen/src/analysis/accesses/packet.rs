@@ -222,7 +222,6 @@ impl Accesses<'_> {
                 .or_else(is_merged)
                 .filter(|_| is_current)?;
             prover.start_afresh();
-            prover.start = Some(root).filter(|&it| is_start(it));
             let place = prover.place_of_root(root)?.plus(1, past)?;
             let excess = place.plus(-1, &prover.packet_length())?;
             prover.is_at_most(&excess, 0).then_some(end)

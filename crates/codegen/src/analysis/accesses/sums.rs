@@ -2,13 +2,13 @@
 //!
 //! No test need bound it: it gets no further than the loop's turns allow.
 
-use cranelift_codegen::ir::{Opcode, Type, Value};
+use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value};
 
 use super::bounds::Question;
 use super::operations::{both, extended};
 use super::turns::{Count, MOST_TURNS};
 use super::{Site, Span};
-use crate::clif::{is_merge, operands_of};
+use crate::clif::{definition, is_merge, operands_of};
 use crate::mir::BlockId;
 use crate::value::{Known, Range};
 
@@ -224,7 +224,8 @@ impl Question<'_, '_> {
             Span::of(&extended(outer, accesses.ty(value), true).actual).min
                 < it.min.saturating_neg()
         });
-        if steps.max <= 0 && least >= 0 && !may_wrap {
+        let is_alike = accesses.ty(value) == accesses.ty(trace.param);
+        if steps.max <= 0 && least >= 0 && !may_wrap && is_alike {
             let replaced = either(start.replaced, Some(Span { min: 0, max: 0 }));
             return Some(Turn { replaced, ..start });
         }
@@ -236,6 +237,21 @@ impl Question<'_, '_> {
             moved: sum(start.moved, furthest),
             replaced: sum(start.replaced, furthest),
         })
+    }
+
+    /// A change of width that keeps all the parameter's bits changes nothing.
+    fn of_resized(&mut self, value: Value, site: Site, trace: &mut Trace) -> Option<Turn> {
+        let accesses = self.accesses;
+        let InstructionData::Unary {
+            opcode: Opcode::Ireduce | Opcode::Uextend | Opcode::Sextend,
+            arg,
+        } = definition(accesses.func, value)?
+        else {
+            return None;
+        };
+        let widths = accesses.ty(trace.param).bits()..=64;
+        trace.is_seen = false;
+        (widths.contains(&accesses.ty(arg).bits())).then(|| self.of_turn(arg, site, trace))?
     }
 
     fn of_turn(&mut self, value: Value, site: Site, trace: &mut Trace) -> Option<Turn> {
@@ -261,9 +277,8 @@ impl Question<'_, '_> {
                 replaced: Some(span),
             });
             return replaced.or_else(|| {
-                accesses
-                    .is_thorough
-                    .then(|| self.of_inner_loop(value, trace))?
+                accesses.is_thorough.then_some(())?;
+                (self.of_resized(value, site, trace)).or_else(|| self.of_inner_loop(value, trace))
             });
         } else if let Some(&(_, turn)) = trace.turns.iter().find(|it| it.0 == value) {
             return turn;

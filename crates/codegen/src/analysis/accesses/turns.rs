@@ -59,8 +59,9 @@ impl Accesses<'_> {
     pub(super) fn find_progress(&mut self) {
         for header in Vec::from_iter(self.headers()) {
             if self.true_turns(header).is_none() {
-                let count =
-                    (self.count_by_halving(header)).or_else(|| self.count_by_progress(header));
+                let count = (self.count_by_halving(header))
+                    .or_else(|| self.count_by_progress(header))
+                    .or_else(|| self.count_by_folding(header));
                 self.progress.extend(count.map(|it| (header, it)));
             }
         }
@@ -86,6 +87,10 @@ impl Accesses<'_> {
             })?;
             Some(self.hidden_count(high, turns))
         })
+    }
+
+    fn count_by_folding(&self, header: BlockId) -> Option<Count> {
+        (self.all_carried(header)).find_map(|it| Some(self.hidden_count(it, self.foldings(it)?.1)))
     }
 
     /// One that the verifier does not see.

@@ -65,7 +65,7 @@ pub(crate) struct Review {
     pub resumes_at: Option<Round>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Round {
     Parameters,
     Copies,
@@ -125,6 +125,23 @@ pub(crate) fn review(
         // Carrying out any plan drops those.
         return Review {
             resumes_at: Some(Round::Copies),
+            ..Review::default()
+        };
+    }
+    let may_bound_an_index = || {
+        returns_to_callers
+            || !member.calls.direct.is_empty()
+            || accesses.reaches.iter().any(|it| accesses.is_indexed(it))
+    };
+    // A clamp that is made before all checks are in sight may hide what the verifier would have seen.
+    if first <= Round::Copies
+        && !member.is_optimised
+        && !isa.optimises()
+        && may_bound_an_index()
+        && accesses.has_hidden_checks()
+    {
+        return Review {
+            wants_optimiser: true,
             ..Review::default()
         };
     }

@@ -10,7 +10,7 @@ use super::needed::tested_operands;
 use crate::analysis::accesses::{Accesses, Extent, Loop, Site, Span};
 use crate::clif::{constant, cost, definition, is_merge, operands_of};
 use crate::mir::{BlockId, ENTRY};
-use crate::unit::Callee;
+use crate::unit::{Callee, Intrinsic};
 
 /// How many values a parameter's next one is traced through.
 const MOST_VALUES: usize = 64;
@@ -298,5 +298,8 @@ fn sources(accesses: &Accesses, value: Value) -> impl Iterator<Item = Value> {
         )
     });
     let operands = inst.into_iter().flat_map(|it| dfg.inst_args(it)).copied();
-    operands.chain(accesses.choices(value).map(|it| it.0))
+    let hidden = accesses.operand_of(value, Intrinsic::Opaque);
+    operands
+        .chain(hidden)
+        .chain(accesses.choices(value).map(|it| it.0))
 }

@@ -90,7 +90,9 @@ impl<'a> Accesses<'a> {
                 let [value, cursor] = distance.unwrap_or([args[1 - side], args[side]]);
                 let (base, by) = self.as_displaced(cursor);
                 if self.signed(cursor).is_some()
-                    || (self.signed(value).is_some() && !self.has_hidden_start(base))
+                    || (self.signed(value).is_some()
+                        && !self.has_hidden_start(base)
+                        && !self.goes_unevenly(base))
                 {
                     continue;
                 }
@@ -142,6 +144,15 @@ impl<'a> Accesses<'a> {
         self.carried(value).is_some_and(|it| {
             it.step.is_some_and(|it| it.abs() > 1) && self.signed(it.start).is_none()
         }) && self.origin(value).object().is_none()
+    }
+
+    /// Whether it is a loop's number that each turn moves by one of several constants, or the next turn's.
+    fn goes_unevenly(&self, value: Value) -> bool {
+        let first = |merged| Some(self.as_displaced(self.few_choices(merged)?.next()?.0).0);
+        let number = self.carried(first(value).unwrap_or(value));
+        number.is_some_and(|it| {
+            it.step.is_none() && self.signed(it.start).is_none() && first(it.next) == Some(it.value)
+        }) && self.origin(value).is_number()
     }
 
     /// The limit and the cursor, if `test` finds the order of their difference at `side`, and a sign

@@ -56,10 +56,13 @@ impl Prover<'_, '_> {
                     let (offsets, length) = (self.checked_offsets(), self.packet_length());
                     facts.extend(offsets.into_iter().filter_map(|it| it.plus(-1, &length)));
                 }
-                if let Some(start) = self.start.filter(|_| !self.inductions.is_empty()) {
-                    self.add_ends(start, &mut facts);
-                }
             }
+        }
+        if let Some(start) = self.start
+            && !self.inductions.is_empty()
+            && self.takes_rare_facts()
+        {
+            self.add_ends(start, &mut facts);
         }
         self.add_products(part, &mut facts);
         facts

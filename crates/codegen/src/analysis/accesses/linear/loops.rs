@@ -59,14 +59,16 @@ impl Prover<'_, '_> {
     }
 
     /// A number and a step, such that all the values of `sum` lie whole steps from that number.
-    pub fn progression(&self, sum: &Sum) -> Option<(i64, i64)> {
-        let of_counter = |variable| {
+    pub fn progression(&mut self, sum: &Sum) -> Option<(i64, i64)> {
+        let mut of_counter = |variable| {
             let Variable::Number { value, is_signed } = variable else {
                 return None;
             };
             let counter = self.accesses.carried(value)?;
-            let start = self.accesses.signed(counter.start).filter(|&it| it >= 0)?;
-            (self.never_wraps(counter, is_signed)).then_some((start, counter.step?))
+            let (start, step) = (self.number(counter.start, is_signed)?, counter.step?);
+            (start.parts.iter().all(|it| it.factor % step == 0)
+                && self.never_wraps(counter, is_signed))
+            .then_some((start.constant, step))
         };
         let (mut one, mut steps) = (sum.constant, Vec::new());
         for part in &sum.parts {

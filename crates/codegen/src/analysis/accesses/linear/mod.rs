@@ -68,8 +68,8 @@ pub(super) struct Prover<'a, 'b> {
     edge: Option<Site>,
     /// That of the packet whose length is a variable.
     epoch: Option<u32>,
-    /// The pointer to its start from which the goal's address is made, if it is.
-    pub start: Option<Value>,
+    /// A pointer to its start that the goal was made from. Its checks tell of the length.
+    start: Option<Value>,
     /// What each value was taken apart into, so that it cancels against itself, with the depth that was left.
     sums: FxHashMap<(Value, Option<Site>), (u32, Sum)>,
     follows_loops: bool,

@@ -73,9 +73,15 @@ impl Prover<'_, '_> {
             .plus(1, &self.own_place(start.root)?)
     }
 
-    fn own_place(&self, root: Value) -> Option<Sum> {
+    fn own_place(&mut self, root: Value) -> Option<Sum> {
         let origin = self.accesses.origin(root);
         if let Some(offset) = origin.offset() {
+            if self
+                .epoch
+                .is_some_and(|it| self.accesses.is_packet_start(root, it))
+            {
+                self.start = Some(root);
+            }
             return Some(Sum::of_constant(offset.into()));
         }
         let mut span = Span::of(&self.accesses.bounds(root, self.site, true).actual);
