@@ -192,6 +192,20 @@ pub enum Callee {
     Intrinsic(Intrinsic),
 }
 
+impl Callee {
+    /// `keepers` tells which of the unit's functions are known not to.
+    pub(crate) fn may_move_packet(self, environment: &dyn Environment, keepers: &[bool]) -> bool {
+        match self {
+            Self::Intrinsic(_) => false,
+            Self::Local(index) => keepers.get(index) != Some(&true),
+            Self::Helper { number, helper, .. } if helper.control == Control::Returns => {
+                (environment.prototype(number)).is_none_or(|it| it.moves_packet)
+            }
+            _ => true,
+        }
+    }
+}
+
 /// What a helper does with its arguments. In each set, bit `n` stands for argument `n`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Behaviour {

@@ -96,7 +96,10 @@ pub(crate) fn constant_divisor(func: &ir::Function, value: Value) -> Option<(Val
         Opcode::Udiv | Opcode::Sdiv => constant(func, b)?,
         _ => return None,
     };
-    let divisor = sign_extended(ty, divisor) as i64;
+    let divisor = match opcode {
+        Opcode::Udiv => divisor as i64,
+        _ => sign_extended(ty, divisor) as i64,
+    };
     (divisor > 0).then_some((a, divisor, matches!(opcode, Opcode::Sshr | Opcode::Sdiv)))
 }
 

@@ -84,6 +84,7 @@ impl<'a> Module<'a> {
         let around = self.surroundings(&kept_args);
         let may_trap = graph::traps_in_caller(self.members, self.bottom_up);
         let is_global = graph::globals(self.members);
+        let packet_keepers = graph::packet_keepers(self.members, self.bottom_up, self.environment);
         let mut is_called = vec![false; self.members.len()];
         (self.members.iter().flat_map(|it| it.calls.reached())).for_each(|it| is_called[it] = true);
         let is_inlined_late = inline::decide_for_pointers(self, is_inlined);
@@ -102,6 +103,7 @@ impl<'a> Module<'a> {
                     let setting = Setting {
                         may_trap: &may_trap,
                         is_global: &is_global,
+                        packet_keepers: &packet_keepers,
                         has_callers: is_called[index],
                         may_forget: self.may_forget,
                         widening: None,

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{self, InstructionData};
 
 use crate::clif::{instructions, same_types};
 use crate::job::Member;
-use crate::unit::{Callee, Role};
+use crate::unit::{Callee, Environment, Role};
 use crate::{CompileError, ErrorKind};
 
 impl Member {
@@ -109,6 +109,23 @@ pub(super) fn may_trap(members: &[impl Borrow<Member>], bottom_up: &[usize]) -> 
         may_trap[index] = calls.traps || calls.direct.iter().any(passes_on);
     }
     may_trap
+}
+
+/// Whether each function is static, and surely leaves the packet where it is.
+pub(super) fn packet_keepers(
+    members: &[Member],
+    bottom_up: &[usize],
+    environment: &dyn Environment,
+) -> Vec<bool> {
+    let mut keeps = vec![false; members.len()];
+    for &index in bottom_up
+        .iter()
+        .filter(|&&it| members[it].function.role == Role::Static)
+    {
+        let mut callees = members[index].calls.callees.values().flatten();
+        keeps[index] = callees.all(|it| !it.may_move_packet(environment, &keeps));
+    }
+    keeps
 }
 
 pub(super) fn globals(members: &[Member]) -> Vec<bool> {

@@ -80,6 +80,7 @@ impl Postponed {
             let setting = Setting {
                 may_trap: &may_trap,
                 is_global: &is_global,
+                packet_keepers: &[],
                 has_callers: false,
                 may_forget,
                 widening: None,

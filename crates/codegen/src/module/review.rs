@@ -107,7 +107,7 @@ fn widen(
     }
     let guards = carry_out(review.plan, &mut member, around)?;
     let has_long_paths =
-        accesses::review_widened(&member, around.isa, around.environment, widening);
+        accesses::review_widened(&member, around.isa, around.environment, setting, widening);
     Ok(has_long_paths.map(|it| {
         (member.is_widened, member.has_long_paths) = (true, it);
         (member, guards)

@@ -4,7 +4,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I8;
-use cranelift_codegen::ir::{Inst, InstructionData, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::body::Body;
 use super::simplify::Simplifier;
@@ -34,6 +34,23 @@ impl Body<'_> {
         let (condition, numbers) = (self.spelling(dfg.value_def(operand).inst()?, levels))
             .or_else(|| is_condition().then_some((operand, [0, 1])))?;
         Some((condition, self.results_for(inst, numbers)?))
+    }
+
+    /// Makes a `brif` of a `br_table` that asks only whether its operand is zero.
+    pub fn shorten_table(&mut self, branch: Inst) {
+        let InstructionData::BranchTable { arg, .. } = self.func.dfg.insts[branch] else {
+            return;
+        };
+        if self.edges(branch).len() <= 2 || self.greatest(arg) <= 1 {
+            let blocks = [1, 0].map(|it| self.edges(branch)[self.edge_for(branch, it)]);
+            let blocks = blocks.map(|it| it.deep_clone(&mut self.func.dfg.value_lists));
+            let opcode = Opcode::Brif;
+            self.func.dfg.insts[branch] = InstructionData::Brif {
+                opcode,
+                arg,
+                blocks,
+            };
+        }
     }
 }
 

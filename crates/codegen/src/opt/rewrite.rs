@@ -33,6 +33,7 @@ impl rules::Context for Simplifier<'_, '_> {
 
     terms! { self;
         fn int_value(value: Value) -> Option<u64> = self.body.int(value);
+        fn low_run(value: Value) -> Option<u64> = self.body.int(value).filter(|it| it.wrapping_add(1).is_power_of_two());
         fn used_once(value: Value) -> Option<Value> = (self.body.uses[value] <= 1).then_some(value);
         fn boolean(value: Value) -> Option<Value> = (self.body.ty(value).bits() <= 64 && self.body.greatest(value) <= 1).then_some(value);
         fn condition(value: Value) -> Option<Value> = crate::clif::is_truth(self.body.func, value).then_some(value);

@@ -397,6 +397,7 @@ impl Simplifier<'_, '_> {
 
     fn leave(&mut self, branch: Inst) {
         let mut tested = None;
+        self.body.shorten_table(branch);
         if let InstructionData::Brif { arg, .. } | InstructionData::BranchTable { arg, .. } =
             self.body.func.dfg.insts[branch]
         {

@@ -55,7 +55,10 @@ impl Writer<'_> {
     pub(super) fn clamp(&mut self, statement: &Statement) {
         let number = self.number();
         self.statements(&statement.before);
-        let (value, range) = self.bound_without_branch(number.value);
+        let (value, range) = match self.dice.one_in(8) {
+            true => self.checked_or_least(number),
+            false => self.bound_without_branch(number.value),
+        };
         let bounded = self.remember(value, Fact::Bounded(range));
         self.use_after(bounded, &statement.body);
     }

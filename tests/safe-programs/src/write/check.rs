@@ -127,6 +127,8 @@ impl Writer<'_> {
                     range.high = range.low;
                 } else if range.high == range.low {
                     range.high += 1;
+                } else if self.dice.one_in(8) {
+                    range = Range::new(0, (1 << self.dice.between(1, 6)) - 1);
                 }
                 Goal {
                     item,
@@ -166,7 +168,14 @@ impl Writer<'_> {
         }: Goal,
     ) -> Vec<Comparison> {
         let x = item.value;
+        let is_indirect = self.dice.one_in(4);
         match fact {
+            Fact::Packet(bytes) if is_indirect => vec![self.indirect_packet_test(x, bytes)],
+            Fact::Bounded(range)
+                if is_indirect && let Some(all) = self.indirect_range_test(x, range) =>
+            {
+                all
+            }
             Fact::Packet(1) if self.dice.one_in(2) => {
                 vec![Comparison::new('u', "lt", x, self.packet_end())]
             }
@@ -206,6 +215,22 @@ impl Writer<'_> {
             }
             _ => vec![Comparison::new('u', "ne", x, self.text.constant(64, 0))],
         }
+    }
+
+    /// The number if it passes a check, and otherwise the least number that would.
+    pub(super) fn checked_or_least(&mut self, item: Item) -> (Value, Range) {
+        let is_signed = self.dice.one_in(2);
+        let range = self.any_range(is_signed);
+        let fact = Fact::Bounded(range);
+        let comparisons = self.comparisons(Goal {
+            item,
+            fact,
+            is_signed,
+        });
+        let (condition, passes) = self.join(&comparisons);
+        let (x, least) = (item.value, self.text.constant(item.value.bits, range.low));
+        let (a, b) = if passes { (x, least) } else { (least, x) };
+        (self.select(condition, [a, b]), range)
     }
 
     fn conditions(&mut self, goals: &[Goal]) -> Vec<Condition> {
@@ -314,11 +339,28 @@ impl Writer<'_> {
         }
     }
 
+    /// A flag that tells whether all have passed, as a block parameter.
+    fn short_circuit(&mut self, conditions: &[Condition]) -> Condition {
+        let (join, passes) = (self.text.block(), self.dice.one_in(2));
+        let [passed, failed] = [passes, !passes].map(|it| self.text.constant(8, it.into()));
+        self.branch_on(conditions, join, &[failed]);
+        self.text
+            .line(format_args!("jump {}", join.with(&[passed])));
+        (self.text.start(join, &[8])[0], passes)
+    }
+
     fn branch_on(&mut self, conditions: &[Condition], failed: Block, arguments: &[Value]) {
         let failed = failed.with(arguments);
-        for (value, passes) in conditions {
+        let flag = self
+            .dice
+            .one_in(6)
+            .then(|| [self.short_circuit(conditions)]);
+        for (value, passes) in flag.as_ref().map_or(conditions, |it| it) {
             let next = self.text.block();
+            let is_switch = value.bits == 32 && self.dice.one_in(4);
             self.text.line(match passes {
+                true if is_switch => format!("br_table {value}, {next}, [{failed}]"),
+                false if is_switch => format!("br_table {value}, {failed}, [{next}]"),
                 true => format!("brif {value}, {next}, {failed}"),
                 false => format!("brif {value}, {failed}, {next}"),
             });

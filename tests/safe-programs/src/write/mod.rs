@@ -6,6 +6,7 @@ mod access;
 mod bounds;
 mod check;
 mod control;
+mod limits;
 mod source;
 pub mod text;
 mod truth;

@@ -6,7 +6,7 @@ use crate::plan::{Checks, ProgramKind, Statement};
 
 /// Offsets in `struct xdp_md`.
 const DATA: i64 = 0;
-const DATA_END: i64 = 4;
+pub(super) const DATA_END: i64 = 4;
 const INGRESS_IFINDEX: i64 = 12;
 const RX_QUEUE_INDEX: i64 = 16;
 
@@ -104,7 +104,7 @@ impl Writer<'_> {
         item.value
     }
 
-    fn packet_field(&mut self, offset: i64) -> Value {
+    pub(super) fn packet_field(&mut self, offset: i64) -> Value {
         if !self.dice.one_in(2) {
             let context = self.given(Fact::Context);
             let load = format!("uload32 notrap {context}+{offset}");

@@ -104,6 +104,16 @@ impl Text {
         self.binary(opcode, a, b)
     }
 
+    /// The result, and whether it has overflowed.
+    pub fn with_overflow(&mut self, operation: &str, a: Value, b: Value) -> [Value; 2] {
+        let results = self.values(&[a.bits, 8]);
+        self.line(format_args!(
+            "{} = {operation}_overflow {a}, {b}",
+            list(&results)
+        ));
+        [results[0], results[1]]
+    }
+
     /// Extends with `extension`, reduces, or does nothing.
     pub fn resize(&mut self, extension: &str, value: Value, bits: u32) -> Value {
         match bits.cmp(&value.bits) {

@@ -92,8 +92,8 @@ impl Writer<'_> {
         self.select(tested, arms)
     }
 
-    fn select(&mut self, tested: Value, [a, b]: [Value; 2]) -> Value {
+    pub(super) fn select(&mut self, tested: Value, [a, b]: [Value; 2]) -> Value {
         self.text
-            .value(8, format_args!("select {tested}, {a}, {b}"))
+            .value(a.bits, format_args!("select {tested}, {a}, {b}"))
     }
 }

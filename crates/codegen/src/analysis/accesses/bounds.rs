@@ -328,6 +328,11 @@ impl Question<'_, '_> {
                     _ => without_last_multiple(known.actual, unit, ty),
                 };
                 return known;
+            } else if let Some((_, mask)) =
+                (self.accesses.as_mask_test(check)).filter(|it| it.0 == value)
+            {
+                known.actual = both(Tnum::new(mask, 0).into(), known.actual, ty);
+                return known;
             }
             let compared = match *derived {
                 Some((lhs, range)) if lhs == check.lhs => range,

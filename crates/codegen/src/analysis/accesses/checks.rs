@@ -183,7 +183,19 @@ impl Accesses<'_> {
 
     /// Whether some condition has a form in which its parts are not known to be checks.
     pub fn has_hidden_checks(&self) -> bool {
-        (self.checks().of_numbers.all().iter()).any(|it| is_logic(self.func, it.lhs))
+        let mut switched = self.graph.blocks.keys().filter_map(|it| {
+            match self.func.dfg.insts[self.terminator(it)] {
+                InstructionData::BranchTable { arg, .. } => Some(arg),
+                _ => None,
+            }
+        });
+        let mut checked = self.checks().of_numbers.all().iter().map(|it| it.lhs);
+        let is_hidden = |value| {
+            let mut flags = self.choices(value).take(MOST_READ).peekable();
+            is_logic(self.func, value)
+                || (flags.peek().is_some() && flags.all(|it| is_logic(self.func, it.0)))
+        };
+        checked.any(is_hidden) || switched.any(is_hidden)
     }
 
     pub(super) fn equates_packet_end(&self) -> bool {
@@ -333,6 +345,16 @@ impl Accesses<'_> {
                 .then(|| (unextended(self.func, number), unit)),
             _ => check.is_unequal().then_some((number, unit)),
         }
+    }
+
+    /// A number and a mask, if `check` shows that the one has no bit of the other, and that limits it.
+    pub(super) fn as_mask_test(&self, check: &Check) -> Option<(Value, u64)> {
+        let [number, mask] = operands_of(self.func, check.lhs, Opcode::Band)?;
+        (check.cond == IntCC::Equal
+            && self.signed(mask)? < 0
+            && self.is_test_for_zero(check)
+            && self.origin(number).object().is_none())
+        .then(|| Some((number, constant(self.func, mask)?)))?
     }
 
     /// The operands of `value` whose range follows from its own, given that of any other operand.
@@ -526,10 +548,11 @@ impl Collector<'_, '_> {
         }
         self.note_other_term(check);
         self.note_parts(check, MOST_LINKS);
-        if let Some((dividend, _)) = accesses.as_remainder_test(&check) {
+        if let Some((number, _)) =
+            (accesses.as_remainder_test(&check)).or_else(|| accesses.as_mask_test(&check))
+        {
             let is_hidden = true;
-            self.of_numbers
-                .push((dividend, Check { is_hidden, ..check }));
+            self.of_numbers.push((number, Check { is_hidden, ..check }));
         }
         let is_of_numbers = check.rhs.is_some() && accesses.origin(check.lhs).object().is_none();
         self.comparisons.extend(is_of_numbers.then_some(check));

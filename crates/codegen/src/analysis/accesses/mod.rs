@@ -104,6 +104,8 @@ pub(crate) struct Accesses<'a> {
     pub environment: &'a dyn Environment,
     pub target: Target,
     pub context: Option<Context>,
+    /// For each of the module's functions, whether it is known to leave the packet where it is.
+    pub packet_keepers: &'a [bool],
     pub graph: Graph,
     /// In the order of their positions, like the calls.
     pub reaches: Vec<Reach>,
@@ -153,6 +155,15 @@ pub(crate) struct Accesses<'a> {
 
 impl<'a> Accesses<'a> {
     pub fn new(member: &'a Member, environment: &'a dyn Environment, target: Target) -> Self {
+        Self::among(&[], member, environment, target)
+    }
+
+    pub fn among(
+        packet_keepers: &'a [bool],
+        member: &'a Member,
+        environment: &'a dyn Environment,
+        target: Target,
+    ) -> Self {
         let func = &member.function.body;
         let mut this = Self {
             func,
@@ -160,6 +171,7 @@ impl<'a> Accesses<'a> {
             environment,
             target,
             context: member.function.context,
+            packet_keepers,
             graph: Graph::new(func),
             reaches: Vec::new(),
             calls: Vec::new(),

@@ -8,7 +8,7 @@ use super::{Accesses, Site};
 use crate::clif::{constant, definition, edges, name_of};
 use crate::facts::{Argument, MapShape, Object, Outcome};
 use crate::mir::{BlockId, ENTRY};
-use crate::unit::{Callee, Control, Intrinsic};
+use crate::unit::{Callee, Intrinsic};
 
 /// After this many rounds every parameter of a loop is unknown, which keeps the time linear.
 const MOST_ROUNDS: usize = 4;
@@ -241,7 +241,9 @@ impl Accesses<'_> {
                 self.note_reaches(inst, epoch);
                 if func.dfg.insts[inst].opcode().is_call() {
                     self.calls.push(inst);
-                    if self.may_move_packet(inst) {
+                    if (self.callee(inst))
+                        .is_some_and(|it| it.may_move_packet(self.environment, self.packet_keepers))
+                    {
                         epoch = position;
                     }
                 }
@@ -297,16 +299,6 @@ impl Accesses<'_> {
             first
         } else {
             position
-        }
-    }
-
-    fn may_move_packet(&self, call: Inst) -> bool {
-        match self.callee(call) {
-            None | Some(Callee::Intrinsic(_)) => false,
-            Some(Callee::Helper { helper, .. }) if helper.control == Control::Returns => {
-                self.prototype(call).is_none_or(|it| it.moves_packet)
-            }
-            _ => true,
         }
     }
 

@@ -3,15 +3,17 @@
 //! The verifier learns nothing from `end - p < 20`. As `p + 20 > end` it saves the accesses a second check.
 
 use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstructionData};
 use rustc_hash::FxHashSet;
 
 use super::Reviewer;
 use super::plan::LengthTest;
 use crate::analysis::accesses::{
-    Accesses, Address, MOST_PACKET_OFFSET, PassedTest, Pointer, Reach, RestTest, Site, Span,
+    Accesses, Address, Extent, MOST_PACKET_OFFSET, PassedTest, Pointer, Reach, RestTest, Site, Span,
 };
 use crate::clif::edges;
+use crate::unit::Callee;
 
 /// How many tests before an access, or after another test, are looked at.
 const MOST_TESTS: usize = 8;
@@ -48,20 +50,60 @@ impl Reviewer<'_> {
         tests.into_iter().map(unused).collect()
     }
 
+    /// Another function cannot check a pointer again, so it gets one that has its range from a test.
+    pub(super) fn hand_over_tested_pointers(&mut self) {
+        let accesses = self.accesses;
+        let is_local = |&&call: &&Inst| matches!(accesses.callee(call), Some(Callee::Local(_)));
+        let has_tests = !self.review.plan.length_tests.is_empty();
+        for &inst in accesses
+            .calls
+            .iter()
+            .take_while(|_| has_tests)
+            .filter(is_local)
+        {
+            for (operand, &pointer) in accesses.func.dfg.inst_args(inst).iter().enumerate() {
+                if let (Some(Pointer::Packet(epoch)), I64) =
+                    (accesses.origin(pointer).object(), accesses.ty(pointer))
+                {
+                    let reach = Reach {
+                        inst,
+                        operand,
+                        pointer,
+                        offset: 0,
+                        extent: Extent::Fixed(1),
+                        writes: false,
+                        is_argument: true,
+                        epoch,
+                    };
+                    self.take_from_length_test(&reach, &accesses.address(pointer), 1);
+                }
+            }
+        }
+    }
+
     /// Tells whether the access needs a check and a test covers it. It then takes its pointer from that.
     pub(super) fn add_to_length_test(&mut self, reach: &Reach, address: &Address) -> bool {
+        let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
+        let is_needed = |&size: &u32| {
+            !self.review.plan.length_tests.is_empty()
+                && accesses.origin(address.root).object() == Some(Pointer::Packet(reach.epoch))
+                && !accesses.is_seen_in_packet(
+                    reach.pointer,
+                    reach.offset.into(),
+                    size.into(),
+                    site,
+                )
+        };
+        (reach.extent.fixed().filter(is_needed))
+            .is_some_and(|size| self.take_from_length_test(reach, address, size))
+    }
+
+    fn take_from_length_test(&mut self, reach: &Reach, address: &Address, size: u32) -> bool {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
         let tests = &mut self.review.plan.length_tests;
         let count =
             tests.partition_point(|it| accesses.site(it.passed.branch).position < site.position);
-        let is_current =
-            accesses.origin(address.root).object() == Some(Pointer::Packet(reach.epoch));
-        let (Some(size), true) = (reach.extent.fixed(), count > 0 && is_current) else {
-            return false;
-        };
-        let is_seen =
-            accesses.is_seen_in_packet(reach.pointer, reach.offset.into(), size.into(), site);
-        let Some(position) = accesses.position(address, site).filter(|_| !is_seen) else {
+        let Some(position) = accesses.position(address, site) else {
             return false;
         };
         let distance = position.offset + i64::from(reach.offset);

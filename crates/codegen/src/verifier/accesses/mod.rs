@@ -100,6 +100,8 @@ pub(crate) struct Setting<'a> {
     pub may_trap: &'a [bool],
     /// And whether the verifier checks it on its own, for any numbers as arguments.
     pub is_global: &'a [bool],
+    /// And whether it leaves the packet where it is.
+    pub packet_keepers: &'a [bool],
     pub has_callers: bool,
     /// The stack has room for the word through which a number is forgotten.
     pub may_forget: bool,
@@ -113,7 +115,7 @@ pub(crate) fn review(
     setting: Setting,
     first: Round,
 ) -> Review {
-    let mut accesses = Accesses::new(member, environment, isa.target);
+    let mut accesses = Accesses::among(setting.packet_keepers, member, environment, isa.target);
     setting
         .widening
         .inspect(|it| accesses.widen(&it.steady, &it.invariants));
@@ -225,9 +227,10 @@ pub(crate) fn review_widened(
     member: &Member,
     isa: &BpfIsa,
     environment: &dyn Environment,
+    setting: Setting,
     widening: &Widening,
 ) -> Option<bool> {
-    let mut accesses = Accesses::new(member, environment, isa.target);
+    let mut accesses = Accesses::among(setting.packet_keepers, member, environment, isa.target);
     accesses.follow_only_counters();
     let accesses = &accesses;
     let reviewer = Reviewer::new(accesses, member, isa);

@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Value};
 
 use super::plan::{BareCheck, Handover, MovedEnd, Trailer};
 use crate::analysis::accesses::{Accesses, MOST_PACKET_OFFSET, Pointer, Reach, Span};
+use crate::clif::is_equality;
 
 /// The other function cannot check the pointer again, since it does not know that the check would hold.
 pub(super) fn handover(accesses: &Accesses, inst: Inst, pointer: Value) -> Option<Handover> {
@@ -94,24 +95,32 @@ pub(super) fn implied_check(accesses: &Accesses, inst: Inst) -> Option<(Inst, bo
 
 /// For a comparison of a pointer with `end - n`, on which the verifier allows no arithmetic.
 pub(super) fn moved_end(accesses: &Accesses, inst: Inst) -> Option<MovedEnd> {
-    let InstructionData::IntCompare { args, .. } = accesses.func.dfg.insts[inst] else {
+    let InstructionData::IntCompare { cond, args, .. } = accesses.func.dfg.insts[inst] else {
         return None;
     };
     let is_end = |it: &Value| matches!(accesses.origin(*it).object(), Some(Pointer::PacketEnd(_)));
     let side = args.iter().position(is_end)?;
     let (end, by) = accesses.as_moved(args[side])?;
     // Then neither side wraps.
-    let is_near = |it| {
-        let span = Span::of(&accesses.bounds(it, accesses.site(inst), true).actual);
-        span.lies_within(-MOST_PACKET_OFFSET, MOST_PACKET_OFFSET)
+    let span = |it| Span::of(&accesses.bounds(it, accesses.site(inst), true).actual);
+    let is_near = |it| span(it).lies_within(-MOST_PACKET_OFFSET, MOST_PACKET_OFFSET);
+    let may_wrap = !is_near(args[1 - side]);
+    let is_earlier = if by.is_subtracted {
+        span(by.value).min >= 0
+    } else {
+        span(by.value).max <= 0
     };
+    let is_order = cond == cond.unsigned() && !is_equality(cond);
     let is_in_packet = accesses.origin(args[1 - side]).is_in_packet();
-    (is_in_packet && is_near(by.value) && is_near(args[1 - side])).then_some(MovedEnd {
-        inst,
-        side,
-        end,
-        by,
-    })
+    (is_in_packet && is_near(by.value) && (!may_wrap || (is_earlier && is_order))).then_some(
+        MovedEnd {
+            may_wrap,
+            inst,
+            side,
+            end,
+            by,
+        },
+    )
 }
 
 /// For an access at `end - n`, if the packet's length is at hand and has a bound.

@@ -167,6 +167,8 @@ pub(super) struct MovedEnd {
     pub side: usize,
     pub end: Value,
     pub by: Term,
+    /// The pointer may lie so far beyond the end that it would wrap if it were moved instead.
+    pub may_wrap: bool,
 }
 
 /// An access whose `address` is counted from the packet's end, which is `from + length`.

@@ -74,6 +74,7 @@ impl<'a> Reviewer<'a> {
                 self.restate_access(reach, &accesses.address(reach.pointer));
             }
         }
+        self.hand_over_tested_pointers();
         (self.review.plan.length_tests).retain(|it| !it.uses.is_empty());
         if !accesses.graph.cfg.cycles.is_empty() && !accesses.is_widened() {
             self.restate_loops();

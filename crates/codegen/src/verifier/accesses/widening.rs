@@ -92,7 +92,12 @@ impl Reviewer<'_> {
 
     /// By the true ranges, which take long to find and give a better estimate.
     fn widening_if(&self, is_wanted: fn(Estimate) -> bool) -> Option<Widening> {
-        let mut accesses = Accesses::new(self.member, self.accesses.environment, self.isa.target);
+        let mut accesses = Accesses::among(
+            self.accesses.packet_keepers,
+            self.member,
+            self.accesses.environment,
+            self.isa.target,
+        );
         accesses.find_invariants(&Invariants::default());
         let loops = accesses.loops(None)?;
         let work = Work::new(&accesses, &loops);

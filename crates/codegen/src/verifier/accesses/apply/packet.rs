@@ -1,7 +1,7 @@
 //! Puts checks of the packet in the forms that give a pointer its range.
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{BlockArg, Function, Inst, InstBuilder, InstructionData, Value};
 use rustc_hash::FxHashMap;
@@ -38,7 +38,7 @@ pub(super) fn compare_next_byte(func: &mut Function, check: &BareCheck) {
     }
 }
 
-/// `p > end - n` becomes `p + n > end`.
+/// `p > end - n` becomes `p + n > end`, or `p > end` besides if that sum may wrap.
 pub(super) fn move_pointer_instead(
     func: &mut Function,
     &MovedEnd {
@@ -46,6 +46,7 @@ pub(super) fn move_pointer_instead(
         side,
         end,
         by,
+        may_wrap,
     }: &MovedEnd,
 ) {
     let pointer = func.dfg.inst_args(inst)[1 - side];
@@ -56,8 +57,30 @@ pub(super) fn move_pointer_instead(
         (false, Some(number)) => plus(&mut cursor, pointer, -(number as i64)),
         (false, None) => cursor.ins().isub(pointer, by.value),
     };
-    let args = func.dfg.inst_args_mut(inst);
-    (args[side], args[1 - side]) = (end, moved);
+    let cond = cursor.func.dfg.insts[inst]
+        .cond_code()
+        .expect("it is a comparison");
+    let cond = if side == 0 { cond.swap_args() } else { cond };
+    if !may_wrap {
+        func.replace(inst).icmp(cond, moved, end);
+        return;
+    }
+    let holds_within = cond.without_equal() == IntCC::UnsignedLessThan;
+    let within = IntCC::UnsignedLessThanOrEqual;
+    let first = cursor.ins().icmp(
+        if holds_within {
+            within
+        } else {
+            within.complement()
+        },
+        pointer,
+        end,
+    );
+    let second = cursor.ins().icmp(cond, moved, end);
+    match holds_within {
+        true => func.replace(inst).band(first, second),
+        false => func.replace(inst).bor(first, second),
+    };
 }
 
 /// `end - p < n` becomes `p + n > end`, and the accesses that it covers go through that `p`.
