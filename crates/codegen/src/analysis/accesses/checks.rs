@@ -181,21 +181,27 @@ impl Accesses<'_> {
         self.holding(&self.checks().unequal_to_end, site).rev()
     }
 
-    /// Whether some condition has a form in which its parts are not known to be checks.
+    /// Whether some test has a form that only the optimiser makes a check of.
     pub fn has_hidden_checks(&self) -> bool {
-        let mut switched = self.graph.blocks.keys().filter_map(|it| {
-            match self.func.dfg.insts[self.terminator(it)] {
-                InstructionData::BranchTable { arg, .. } => Some(arg),
-                _ => None,
-            }
-        });
-        let mut checked = self.checks().of_numbers.all().iter().map(|it| it.lhs);
-        let is_hidden = |value| {
+        let func = self.func;
+        let is_respelt = |value| {
             let mut flags = self.choices(value).take(MOST_READ).peekable();
-            is_logic(self.func, value)
-                || (flags.peek().is_some() && flags.all(|it| is_logic(self.func, it.0)))
+            is_logic(func, value)
+                || (flags.peek().is_some() && flags.all(|it| is_logic(func, it.0)))
         };
-        checked.any(is_hidden) || switched.any(is_hidden)
+        let is_hidden = |check: &Check| {
+            let is_limit = matches!(
+                word_operation(func, check.lhs),
+                Some((Opcode::Umin | Opcode::Bor, ..))
+            );
+            is_respelt(check.lhs) || (check.cond == IntCC::Equal && is_limit)
+        };
+        let switches_on_one = |block| {
+            matches!(func.dfg.insts[self.terminator(block)],
+            InstructionData::BranchTable { arg, .. } if is_respelt(arg))
+        };
+        self.checks().of_numbers.all().iter().any(is_hidden)
+            || self.graph.blocks.keys().any(switches_on_one)
     }
 
     pub(super) fn equates_packet_end(&self) -> bool {
@@ -503,9 +509,13 @@ impl Collector<'_, '_> {
                 opcode: opcode @ (Opcode::Band | Opcode::Bor),
                 args,
             }) if is_truth(check.lhs) => {
+                let is_idle =
+                    |&it: &Value| constant(func, it) == Some((opcode == Opcode::Band).into());
                 if is_true == (opcode == Opcode::Band) {
                     args.into_iter()
                         .for_each(|arg| self.assume(part(arg), is_true));
+                } else if let Some(idle) = args.iter().position(is_idle) {
+                    self.assume(part(args[1 - idle]), is_true);
                 }
             }
             _ => self.note(Check {
