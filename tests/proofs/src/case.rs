@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use clif_bpf::Config;
 use cranelift_bpf_asm::Endianness;
+use cranelift_bpf_codegen::facts::{self, PacketFields};
 use cranelift_bpf_codegen::unit::{Role, UnitFunction};
 use cranelift_bpf_codegen::{BpfIsa, CompileError, CompiledFunction, Division, Feature, Target};
 use cranelift_codegen::settings::{self, Configurable};
@@ -112,6 +113,14 @@ impl Case {
                         function.role = Role::Program {
                             result_is_checked: false,
                         }
+                    }
+                    "packet" => {
+                        let (start, end, size) = (0, 4, 4);
+                        let packet = Some(PacketFields { start, end, size });
+                        function.context = Some(facts::Context {
+                            packet,
+                            writable: None,
+                        });
                     }
                     _ => bail!("`{role}` is no role"),
                 }

@@ -65,12 +65,12 @@ impl Simplifier<'_, '_> {
             .then(|| self.with_outcomes(condition, numbers))?
     }
 
-    /// The same for a value of which it matters only whether it is zero.
-    pub fn tested_condition(&mut self, value: Value) -> Option<Value> {
+    /// The same for a value of which it matters only whether it has any of `bits`.
+    pub fn condition_in_bits(&mut self, value: Value, bits: u64) -> Option<Value> {
         let inst = self.body.func.dfg.value_def(value).inst()?;
         let (condition, numbers) = self.body.spelling(inst, MOST_LEVELS)?;
         (self.body.ty(value) != I8 || !is_truth(self.body.func, value))
-            .then(|| self.with_outcomes(condition, numbers))?
+            .then(|| self.with_outcomes(condition, numbers.map(|it| it & bits)))?
     }
 
     fn with_outcomes(&mut self, condition: Value, numbers: [u64; 2]) -> Option<Value> {

@@ -89,7 +89,8 @@ impl rules::Context for Simplifier<'_, '_> {
         };
         fn choose_constant(ty: Type, tested: Value, a: u64, b: u64) -> Value = self.choice_of(ty, tested, [a, b]);
         fn from_condition(inst: Inst) -> Option<Value> = self.plain_condition(inst);
-        fn tested_condition(value: Value) -> Option<Value> = Simplifier::tested_condition(self, value);
+        fn from_tested(value: Value) -> Option<Value> = self.condition_in_bits(value, u64::MAX);
+        fn from_lowest_bit(value: Value) -> Option<Value> = self.condition_in_bits(value, 1);
         fn from_order(test: Inst) -> Option<Value> = self.direct_comparison(test);
         fn is_junction(opcode: &Opcode) -> bool = matches!(opcode, Opcode::Band | Opcode::Bor);
         fn power_of_two(ty: Type, count: u64) -> u64 = 1 << (count % u64::from(ty.bits()));

@@ -30,15 +30,19 @@ const OPTIMISED: &[&str] = &["-g", "-O2", "-fno-slp-vectorize"];
 const REFUSED_AFTER_LLVM: &[&str] = &[
     "body_lies_within_a_total_length",
     "checksum_has_any_length",
-    "checksum_is_folded",
     "comparator_is_passed",
     "count_of_records_is_a_quotient",
     "flattened_walk",
+    "narrow_rest_is_taken_in_three_sizes",
     "option_lengths_are_read_again",
+    "optional_headers_move_a_pointer_and_a_length",
+    "packet_is_taken_in_two_sizes",
     "path_follows_a_method",
     "pattern_has_stars",
     "pointer_is_a_parameter",
+    "records_have_two_sizes",
     "split_by_pointers",
+    "triples_become_quadruples",
     "two_lists_are_merged",
 ];
 

@@ -27,6 +27,11 @@ impl Writer<'_> {
                 let word = (self.text).binary(if needs_both { "band" } else { "bor" }, a, b);
                 self.tested("ne", word, 0)
             }
+            (3, true) => {
+                let opposite = self.negation(b);
+                let inverse = self.text.value(8, format_args!("bnot {opposite}"));
+                self.text.binary("band", a, inverse)
+            }
             (_, true) => self.text.binary("band", a, b),
             (_, false) => self.text.binary("bor", a, b),
         }

@@ -25,6 +25,8 @@ const MOST_PARTS: u32 = 64;
 /// How many instructions lie between a compared value and another that learns from it.
 pub(super) const MOST_LINKS: usize = 3;
 
+type Ways = SmallVec<[Site; MOST_WAYS]>;
+
 /// `lhs cond rhs` holds at `from`, and in what that dominates.
 #[derive(Clone, Copy)]
 pub(super) struct Check {
@@ -217,7 +219,7 @@ impl Accesses<'_> {
     }
 
     /// The edges into a join of a few paths.
-    fn ways_into(&self, block: BlockId) -> Option<SmallVec<[Site; MOST_WAYS]>> {
+    fn ways_into(&self, block: BlockId) -> Option<Ways> {
         let (func, preds) = (self.func, self.graph.cfg.preds(block));
         if !(2..=MOST_WAYS).contains(&preds.len()) || self.graph.cfg.is_header(block) {
             return None;
@@ -233,18 +235,23 @@ impl Accesses<'_> {
     }
 
     /// The edges into the last join before `site`, if each has checked `value` in its own way.
-    pub(super) fn ways_with_checks(
-        &self,
-        value: Value,
-        site: Site,
-    ) -> Option<SmallVec<[Site; MOST_WAYS]>> {
+    pub(super) fn ways_with_checks(&self, value: Value, site: Site) -> Option<Ways> {
+        self.ways_with(self.checks().of_numbers.of(value), value, site)
+    }
+
+    /// The same for the pointers that are made from `base`.
+    pub(super) fn ways_with_pointer_checks(&self, base: Value, site: Site) -> Option<Ways> {
+        self.ways_with(self.checks().of_pointers.of(base), base, site)
+    }
+
+    fn ways_with(&self, checks: &[Check], value: Value, site: Site) -> Option<Ways> {
         let cfg = &self.graph.cfg;
         let above = std::iter::successors(Some(site.block()), |&it| Some(cfg.idom(it)));
         let mut joins = (above.take(MOST_WAYS)).take_while(|&it| it > self.home(value));
         let join = joins.find(|&it| cfg.preds(it).len() > 1)?;
         let parting = self.site(self.terminator(cfg.idom(join))).position;
         let is_checked = |&way: &Site| {
-            (self.checks_of(value, way).next_back()).is_some_and(|it| it.from.position >= parting)
+            (self.holding(checks, way).next_back()).is_some_and(|it| it.from.position >= parting)
         };
         self.ways_into(join).filter(|it| it.iter().all(is_checked))
     }

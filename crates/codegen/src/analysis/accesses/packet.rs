@@ -46,12 +46,11 @@ impl Accesses<'_> {
     /// The same, where each path chooses constants for both the check and the access.
     pub fn is_checked_on_each_path(&self, reach: &Reach, address: &Address, size: i64) -> bool {
         let site = self.site(reach.inst);
-        let is_chosen = |address: &Address| match address.terms[..] {
-            [Term { value, .. }] => self
-                .few_choices(value)
-                .is_some_and(|mut all| all.all(|it| self.signed(it.0).is_some())),
-            _ => false,
+        let is_constant = |it: &Term| {
+            (self.few_choices(it.value))
+                .is_some_and(|mut all| all.all(|it| self.signed(it.0).is_some()))
         };
+        let is_chosen = |it: &Address| !it.terms.is_empty() && it.terms.iter().all(is_constant);
         let covers = |check: &Check| {
             let checked = Some(self.address(check.lhs))
                 .filter(|it| it.root == address.root && is_chosen(it) && self.may_be_end(check))?;
@@ -113,17 +112,20 @@ impl Accesses<'_> {
         if self.checks_of_pointer(base, site).any(gives_range) {
             return true;
         }
-        let mut choices = self.choices(base).peekable();
-        is_merge(self.func, base)
-            && !(self.is_widened() && self.header_of(base).is_some())
-            && choices.peek().is_some()
-            && choices.all(|(choice, edge)| {
-                merges.checked_sub(1).is_some_and(|left| {
-                    *merges = left;
-                    self.signed(choice) == Some(0)
-                        || self.has_range(choice, start + end, edge, is_near, merges)
-                })
+        let mut on_way = |pointer, way| {
+            merges.checked_sub(1).is_some_and(|left| {
+                *merges = left;
+                self.signed(pointer) == Some(0)
+                    || self.has_range(pointer, start + end, way, is_near, merges)
             })
+        };
+        let mut choices = self.choices(base).peekable();
+        let is_chosen = is_merge(self.func, base)
+            && !(self.is_widened() && self.header_of(base).is_some())
+            && choices.peek().is_some();
+        (is_chosen && choices.all(|(choice, edge)| on_way(choice, edge)))
+            || (self.ways_with_pointer_checks(base, site))
+                .is_some_and(|all| all.into_iter().all(|it| on_way(base, it)))
     }
 
     fn may_be_end(&self, check: &Check) -> bool {
