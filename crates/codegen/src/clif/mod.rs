@@ -10,11 +10,10 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, ExternalName, InstructionData, Opcode, Value};
 use cranelift_codegen::isa::CallConv;
+use smallvec::SmallVec;
 
 pub(crate) use self::cost::cost;
 pub(crate) use self::flow::Flow;
-use smallvec::SmallVec;
-
 use crate::Name;
 use crate::unit::{Callee, Intrinsic};
 use crate::value::numbers::sign_extended;

@@ -53,31 +53,13 @@ impl Reviewer<'_> {
     /// Another function cannot check a pointer again, so it gets one that has its range from a test.
     pub(super) fn hand_over_tested_pointers(&mut self) {
         let accesses = self.accesses;
+        if self.review.plan.length_tests.is_empty() {
+            return;
+        }
         let is_local = |&&call: &&Inst| matches!(accesses.callee(call), Some(Callee::Local(_)));
-        let has_tests = !self.review.plan.length_tests.is_empty();
-        for &inst in accesses
-            .calls
-            .iter()
-            .take_while(|_| has_tests)
-            .filter(is_local)
-        {
-            for (operand, &pointer) in accesses.func.dfg.inst_args(inst).iter().enumerate() {
-                if let (Some(Pointer::Packet(epoch)), I64) =
-                    (accesses.origin(pointer).object(), accesses.ty(pointer))
-                {
-                    let reach = Reach {
-                        inst,
-                        operand,
-                        pointer,
-                        offset: 0,
-                        extent: Extent::Fixed(1),
-                        writes: false,
-                        is_argument: true,
-                        epoch,
-                    };
-                    self.take_from_length_test(&reach, &accesses.address(pointer), 1);
-                }
-            }
+        let calls = accesses.calls.iter().filter(is_local);
+        for reach in calls.flat_map(|&it| packet_arguments(accesses, it)) {
+            self.take_from_length_test(&reach, &accesses.address(reach.pointer), 1);
         }
     }
 
@@ -119,6 +101,26 @@ impl Reviewer<'_> {
         let found = covering.max_by_key(|it| !it.uses.is_empty());
         found.map(|it| it.uses.push((*reach, distance))).is_some()
     }
+}
+
+/// Each pointer into the packet that `inst` passes, as if its first byte were read.
+fn packet_arguments(accesses: &Accesses, inst: Inst) -> impl Iterator<Item = Reach> {
+    let args = accesses.func.dfg.inst_args(inst).iter().enumerate();
+    args.filter_map(
+        move |(operand, &pointer)| match accesses.origin(pointer).object()? {
+            Pointer::Packet(epoch) if accesses.ty(pointer) == I64 => Some(Reach {
+                inst,
+                operand,
+                pointer,
+                offset: 0,
+                extent: Extent::Fixed(1),
+                writes: false,
+                is_argument: true,
+                epoch,
+            }),
+            _ => None,
+        },
+    )
 }
 
 /// The verifier must see that the pointer is near. If it sees a limit of the length, the test may also

@@ -65,22 +65,14 @@ pub(super) fn move_pointer_instead(
         func.replace(inst).icmp(cond, moved, end);
         return;
     }
-    let holds_within = cond.without_equal() == IntCC::UnsignedLessThan;
-    let within = IntCC::UnsignedLessThanOrEqual;
-    let first = cursor.ins().icmp(
-        if holds_within {
-            within
-        } else {
-            within.complement()
-        },
-        pointer,
-        end,
-    );
-    let second = cursor.ins().icmp(cond, moved, end);
-    match holds_within {
-        true => func.replace(inst).band(first, second),
-        false => func.replace(inst).bor(first, second),
-    };
+    let compared = cursor.ins().icmp(cond, moved, end);
+    if cond.without_equal() == IntCC::UnsignedLessThan {
+        let is_within = (cursor.ins()).icmp(IntCC::UnsignedLessThanOrEqual, pointer, end);
+        func.replace(inst).band(is_within, compared);
+    } else {
+        let has_passed = cursor.ins().icmp(IntCC::UnsignedGreaterThan, pointer, end);
+        func.replace(inst).bor(has_passed, compared);
+    }
 }
 
 /// `end - p < n` becomes `p + n > end`, and the accesses that it covers go through that `p`.
