@@ -10,13 +10,13 @@ impl Range {
         Range { low, high }
     }
 
-    fn fits_signed(self, bits: u32) -> bool {
+    pub(super) fn fits_signed(self, bits: u32) -> bool {
         let half = 1 << (bits.min(32) - 1);
         -half <= self.low && self.high < half
     }
 
     /// Whether a value of this width can hold it, and it can index the table.
-    fn is_usable(self, bits: u32) -> bool {
+    pub(super) fn is_usable(self, bits: u32) -> bool {
         let fits_unsigned = self.low >= 0 && self.high < 1 << bits.min(32);
         (fits_unsigned || self.fits_signed(bits))
             && self.high - self.low <= TABLE_BYTES - 8
@@ -64,7 +64,8 @@ impl Writer<'_> {
     }
 
     fn bound_without_branch(&mut self, x: Value) -> (Value, Range) {
-        match self.dice.below(11) {
+        match self.dice.below(13) {
+            11 | 12 => self.bound_by_a_trick(x),
             8 => {
                 let divisor = self.dice.between(2, 127);
                 match self.dice.one_in(3) {
@@ -165,7 +166,8 @@ impl Writer<'_> {
         let usable = |low, high| Some(Range { low, high }).filter(|new| new.is_usable(x.bits));
         // No verifier follows a product or a left shift of a number that may be negative.
         let natural = |new: Option<Range>| new.filter(|_| low >= 0);
-        match self.dice.below(10) {
+        match self.dice.below(12) {
+            10 | 11 => self.derive_by_a_trick(item, range),
             0 | 1 => {
                 let bits = self.dice.pick(&WIDTHS);
                 (bits >= x.bits || low >= 0 && range.is_usable(bits))
@@ -211,7 +213,7 @@ impl Writer<'_> {
     }
 
     /// Another bounded number, no wider than `first`.
-    fn partner_for(&mut self, first: Item) -> Option<(Value, Range)> {
+    pub(super) fn partner_for(&mut self, first: Item) -> Option<(Value, Range)> {
         let item =
             self.find(|item| item.range().is_some() && item.value.bits <= first.value.bits)?;
         Some((item.value, item.range()?))

@@ -82,8 +82,11 @@ impl Writer<'_> {
     /// One that holds only if so many bytes of the packet follow `place`.
     pub(super) fn indirect_packet_test(&mut self, place: Value, bytes: i64) -> Comparison {
         let end = self.packet_field(DATA_END);
-        // A subprogram that stays a call cannot know which of its arguments are the packet's pointers.
-        match self.dice.below(if self.is_entry_point { 3 } else { 1 }) {
+        // The other two need to know of a pointer or an offset what only another function does.
+        match self
+            .dice
+            .below(if self.is_before_any_call() { 3 } else { 1 })
+        {
             0 => {
                 let last = self.text.with_constant("iadd", place, bytes - 1);
                 Comparison::new('u', "lt", last, end)

@@ -9,6 +9,7 @@ mod control;
 mod limits;
 mod source;
 pub mod text;
+mod tricks;
 mod truth;
 
 use crate::dice::Dice;
@@ -149,6 +150,11 @@ impl Writer<'_> {
             }
             self.dice = outer;
         }
+    }
+
+    /// Whether no value in scope has come from another function.
+    fn is_before_any_call(&self) -> bool {
+        self.is_entry_point && self.subprograms.is_empty()
     }
 
     fn remember(&mut self, value: Value, fact: Fact) -> Item {

@@ -16,7 +16,7 @@ use super::checks::{Check, MOST_LINKS};
 use super::length::MOST_PACKET_LENGTH;
 use super::operations::{
     admits, before_division, before_scaling, binary, bits_counted, both, either, extend, extended,
-    followed, refined, seen_if, without_last_multiple,
+    followed, magnitude, refined, seen_if, without_last_multiple,
 };
 use super::{Accesses, Address, Site, Span};
 use crate::clif::{
@@ -508,7 +508,11 @@ impl Question<'_, '_> {
                     seen_if(sum.exact, sum)
                 }
                 Opcode::Ireduce => operand(arg),
-                Opcode::Ineg => followed(AluOp::Sub, width(ty), Known::constant(0), operand(arg)),
+                Opcode::Ineg => {
+                    let negated = followed(AluOp::Sub, width(ty), Known::constant(0), operand(arg));
+                    seen_if(negated.exact || ty.bits() == 64, negated)
+                }
+                Opcode::Iabs => magnitude(ty, operand(arg)),
                 Opcode::Clz | Opcode::Ctz | Opcode::Popcnt => {
                     bits_counted(opcode, ty, operand(arg))
                 }

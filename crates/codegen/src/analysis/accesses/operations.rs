@@ -170,7 +170,9 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
             ))
         }
         (Opcode::Ishl, _) if b.actual.bits.max() < ty.bits().into() => {
-            let powers = Range::between(1, 1 << b.actual.interval(Order::U64).max.min(63));
+            let counts = b.actual.interval(Order::U64);
+            let [least, most] = [counts.min.min(counts.max), counts.max].map(|it| 1 << it.min(63));
+            let powers = Range::between(least, most);
             Known::hidden(Range::apply(
                 AluOp::Mul,
                 width(ty),
@@ -192,7 +194,14 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
                 _ => AluOp::Xor,
             };
             let (a, b) = if a.exact { (b, a) } else { (a, b) };
-            Known::apply(op, width(ty), &as_read(a, false), &as_read(b, false))
+            let result = Known::apply(op, width(ty), &as_read(a, false), &as_read(b, false));
+            // Lowering takes no care of the checks of these operands, or of a narrow result's extension.
+            let is_kept = if opcode == Opcode::Band {
+                b.exact
+            } else {
+                ty.bits() >= 32
+            };
+            seen_if(result.exact || is_kept, result)
         }
         (Opcode::Udiv | Opcode::Urem, _) => {
             divided(opcode == Opcode::Urem, as_read(a, false), as_read(b, false))
@@ -297,6 +306,19 @@ fn extreme(cond: JumpCond, ty: Type, a: Known, b: Known) -> Known {
         known.actual = a.actual;
     }
     known
+}
+
+/// The result of `iabs`.
+pub(super) fn magnitude(ty: Type, number: Known) -> Known {
+    let Span { min, max } = Span::of(&extend(number.actual, ty, true));
+    if min > max {
+        return Known::NOTHING;
+    }
+    let least = 0.clamp(min, max).unsigned_abs();
+    Known::hidden(Range::between(
+        least,
+        min.unsigned_abs().max(max.unsigned_abs()),
+    ))
 }
 
 /// The result of `clz`, `ctz` or `popcnt`.

@@ -140,7 +140,7 @@ impl Accesses<'_> {
         self.holding(&self.checks().unequal_to_end, site).rev()
     }
 
-    /// Whether some test has a form that only the optimiser makes a check of.
+    /// Whether some test or bound has a form that only the optimiser brings into sight.
     pub fn has_hidden_checks(&self) -> bool {
         let func = self.func;
         let is_respelt = |value| {
@@ -155,12 +155,20 @@ impl Accesses<'_> {
             );
             is_respelt(check.lhs) || (check.cond == IntCC::Equal && is_limit)
         };
-        let switches_on_one = |block| {
-            matches!(func.dfg.insts[self.terminator(block)],
-            InstructionData::BranchTable { arg, .. } if is_respelt(arg))
+        let hides_one = |inst| match func.dfg.insts[inst] {
+            InstructionData::BranchTable { arg, .. } => is_respelt(arg),
+            data => matches!(
+                data.opcode(),
+                Opcode::Bmask
+                    | Opcode::UaddOverflow
+                    | Opcode::SaddOverflow
+                    | Opcode::UsubOverflow
+                    | Opcode::SsubOverflow
+                    | Opcode::UmulOverflow
+                    | Opcode::SmulOverflow
+            ),
         };
-        self.checks().of_numbers.all().iter().any(is_hidden)
-            || self.graph.blocks.keys().any(switches_on_one)
+        self.checks().of_numbers.all().iter().any(is_hidden) || self.instructions().any(hides_one)
     }
 
     pub(super) fn equates_packet_end(&self) -> bool {
