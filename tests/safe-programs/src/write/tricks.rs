@@ -36,7 +36,8 @@ impl Writer<'_> {
         match self.dice.below(8) {
             0 => {
                 let new = usable(number, number + high - low)?;
-                let last = self.text.constant(x.bits, number + high);
+                let last = usable(number + high, number + high)?.high;
+                let last = self.text.constant(x.bits, last);
                 Some((self.text.binary("isub", last, x), new))
             }
             1 => usable(-high, -low).map(|new| (self.unary("ineg", x), new)),
@@ -66,7 +67,7 @@ impl Writer<'_> {
             5 if low >= 0 => {
                 let other = self.unknown(x.bits);
                 let opcode = self.dice.pick(&["band", "umin"]);
-                Some((self.text.binary(opcode, other, x), Range::new(0, high)))
+                usable(0, high).map(|new| (self.text.binary(opcode, other, x), new))
             }
             6 if low >= 0 && high < 8 => {
                 let (new, one) = (usable(1 << low, 1 << high)?, self.text.constant(x.bits, 1));
