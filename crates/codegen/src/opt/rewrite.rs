@@ -68,7 +68,6 @@ impl rules::Context for Simplifier<'_, '_> {
         fn becomes_index(inst: Inst) -> bool = super::roles::becomes_index(self.body, inst);
         fn pointer(value: Value) -> Option<Value> = self.body.is_pointer(value).then_some(value);
         fn packet_word(value: Value) -> Option<Value> = self.body.is_packet_word(value).then_some(value);
-        fn is_inversion(ty: Type, term: Value, mask: u64) -> bool = mask == low_mask(ty.bits()) && self.body.int(term).is_none() && (ty != I64 || self.body.is_number(term));
         fn unsigned(cond: &IntCC) -> Option<IntCC> = (cond.unsigned() == *cond).then_some(*cond);
         fn is_slot(value: Value) -> bool = self.body.slots.slot_of(value).is_some();
         fn is_core_value(value: Value) -> bool = self.body.is_core_value(value);
