@@ -78,6 +78,7 @@ fn compile(
     let postponed = plan.is_postponed.contains(&true).then(|| Postponed {
         isa: isa.clone(),
         members: optimised.unwrap_or(members),
+        bottom_up,
         plan,
     });
     Ok((functions, postponed))

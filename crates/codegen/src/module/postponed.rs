@@ -19,6 +19,7 @@ use crate::{BpfIsa, CompiledFunction, ErrorKind, Name, emit, pipeline};
 pub struct Postponed {
     pub(super) isa: BpfIsa,
     pub(super) members: Vec<Member>,
+    pub(super) bottom_up: Vec<usize>,
     pub(super) plan: Plan,
 }
 
@@ -76,11 +77,12 @@ impl Postponed {
             .map(|it| it.convention.reports_traps))
         .collect();
         let is_global = graph::globals(&self.members);
+        let packet_keepers = graph::packet_keepers(&self.members, &self.bottom_up, environment);
         let prepare = |member: &mut Cow<Member>, may_forget| {
             let setting = Setting {
                 may_trap: &may_trap,
                 is_global: &is_global,
-                packet_keepers: &[],
+                packet_keepers: &packet_keepers,
                 has_callers: false,
                 may_forget,
                 widening: None,

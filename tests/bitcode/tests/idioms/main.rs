@@ -161,6 +161,17 @@ fn most_do_after_the_passes_of_llvm() -> Result<()> {
 }
 
 #[test]
+fn the_others_are_still_refused() -> Result<()> {
+    for &name in REFUSED_AFTER_LLVM {
+        let bitcode = clang(22, OPTIMISED, &source_with(|it| it == name))?;
+        let outcome = Kernel::V6_12.guest().load(&compile(&bitcode, Cpu::V3)?);
+        let error = outcome.err().with_context(|| format!("{name} loads"))?;
+        error.downcast::<Refusal>()?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_stack_pointer_from_a_function_that_must_stay_a_call_gets_a_hint() -> Result<()> {
     let calls = [
         "NOINLINE u8 *last(u8 *bytes) { return bytes + 7; }",

@@ -90,9 +90,13 @@ impl Accesses<'_> {
         (self.checks_of(a, site)).any(|it| (it.lhs, it.rhs) == (a, Some(b)) && it.is_unequal())
     }
 
+    pub(super) fn is_from_before(&self, value: Value, header: BlockId) -> bool {
+        self.home(value) < header || self.signed(value).is_some()
+    }
+
     /// Whether `value`, which a loop's way round uses, is the same in each of its turns.
     pub(super) fn is_invariant(&self, value: Value, header: BlockId) -> bool {
-        let is_from_before = |it| self.home(it) < header || self.signed(it).is_some();
+        let is_from_before = |it| self.is_from_before(it, header);
         is_from_before(value)
             || operands_of(self.func, value, Opcode::Iadd)
                 .is_some_and(|it| it.into_iter().all(is_from_before))

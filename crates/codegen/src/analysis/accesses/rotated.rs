@@ -32,7 +32,7 @@ impl Accesses<'_> {
 
     /// What a value of the way round is in the next turn, and in the first.
     fn in_turns(&self, value: Value, header: BlockId) -> Option<(Value, Value)> {
-        if self.home(value) < header || self.signed(value).is_some() {
+        if self.is_from_before(value, header) {
             return Some((value, value));
         }
         let other = self.all_carried(header).find(|it| it.next == value)?;

@@ -67,7 +67,7 @@ impl Reviewer<'_> {
     pub(super) fn add_to_length_test(&mut self, reach: &Reach, address: &Address) -> bool {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
         let is_needed = |&size: &u32| {
-            !self.review.plan.length_tests.is_empty()
+            self.length_tests_before(site) > 0
                 && accesses.origin(address.root).object() == Some(Pointer::Packet(reach.epoch))
                 && !accesses.is_seen_in_packet(
                     reach.pointer,
@@ -80,11 +80,15 @@ impl Reviewer<'_> {
             .is_some_and(|size| self.take_from_length_test(reach, address, size))
     }
 
+    fn length_tests_before(&self, site: Site) -> usize {
+        let position = |it: &LengthTest| self.accesses.site(it.passed.branch).position;
+        (self.review.plan.length_tests).partition_point(|it| position(it) < site.position)
+    }
+
     fn take_from_length_test(&mut self, reach: &Reach, address: &Address, size: u32) -> bool {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
+        let count = self.length_tests_before(site);
         let tests = &mut self.review.plan.length_tests;
-        let count =
-            tests.partition_point(|it| accesses.site(it.passed.branch).position < site.position);
         let Some(position) = accesses.position(address, site) else {
             return false;
         };

@@ -101,26 +101,27 @@ pub(super) fn moved_end(accesses: &Accesses, inst: Inst) -> Option<MovedEnd> {
     let is_end = |it: &Value| matches!(accesses.origin(*it).object(), Some(Pointer::PacketEnd(_)));
     let side = args.iter().position(is_end)?;
     let (end, by) = accesses.as_moved(args[side])?;
+    let pointer = args[1 - side];
+    accesses.origin(pointer).is_in_packet().then_some(())?;
+    let [offset, distance] = [pointer, by.value]
+        .map(|it| Span::of(&accesses.bounds(it, accesses.site(inst), true).actual));
     // Then neither side wraps.
-    let span = |it| Span::of(&accesses.bounds(it, accesses.site(inst), true).actual);
-    let is_near = |it| span(it).lies_within(-MOST_PACKET_OFFSET, MOST_PACKET_OFFSET);
-    let may_wrap = !is_near(args[1 - side]);
-    let is_earlier = if by.is_subtracted {
-        span(by.value).min >= 0
-    } else {
-        span(by.value).max <= 0
+    let is_near = |it: Span| it.lies_within(-MOST_PACKET_OFFSET, MOST_PACKET_OFFSET);
+    let is_earlier = match by.is_subtracted {
+        true => distance.min >= 0,
+        false => distance.max <= 0,
     };
-    let is_order = cond == cond.unsigned() && !is_equality(cond);
-    let is_in_packet = accesses.origin(args[1 - side]).is_in_packet();
-    (is_in_packet && is_near(by.value) && (!may_wrap || (is_earlier && is_order))).then_some(
-        MovedEnd {
-            may_wrap,
-            inst,
-            side,
-            end,
-            by,
-        },
-    )
+    let (may_wrap, is_order) = (
+        !is_near(offset),
+        cond == cond.unsigned() && !is_equality(cond),
+    );
+    (is_near(distance) && (!may_wrap || (is_earlier && is_order))).then_some(MovedEnd {
+        may_wrap,
+        inst,
+        side,
+        end,
+        by,
+    })
 }
 
 /// For an access at `end - n`, if the packet's length is at hand and has a bound.

@@ -19,23 +19,35 @@ pub(super) fn compare_next_byte(func: &mut Function, check: &BareCheck) {
     let mut cursor = before(func, check.inst);
     let next = plus(&mut cursor, args[check.side], 1);
     args[check.side] = next;
-    let (cond, holds_within) = match cond {
-        IntCC::UnsignedLessThan => (IntCC::UnsignedLessThanOrEqual, true),
-        IntCC::UnsignedGreaterThan => (IntCC::UnsignedGreaterThanOrEqual, true),
-        _ => (cond.without_equal(), false),
+    let holds_within = cond == cond.without_equal();
+    let cond = match cond {
+        IntCC::UnsignedLessThan => IntCC::UnsignedLessThanOrEqual,
+        IntCC::UnsignedGreaterThan => IntCC::UnsignedGreaterThanOrEqual,
+        _ => cond.without_equal(),
     };
     if !check.may_wrap {
         func.replace(check.inst).icmp(cond, args[0], args[1]);
         return;
     }
     let compared = cursor.ins().icmp(cond, args[0], args[1]);
+    let is_whole = (cursor.ins()).icmp_imm_u(oriented(IntCC::NotEqual, holds_within), next, 0);
+    join_checks(func, check.inst, [compared, is_whole], holds_within);
+}
+
+/// `cond` for a check that holds within the packet, and its opposite for one that holds beyond.
+fn oriented(cond: IntCC, holds_within: bool) -> IntCC {
     if holds_within {
-        let is_whole = cursor.ins().icmp_imm_u(IntCC::NotEqual, next, 0);
-        func.replace(check.inst).band(compared, is_whole);
+        cond
     } else {
-        let has_wrapped = cursor.ins().icmp_imm_u(IntCC::Equal, next, 0);
-        func.replace(check.inst).bor(compared, has_wrapped);
+        cond.complement()
     }
+}
+
+fn join_checks(func: &mut Function, inst: Inst, [a, b]: [Value; 2], hold_within: bool) {
+    match hold_within {
+        true => func.replace(inst).band(a, b),
+        false => func.replace(inst).bor(a, b),
+    };
 }
 
 /// `p > end - n` becomes `p + n > end`, or `p > end` besides if that sum may wrap.
@@ -66,13 +78,10 @@ pub(super) fn move_pointer_instead(
         return;
     }
     let compared = cursor.ins().icmp(cond, moved, end);
-    if cond.without_equal() == IntCC::UnsignedLessThan {
-        let is_within = (cursor.ins()).icmp(IntCC::UnsignedLessThanOrEqual, pointer, end);
-        func.replace(inst).band(is_within, compared);
-    } else {
-        let has_passed = cursor.ins().icmp(IntCC::UnsignedGreaterThan, pointer, end);
-        func.replace(inst).bor(has_passed, compared);
-    }
+    let holds_within = cond.without_equal() == IntCC::UnsignedLessThan;
+    let unmoved = oriented(IntCC::UnsignedLessThanOrEqual, holds_within);
+    let unmoved = cursor.ins().icmp(unmoved, pointer, end);
+    join_checks(func, inst, [unmoved, compared], holds_within);
 }
 
 /// `end - p < n` becomes `p + n > end`, and the accesses that it covers go through that `p`.
