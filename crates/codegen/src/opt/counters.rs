@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::body::{Atom, Body, Values};
-use crate::clif::{instructions, is_equality};
+use crate::clif::{instructions, is_equality, signed_order};
 use crate::mir::BlockId;
 
 const MOST_TERMS: usize = 8;
@@ -38,8 +38,11 @@ struct Walk {
     branch: Inst,
     /// How the counter compares with the distance where the test holds.
     condition: IntCC,
+    is_order: bool,
     /// The pointers' own test is kept too, since their sums might wrap or a later test builds on it.
     keeps_test: bool,
+    /// The counter's test follows from that only for an address, which never wraps.
+    needs_access: bool,
     end: Value,
     pointer: Value,
     start: Value,
@@ -48,9 +51,33 @@ struct Walk {
     counter: Option<Value>,
     /// How many bytes the pointer has moved when the test finds it at the end.
     distance: Sum,
+    /// How far ahead of the pointer the test looks.
+    lead: i64,
+    /// It walks back from a variable place. The verifier follows that only as an offset from the end.
+    counts_down: bool,
 }
 
-#[derive(Default)]
+impl Walk {
+    /// From the start to the end.
+    fn whole(&self) -> Sum {
+        Sum {
+            constant: self
+                .distance
+                .constant
+                .wrapping_add(self.lead * self.step.signum()),
+            ..self.distance.clone()
+        }
+    }
+}
+
+/// A pointer is `origin` plus the counter, or less it.
+struct Counted {
+    origin: Value,
+    counter: Value,
+    is_added: bool,
+}
+
+#[derive(Clone)]
 struct Sum {
     constant: i64,
     added: Values,
@@ -61,34 +88,41 @@ struct Sum {
 pub(super) fn count_walks(body: &mut Body) -> bool {
     let mut walks: Vec<_> = body.headers().filter_map(|it| find(body, it)).collect();
     if !walks.is_empty() {
-        let addresses = addresses(body);
-        walks.retain(|walk| addresses.contains(walk.pointer));
+        let [accessed, passed] = addresses(body);
+        walks.retain(|it| {
+            accessed.contains(it.pointer) || (passed.contains(it.pointer) && !it.needs_access)
+        });
+        compare_distances(body, &walks);
         let tests = equalities(body);
         for walk in &mut walks {
             walk.keeps_test |= tests.get(&body.displaced(walk.end)) > Some(&1);
         }
     }
-    let counters =
-        FxHashMap::from_iter((walks.iter()).map(|it| (it.pointer, (it, add_counter(body, it)))));
+    let count = |walk: &Walk| match walk.counts_down {
+        true => (walk.pointer, count_down(body, walk)),
+        false => (walk.pointer, count_up(body, walk)),
+    };
+    let counters = FxHashMap::from_iter(walks.iter().map(count));
     if !counters.is_empty() {
         count_differences(body, &counters);
     }
     !walks.is_empty()
 }
 
-/// The values to which a load, a store or a call adds at most a constant.
-fn addresses(body: &Body) -> EntitySet<Value> {
-    let mut addresses = EntitySet::new();
+/// The values to which a load or a store adds at most a constant, and those to which a call does.
+fn addresses(body: &Body) -> [EntitySet<Value>; 2] {
+    let [mut accessed, mut passed] = [(); 2].map(|()| EntitySet::new());
     for inst in body.instructions() {
         let args = body.func.dfg.inst_args(inst);
-        let used = match body.func.dfg.insts[inst] {
-            InstructionData::Store { .. } => &args[1..],
-            InstructionData::Load { .. } | InstructionData::Call { .. } => args,
-            _ => &[],
+        let (set, used) = match body.func.dfg.insts[inst] {
+            InstructionData::Store { .. } => (&mut accessed, &args[1..]),
+            InstructionData::Load { .. } => (&mut accessed, args),
+            InstructionData::Call { .. } => (&mut passed, args),
+            _ => continue,
         };
-        addresses.extend(used.iter().map(|&it| body.displaced(it).0));
+        set.extend(used.iter().map(|&it| body.displaced(it).0));
     }
-    addresses
+    [accessed, passed]
 }
 
 /// How often each value, plus a constant, is tested for equality with another.
@@ -178,19 +212,24 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
             args[1 - side],
             step.min(0).unsigned_abs() + lead.min(0).unsigned_abs(),
         );
-        let cannot_wrap = [start, end]
-            .iter()
-            .all(|&it| is_near_an_object(body, it, room_below));
+        let are_above = |least| {
+            [start, end]
+                .iter()
+                .all(|&it| is_near_an_object(body, it, least))
+        };
+        let cannot_wrap = are_above(room_below);
         // If the end has wrapped, the loop is left at once.
-        let is_implied = step > 0
-            && lead == 0
-            && distance.taken.is_empty()
-            && distance.constant as u64 <= MOST_DISTANCE
+        let whole = distance.constant.wrapping_add(lead.abs());
+        let is_implied = (lead == 0 || lead == step) && distance.taken.is_empty();
+        let is_short = is_implied
+            && whole as u64 <= MOST_DISTANCE
             && terms().all(|it| body.greatest(it) <= MOST_DISTANCE);
         let is_equality = is_equality(cond);
         let condition = match is_equality {
             true => counted_equality(cond, is_met),
-            false => counted_order(cond, cannot_wrap, is_implied).filter(|_| is_limited)?,
+            false => {
+                counted_order(cond, cannot_wrap, is_implied, is_short).filter(|_| is_limited)?
+            }
         };
         let mut params = body.func.dfg.block_params(block).iter().enumerate();
         let counter = params.find(|&(index, &it)| {
@@ -205,11 +244,18 @@ fn find(body: &Body, header: BlockId) -> Option<Walk> {
             entrance,
             branch,
             condition,
-            keeps_test: !is_equality && !cannot_wrap,
+            is_order: !is_equality,
+            keeps_test: !is_equality && !are_above(0),
+            needs_access: !(is_equality || cannot_wrap || (is_met && lead == 0)),
             end,
             pointer,
             start,
             step,
+            lead,
+            counts_down: step < 0
+                && terms().next().is_some()
+                && is_invariant(end)
+                && distance.taken.is_empty(),
             distance,
         })
     };
@@ -248,15 +294,20 @@ fn counted_equality(cond: IntCC, is_met: bool) -> IntCC {
 }
 
 /// The distance is negative if the pointer starts past its end.
-fn counted_order(cond: IntCC, cannot_wrap: bool, is_implied: bool) -> Option<IntCC> {
+fn counted_order(
+    cond: IntCC,
+    cannot_wrap: bool,
+    is_implied: bool,
+    is_short: bool,
+) -> Option<IntCC> {
+    let is_strict = matches!(
+        cond,
+        IntCC::UnsignedLessThan | IntCC::UnsignedGreaterThanOrEqual
+    );
     match cond {
-        IntCC::UnsignedLessThan if cannot_wrap || is_implied => Some(IntCC::SignedLessThan),
-        IntCC::UnsignedGreaterThanOrEqual if cannot_wrap || is_implied => {
-            Some(IntCC::SignedGreaterThanOrEqual)
-        }
-        IntCC::UnsignedLessThanOrEqual if cannot_wrap => Some(IntCC::SignedLessThanOrEqual),
-        IntCC::UnsignedGreaterThan if cannot_wrap => Some(IntCC::SignedGreaterThan),
-        _ => None,
+        _ if cond != cond.unsigned() => None,
+        _ if cannot_wrap || (is_strict && is_short) => Some(signed_order(cond)),
+        _ => (is_strict && is_implied).then_some(cond),
     }
 }
 
@@ -305,8 +356,8 @@ fn terms(body: &Body, value: Value) -> Option<(Vec<(Atom, Value)>, i64)> {
     None
 }
 
-/// Whether `pointer` is the start of a slot, of data or of a map value, plus too little to wrap, and
-/// is at least `least`. A lookup may give null.
+/// Whether `pointer` is the start of a slot, of data, of a map value or of the packet, plus too little
+/// to wrap, and is at least `least`. A lookup may give null.
 fn is_near_an_object(body: &Body, pointer: Value, least: u64) -> bool {
     terms(body, pointer).is_some_and(|(mut terms, constant)| {
         terms.retain(|it| body.greatest(it.1) > MOST_OFFSET);
@@ -315,7 +366,9 @@ fn is_near_an_object(body: &Body, pointer: Value, least: u64) -> bool {
         };
         let has_room =
             constant as u64 >= least || (body.is_placeless(start) && least <= MOST_BELOW);
-        constant as u64 <= MOST_OFFSET && has_room && body.is_pointer(start)
+        constant as u64 <= MOST_OFFSET
+            && has_room
+            && (body.is_pointer(start) || body.greatest(start) <= u32::MAX.into())
     })
 }
 
@@ -336,13 +389,78 @@ fn is_multiple(body: &Body, value: Value, unit: u64) -> bool {
     }
 }
 
-fn add_counter(body: &mut Body, walk: &Walk) -> Value {
+fn count_up(body: &mut Body, walk: &Walk) -> Counted {
     let entering = body.terminator(body.graph.blocks[walk.entrance]);
-    let limit = make_sum(body, &walk.distance, entering);
-    let counter = walk.counter.unwrap_or_else(|| carry_counter(body, walk));
+    // An order that looks a step ahead gets the form of `++i < n`.
+    let is_ahead = walk.is_order && walk.lead == walk.step;
+    let limit = make_sum(
+        body,
+        &if is_ahead {
+            walk.whole()
+        } else {
+            walk.distance.clone()
+        },
+        entering,
+    );
+    let header = body.graph.blocks[walk.header];
+    let counter = (walk.counter).unwrap_or_else(|| body.func.dfg.append_block_param(header, I64));
+    let next = is_ahead.then(|| {
+        body.before(walk.branch)
+            .ins()
+            .iadd_imm_s(counter, walk.step.abs())
+    });
+    if walk.counter.is_none() {
+        let zero = body.make_int(I64, 0, entering);
+        pass_counter(body, walk, [zero, counter], walk.step.abs(), next);
+    }
+    test_counter(body, walk, walk.condition, [next.unwrap_or(counter), limit]);
+    Counted {
+        origin: walk.start,
+        counter,
+        is_added: walk.step > 0,
+    }
+}
+
+/// The counter is what is left, and the pointer is made from it in each turn.
+fn count_down(body: &mut Body, walk: &Walk) -> Counted {
+    let entering = body.terminator(body.graph.blocks[walk.entrance]);
+    let (whole, header) = (
+        make_sum(body, &walk.whole(), entering),
+        body.graph.blocks[walk.header],
+    );
+    let counter = body.func.dfg.append_block_param(header, I64);
+    let first = body.first_inst(header);
+    let pointer = body.before(first).ins().iadd(walk.end, counter);
+    body.replace(walk.pointer, pointer);
+    let tested = match walk.lead {
+        0 => counter,
+        lead => body.before(walk.branch).ins().iadd_imm_s(counter, lead),
+    };
+    pass_counter(
+        body,
+        walk,
+        [whole, counter],
+        walk.step,
+        (walk.lead == walk.step).then_some(tested),
+    );
+    let zero = body.make_int(I64, 0, walk.branch);
+    let condition = match walk.condition {
+        IntCC::UnsignedLessThan => IntCC::NotEqual,
+        IntCC::UnsignedGreaterThanOrEqual => IntCC::Equal,
+        other => other.swap_args(),
+    };
+    test_counter(body, walk, condition, [tested, zero]);
+    Counted {
+        origin: walk.end,
+        counter,
+        is_added: true,
+    }
+}
+
+fn test_counter(body: &mut Body, walk: &Walk, condition: IntCC, [counter, limit]: [Value; 2]) {
     let written = body.func.dfg.inst_args(walk.branch)[0];
     let mut cursor = body.before(walk.branch);
-    let counted = cursor.ins().icmp(walk.condition, counter, limit);
+    let counted = cursor.ins().icmp(condition, counter, limit);
     let goes_on_if_true = matches!(
         walk.condition,
         IntCC::NotEqual
@@ -356,29 +474,32 @@ fn add_counter(body: &mut Body, walk: &Walk) -> Value {
         (true, false) => cursor.ins().bor(counted, written),
     };
     body.func.dfg.inst_args_mut(walk.branch)[0] = tested;
-    counter
 }
 
-fn carry_counter(body: &mut Body, walk: &Walk) -> Value {
+/// Passes `start` to the header's last parameter, and then `counter + step`, which may be at hand.
+fn pass_counter(
+    body: &mut Body,
+    walk: &Walk,
+    [start, counter]: [Value; 2],
+    step: i64,
+    stepped: Option<Value>,
+) {
     let header = body.graph.blocks[walk.header];
-    let counter = body.func.dfg.append_block_param(header, I64);
     let mut preds = body.graph.cfg.preds(walk.header).to_vec();
     preds.sort_unstable();
     preds.dedup();
     for pred in preds {
         let branch = body.terminator(body.graph.blocks[pred]);
-        let next = if pred == walk.entrance {
-            body.make_int(I64, 0, branch)
-        } else {
-            let stride = body.make_int(I64, walk.step.unsigned_abs(), branch);
-            body.before(branch).ins().iadd(counter, stride)
+        let next = match stepped.filter(|_| body.dominates(walk.branch, branch)) {
+            _ if pred == walk.entrance => start,
+            Some(next) => next,
+            None => body.before(branch).ins().iadd_imm_s(counter, step),
         };
         body.edit_edges(branch, |body, _, edge| {
             let arguments: Values = body.arguments(edge).chain([next]).collect();
             (body.target(edge) == header).then(|| body.make_edge(header, &arguments))
         });
     }
-    counter
 }
 
 fn make_sum(body: &mut Body, sum: &Sum, before: Inst) -> Value {
@@ -399,23 +520,57 @@ fn make_sum(body: &mut Body, sum: &Sum, before: Inst) -> Value {
 }
 
 /// The verifier knows nothing of a difference of two pointers. Where a walk has got to is its count.
-fn count_differences(body: &mut Body, counters: &FxHashMap<Value, (&Walk, Value)>) {
+fn count_differences(body: &mut Body, counters: &FxHashMap<Value, Counted>) {
     for inst in Vec::from_iter(instructions(body.func)) {
         if let InstructionData::Binary {
             opcode: Opcode::Isub,
             args: [to, from],
         } = body.func.dfg.insts[inst]
             && let (pointer, lead) = body.displaced(to)
-            && let Some(&(walk, counter)) = counters.get(&pointer)
-            && let Some(mut rest) = difference(body, walk.start, from)
+            && let Some(&Counted {
+                origin,
+                counter,
+                is_added,
+            }) = counters.get(&pointer)
+            && let Some(mut rest) = difference(body, origin, from)
         {
             rest.constant = rest.constant.wrapping_add(lead);
-            match walk.step > 0 {
+            match is_added {
                 true => rest.added.push(counter),
                 false => rest.taken.push(counter),
             }
             let counted = make_sum(body, &rest, inst);
             body.replace(body.func.dfg.first_result(inst), counted);
+        }
+    }
+}
+
+/// A loop that tests at its end has a test before it, from which the first turn's bound must come.
+fn compare_distances(body: &mut Body, walks: &[Walk]) {
+    let ends = FxHashMap::from_iter(
+        walks
+            .iter()
+            .flat_map(|it| [[it.start, it.end], [it.end, it.start]].map(|pair| (pair, it))),
+    );
+    for inst in Vec::from_iter(instructions(body.func)) {
+        if let InstructionData::IntCompare { cond, args, .. } = body.func.dfg.insts[inst]
+            && let Some(walk) = ends.get(&args)
+            && (is_equality(cond)
+                || (cond == cond.unsigned()
+                    && args.iter().all(|&it| is_near_an_object(body, it, 0))))
+        {
+            let is_end_first = (args[0] == walk.end) == (walk.step > 0);
+            let (cond, [far, near]) = match is_end_first {
+                true => (cond, args),
+                false => (cond.swap_args(), [args[1], args[0]]),
+            };
+            if let Some(distance) = difference(body, far, near) {
+                let (distance, zero) =
+                    (make_sum(body, &distance, inst), body.make_int(I64, 0, inst));
+                body.func
+                    .replace(inst)
+                    .icmp(signed_order(cond), distance, zero);
+            }
         }
     }
 }

@@ -21,6 +21,7 @@ mod flags;
 mod fold;
 mod graph;
 mod hoist;
+mod latches;
 mod logic;
 mod loops;
 mod memory;
@@ -79,6 +80,7 @@ const CAST_PASSES: &[(&str, Pass)] = &[
 
 /// These run once, after the rounds.
 const LAST_PASSES: &[(&str, Pass)] = &[
+    ("latches", latches::merge_latches),
     ("twins", twins::merge_twins),
     ("tables", tables::read_in_place),
     ("counters", counters::count_walks),
@@ -134,9 +136,7 @@ pub(crate) fn optimise(
     let (mut may_shadow, mut may_rotate, mut may_unroll) = (true, true, true);
     for _ in 0..MOST_ROUNDS {
         promote(body, log);
-        if dispatch::resolve_states(body) {
-            tidy(body);
-            show(body, "dispatch", log);
+        if resolve_states(body, log) {
             promote(body, log);
         }
         if body.has_casts() {
@@ -168,7 +168,7 @@ pub(crate) fn optimise(
             tidy(body);
             show(body, "rotate", log);
             continue;
-        } else if threads || outcome.is_promising || was_idle {
+        } else if threads || outcome.is_promising || was_idle || resolve_states(body, log) {
             continue;
         } else if !(may_unroll && unroll::unroll(body, !is_static)) {
             break;
@@ -188,13 +188,21 @@ pub(crate) fn optimise(
     }
 }
 
-fn run(body: &mut Body, passes: &[(&'static str, Pass)], log: &mut Log) {
+fn resolve_states(body: &mut Body, log: &mut Log) -> bool {
+    run(body, &[("dispatch", dispatch::resolve_states)], log)
+}
+
+/// Tells whether any changed the function.
+fn run(body: &mut Body, passes: &[(&'static str, Pass)], log: &mut Log) -> bool {
+    let mut is_changed = false;
     for &(name, pass) in passes {
         if pass(body) {
             tidy(body);
             show(body, name, log);
+            is_changed = true;
         }
     }
+    is_changed
 }
 
 /// Drops what nothing needs any more.

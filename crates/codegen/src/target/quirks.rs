@@ -91,12 +91,16 @@ quirks! {
     BitTestLosesRange: Since(V6_12), "regs_refine_cond_op", "bit-test-after-a-check";
     /// A jump is decided only if its second operand is a constant, and refines only if one of them is.
     OnlyConstantsDecide: Before(V6_12), "check_cond_jmp_op", "loop-limit-is-a-variable";
+    /// Two turns of a loop look alike in a function that it calls, unless a jump on its counter has been decided.
+    CalleeSeemsEndless: Before(V6_12), "is_state_visited", "call-in-a-loop-with-a-variable-count";
     /// `x != c` leaves the range as it was, even where `c` is one of its ends.
     NotEqualLeavesRange: Before(V6_12), "reg_set_min_max", "size-is-not-zero";
     /// `x == c` is followed even where the range of `x` leaves `c` out, and makes every copy `c`.
     EqualityIgnoresRange: Before(V6_12), "is_branch64_taken", "equality-after-a-clamp";
     /// A packet check that fails takes the range from its register.
     FailedPacketCheckLosesRange: All, "mark_pkt_end", "checked-pointer-is-not-shared";
+    /// A register that points before its map value is refused, though the access's constant makes up for that.
+    BaseMustLieWithin: Since(V6_14), "check_mem_region_access", "pointer-starts-before-its-array";
     /// A lookup in an array may give null, even with a constant key.
     ConstantKeyMayMiss: Before(V6_14), "check_helper_call", "lookup-with-a-constant-key";
     /// A subprogram may not exit with a stack pointer in r0, even as no result.

@@ -41,7 +41,6 @@ impl Tnum {
         !self.zeros
     }
 
-    /// What is known of the bits in `mask` alone.
     /// The least of the values that is `from` or greater.
     pub(super) fn least_from(self, from: u64) -> Option<u64> {
         let wrong = (from & self.zeros) | (!from & self.ones);
@@ -54,6 +53,7 @@ impl Tnum {
         Some((from & !(bit - 1)) | bit | (self.ones & (bit - 1)))
     }
 
+    /// What is known of the bits in `mask` alone.
     pub(super) fn only(self, mask: u64) -> Self {
         Self::new(self.zeros & mask, self.ones & mask)
     }

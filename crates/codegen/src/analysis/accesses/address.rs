@@ -1,15 +1,18 @@
 //! A pointer, as the sum of a root, some variables and a constant.
 
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
 use super::{Accesses, Origin, Pointer, Reach, Site};
-use crate::clif::{access_type, definition, is_merge, operands_of};
+use crate::clif::{access_type, definition, is_equality, is_merge, operands_of};
 use crate::mir::ENTRY;
 
 /// How many additions back a pointer is traced.
 const MOST_STEPS: usize = 16;
+
+/// No object lies at so low an address.
+const MOST_LIMIT: i64 = 1 << 16;
 
 /// How many choices back a check of a pointer is looked for.
 pub(super) const MOST_MERGES: usize = 24;
@@ -44,11 +47,14 @@ impl Accesses<'_> {
             self.origin(by).is_number()
                 || (self.origin(of).object().is_some() && self.origin(by).object().is_none())
         };
+        let is_index = |it| self.indices.contains(it) || self.indices.contains(self.narrowest(it));
         let is_subtracted = opcode == Opcode::Isub;
         let (pointer, value) = match () {
             _ if self.ty(value) != I64 || self.origin(value).is_number() => return None,
             _ if is_offset(b, a) && (!is_subtracted || self.origin(b).is_number()) => (a, b),
             _ if is_offset(a, b) && !is_subtracted => (b, a),
+            _ if is_index(b) && !is_index(a) => (a, b),
+            _ if is_index(a) && !is_index(b) && !is_subtracted => (b, a),
             _ if !is_subtracted && self.is_word_of_argument(a) && !self.is_word_of_argument(b) => {
                 (a, b)
             }
@@ -61,6 +67,29 @@ impl Accesses<'_> {
                 is_subtracted,
             },
         ))
+    }
+
+    /// Of two words that may each be a pointer, the one that is compared with a small limit is the index.
+    pub(super) fn note_index(&mut self, inst: Inst) {
+        let InstructionData::IntCompare {
+            cond, args: [a, b], ..
+        } = self.func.dfg.insts[inst]
+        else {
+            return;
+        };
+        for [tested, limit] in [[a, b], [b, a]] {
+            if self.origin(tested) == Origin::Unknown
+                && !is_equality(cond)
+                && self
+                    .signed(limit)
+                    .is_some_and(|it| (1..=MOST_LIMIT).contains(&it))
+            {
+                let term = operands_of(self.func, tested, Opcode::Iadd)
+                    .filter(|it| self.signed(it[1]).is_some());
+                self.indices
+                    .extend([tested].into_iter().chain(term.map(|it| it[0])));
+            }
+        }
     }
 
     /// Whether it is loaded as a subprogram loads a packet's field from the context that it was given.
@@ -143,6 +172,12 @@ impl Accesses<'_> {
         reach.extent.fixed().is_none()
             || (self.origin(reach.pointer).offset().is_none()
                 && self.has_index(&self.address(reach.pointer)))
+    }
+
+    /// Whether an access goes through a pointer whose offset may depend on the path, as a loop's does.
+    pub fn is_chosen(&self, reach: &Reach) -> bool {
+        self.origin(reach.pointer).offset().is_none()
+            && is_merge(self.func, self.address(reach.pointer).root)
     }
 
     /// Whether a variable is added. Of a sum of two unknown values, one is an index.

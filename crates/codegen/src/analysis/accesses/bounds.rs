@@ -20,7 +20,8 @@ use super::operations::{
 };
 use super::{Accesses, Address, Site, Span};
 use crate::clif::{
-    constant, constant_divisor, constant_factor, definition, is_merge, is_sum, word_operation,
+    constant, constant_divisor, constant_factor, definition, is_merge, is_sum, operands_of,
+    word_operation,
 };
 use crate::target::Quirk;
 use crate::unit::Intrinsic;
@@ -150,6 +151,14 @@ impl<'b> Accesses<'b> {
         ruled_out.map(|it| it == 1)
     }
 
+    /// Whether it is a shifted word plus a constant, of whose bits an old verifier knows less than its range shows.
+    fn has_rounded_bits(&self, value: Value) -> bool {
+        self.target.has_quirk(Quirk::RightShiftRoundsLowerHalf)
+            && self.ty(value).bits() == 64
+            && operands_of(self.func, value, Opcode::Iadd)
+                .is_some_and(|it| constant_divisor(self.func, it[0]).is_some())
+    }
+
     /// The range of a number read without its sign, and with it.
     pub fn both_bounds(&self, value: Value, site: Site) -> [Known; 2] {
         let known = self.question().of(value, site, site);
@@ -224,12 +233,14 @@ impl Question<'_, '_> {
     fn checked_value(&mut self, value: Value, now: Site, then: Site) -> Known {
         let accesses = self.accesses;
         let (ty, origin) = (accesses.ty(value), accesses.origin(value));
+        let mut whole = None;
         let mut known = match accesses.func.dfg.value_def(value) {
             ValueDef::Result(inst, 0) if !is_merge(accesses.func, value) => {
                 self.of_result(inst, value, now)
             }
             _ => {
                 let mut known = self.of_choice(value);
+                whole = Some(known.actual);
                 if let Some(arm) = self.arm_taken(value, now) {
                     known.actual = both(self.of(arm, now, now).actual, known.actual, ty);
                 }
@@ -255,6 +266,9 @@ impl Question<'_, '_> {
                 known = self.checked(known, value, check, is_known_then, &mut derived, now);
                 known.actual = self.below_later_limits(known.actual, value, check, now);
             }
+            known = whole
+                .and_then(|it| self.at_whole_steps(value, &it, known))
+                .unwrap_or(known);
             // The loss is on both sides of the test, and so outlasts their join. What was computed
             // from the value before the test may be scheduled after it.
             if ty.bits() == 32
@@ -519,8 +533,16 @@ impl Question<'_, '_> {
                 _ => Known::NOTHING,
             },
             InstructionData::Binary { opcode, args } => {
-                let [a, b] = args.map(operand);
+                let [a, mut b] = args.map(operand);
+                if matches!(opcode, Opcode::Ishl | Opcode::Ushr) {
+                    b = extended(b, accesses.ty(args[1]), false);
+                }
                 let mut known = binary(opcode, ty, a, b);
+                if matches!(opcode, Opcode::Bor | Opcode::Bxor)
+                    && accesses.has_rounded_bits(args[0])
+                {
+                    known = seen_if(known.exact, known);
+                }
                 // What is supposed of a loop's first turns may rule a path out.
                 if accesses.is_thorough && a.actual.is_empty() {
                     known.actual = a.actual;

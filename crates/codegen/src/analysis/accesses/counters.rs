@@ -8,7 +8,7 @@ use super::checks::Check;
 use super::{Accesses, Site, Span};
 use crate::clif::{constant_factor, definition, operands_of, unextended};
 use crate::mir::BlockId;
-use crate::value::Known;
+use crate::value::{Known, Tnum};
 
 /// How many of a header's parameters are looked at.
 const MOST_PARAMS: usize = 8;
@@ -23,7 +23,7 @@ const MOST_PATHS: usize = 16;
 const MOST_TERMS: usize = 32;
 
 /// Each turn leaves the verifier a pending branch or two, and it allows 8,192.
-pub(super) const MOST_TURNS: u64 = 4096;
+pub(crate) const MOST_TURNS: u64 = 4096;
 
 /// A parameter of a loop that has one way in and one way round.
 #[derive(Clone, Copy)]
@@ -93,9 +93,30 @@ impl Accesses<'_> {
         self.step_of(value).is_some()
     }
 
+    /// The same, or what the next turn gets of one.
+    pub fn is_counter_or_next(&self, value: Value) -> bool {
+        let stepped =
+            operands_of(self.func, value, Opcode::Iadd).and_then(|it| self.carried(it[0]));
+        self.is_counter(value) || stepped.is_some_and(|it| it.next == value && it.step.is_some())
+    }
+
     /// The constant that each turn adds to a loop's parameter.
     pub fn step_of(&self, value: Value) -> Option<i64> {
         self.carried(value)?.step
+    }
+
+    /// The lowest bits of a loop's parameter, as far as no turn changes them.
+    pub(super) fn low_bits_of_turns(&self, param: Value, is_exact: bool) -> Option<Tnum> {
+        self.header_of(param)?;
+        let counter = (self.carried(param)).and_then(|it| Some((self.signed(it.start), it.step?)));
+        match counter {
+            Some((Some(start), step)) => {
+                let kept = (1 << step.trailing_zeros()) - 1;
+                Some(Tnum::new(!start as u64 & kept, start as u64 & kept))
+            }
+            Some(_) if is_exact => None,
+            _ => Some(Tnum::new(self.unit(param) - 1, 0)),
+        }
     }
 
     /// A power of two, up to a word's size, that divides a parameter in every turn, or its offset.
@@ -141,7 +162,7 @@ impl Accesses<'_> {
     /// A test against a constant that would end a loop, whose own tests a verifier decides only if
     /// it follows comparisons of two variables and `!=`.
     pub fn hidden_last_turn(&self, header: BlockId) -> Option<LastTurn> {
-        let (mut hidden, mut wrapping) = (Vec::new(), None);
+        let mut hidden = Vec::new();
         for counter in self.all_carried(header) {
             let (Some(step), None) = (counter.step, self.origin(counter.value).object()) else {
                 continue;
@@ -150,29 +171,22 @@ impl Accesses<'_> {
                 .checks_of(counter.value, counter.latch)
                 .filter(|it| !it.is_hidden)
             {
-                let is_exact = |it| self.bounds(it, check.from.before(), true).exact;
-                let exact = [is_exact(check.lhs), check.rhs.is_none_or(is_exact)];
                 let onward = if step > 0 {
                     IntCC::UnsignedLessThan
                 } else {
                     IntCC::UnsignedGreaterThan
                 };
-                match (check.cond, exact) {
+                match (check.cond, self.exact_sides(check)) {
                     (IntCC::NotEqual, [true, true]) => return None,
                     (IntCC::NotEqual, _) => hidden.push((counter, check)),
-                    // As in `for (i = n - 1; i < n; i--)`, which ends when `i` wraps.
-                    (IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual, [false, false])
-                        if step < 0 =>
-                    {
-                        wrapping = Some((counter, check))
-                    }
                     (cond, _) if cond.without_equal().unsigned() != onward => {}
                     (_, [false, false]) => hidden.push((counter, check)),
                     _ => return None,
                 }
             }
         }
-        (hidden.into_iter().chain(wrapping))
+        hidden
+            .into_iter()
             .find_map(|(counter, check)| self.last_turn(counter, check))
     }
 
@@ -218,7 +232,10 @@ impl Accesses<'_> {
         };
         self.all_carried(header)
             .filter(move |it| it.step.is_some() || is_spent(it))
-            .filter(|it| self.checks_of(it.value, it.latch).next().is_some())
+            .filter(|it| {
+                self.checks_of(it.value, it.latch)
+                    .any(|check| !ends_by_wrapping(it, check))
+            })
             .map(|it| (it.start, it.entrance))
     }
 
@@ -260,6 +277,36 @@ impl Accesses<'_> {
         self.all_carried(header).find(is_plain).map(|it| it.value)
     }
 
+    /// Whether each turn compares a counter and a limit that are both constants on each path.
+    pub fn has_decided_test(&self, header: BlockId) -> bool {
+        let counters = self.all_carried(header).filter(|it| it.step.is_some());
+        let mut checks = counters.flat_map(|it| self.checks_of(it.value, it.latch));
+        checks.any(|it| !it.is_hidden && self.exact_sides(it) == [true; 2])
+    }
+
+    /// Whether a counter itself is compared with such a limit, which it cannot step over.
+    pub fn has_plain_limit(&self, header: BlockId) -> bool {
+        self.all_carried(header).any(|counter| {
+            let is_limit = |it: &Check| {
+                [counter.value, counter.next].contains(&it.lhs)
+                    && !it.is_hidden
+                    && match (it.cond.without_equal().unsigned(), counter.step) {
+                        (IntCC::NotEqual, Some(step)) => step.abs() == 1,
+                        (IntCC::UnsignedLessThan, Some(1..))
+                        | (IntCC::UnsignedGreaterThan, Some(..0)) => true,
+                        _ => false,
+                    }
+                    && self.exact_sides(it)[1]
+            };
+            self.tests_of(counter).any(is_limit)
+        })
+    }
+
+    fn exact_sides(&self, check: &Check) -> [bool; 2] {
+        let is_exact = |it| self.bounds(it, check.from.before(), true).exact;
+        [is_exact(check.lhs), check.rhs.is_none_or(is_exact)]
+    }
+
     /// Whether `value` is a counter whose start and step are from 0 to `most`.
     pub fn rises_slowly(&self, value: Value, most: i64) -> bool {
         let is_small = |number| (0..=most).contains(&number);
@@ -283,7 +330,7 @@ impl Accesses<'_> {
             IntCC::NotEqual => self.prover(site, None).stops_short(check, false).is_some(),
             _ => true,
         };
-        let (cond, limit, first) = match step > 0 || check.limit().is_some() {
+        let (cond, limit, first) = match step > 0 {
             true => (
                 IntCC::SignedLessThanOrEqual,
                 limits.max.checked_sub(gap)?,
@@ -319,4 +366,9 @@ impl Accesses<'_> {
             },
         )
     }
+}
+
+/// As in `for (i = n - 1; i < n; i--)`. No start shows the verifier where that ends.
+fn ends_by_wrapping(counter: &Carried, check: &Check) -> bool {
+    counter.step.is_some_and(|it| it < 0) && check.limit().is_some_and(|it| !it.1.is_signed)
 }

@@ -1,16 +1,15 @@
 //! The range of a block parameter or a select, and by induction that of a loop's counter.
 
 use cranelift_bpf_asm::{AluOp, Width};
-use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::condcodes::CondCode;
 use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 
 use super::bounds::Question;
-use super::counters::Carried;
 use super::operations::{either, extend, extended};
 use super::{Site, Span};
 use crate::clif::{definition, is_merge, operands_of};
 use crate::mir::{BlockId, ENTRY};
-use crate::value::{Known, Range, Tnum};
+use crate::value::{Known, Range};
 
 impl Question<'_, '_> {
     pub fn of_choice(&mut self, value: Value) -> Known {
@@ -28,7 +27,7 @@ impl Question<'_, '_> {
         {
             return known;
         }
-        let had_room = self.has_most_steps_left();
+        let (had_room, steps) = (self.has_most_steps_left(), self.steps);
         let known = match accesses.header_of(value) {
             Some(_) if self.is_of_one_turn => None,
             Some(header) => self
@@ -37,8 +36,7 @@ impl Question<'_, '_> {
             None => self.union(value, |_| true),
         };
         let mut known = known.unwrap_or(Known::NOTHING);
-        if accesses.header_of(value).is_some() && !(known.exact && accesses.is_counter(value)) {
-            let low = Tnum::new(accesses.unit(value) - 1, 0);
+        if let Some(low) = accesses.low_bits_of_turns(value, known.exact) {
             known = Known {
                 exact: known.exact,
                 ..known.map(|it| it.with_bits(low))
@@ -47,6 +45,10 @@ impl Question<'_, '_> {
         // An answer that was cut short is kept only if asking again would do little better.
         if self.supposed.is_empty() && (self.steps > 0 || had_room) {
             accesses.settled.borrow_mut().insert(value, known);
+            // Each counter is settled once, so its cost need not starve what is made from it.
+            if self.steps > 0 && accesses.is_counter(value) {
+                self.steps = steps;
+            }
         }
         known
     }
@@ -154,13 +156,14 @@ impl Question<'_, '_> {
         if first.exact && !any.exact {
             any = self.after_a_round(value, Known::NOTHING)?;
         }
-        if any.exact
-            && let Some(counted) = self.counted(value, &first.actual)
-        {
-            return Some(Known {
-                exact: true,
-                ..Known::visible(counted)
-            });
+        if let Some(counted) = self.counted(value, &first.actual) {
+            if any.exact && first.seen == first.actual {
+                return Some(Known {
+                    exact: true,
+                    ..Known::visible(counted)
+                });
+            }
+            any.actual = counted;
         }
         if std::mem::take(&mut self.has_left_a_table) {
             any.actual = self.of_state(value).unwrap_or(any.actual);
@@ -169,8 +172,15 @@ impl Question<'_, '_> {
         let start = Span::of(&first.actual);
         // One that falls may stop at zero by a test that has no sign.
         let stops_at_zero = start.min >= 0 && Span::of(&any.actual).min < 0;
+        let fall = self.accesses.step_of(value).filter(|&it| it < 0);
         let ends = [
-            Some((Some(start.min), None)),
+            match fall {
+                // If it is tested after its step, it stops one step short of zero.
+                Some(step) => {
+                    (start.min != 0).then_some((Some(start.min.min(-step)), Some(start.max)))
+                }
+                None => Some((Some(start.min), None)),
+            },
             stops_at_zero.then_some((Some(0), Some(start.max))),
             Some((None, Some(start.max))),
         ];
@@ -209,31 +219,5 @@ impl Question<'_, '_> {
         let supposed = Known::hidden(Range::between(min as u64, max as u64));
         let found = self.after_a_round(value, supposed)?.actual;
         Span::of(&found).lies_within(min, max).then_some(found)
-    }
-
-    /// The range of a counter that moves in equal steps from one constant until it equals another.
-    fn counted(&self, value: Value, first: &Range) -> Option<Range> {
-        let accesses = self.accesses;
-        let start = first.bits.as_constant()? as i64;
-        let Carried {
-            next, step, latch, ..
-        } = accesses.carried(value)?;
-        let step = step.filter(|_| accesses.origin(value).object().is_none())?;
-        let last = accesses.checks_of(value, latch).find_map(|check| {
-            let limit = check
-                .rhs
-                .map_or(Some(0), |it| accesses.signed(it))
-                .filter(|_| check.cond == IntCC::NotEqual)?;
-            let last = if check.lhs == next {
-                limit.checked_sub(step)?
-            } else {
-                Some(limit).filter(|_| check.lhs == value)?
-            };
-            let distance = last.checked_sub(start)?;
-            (distance.checked_rem(step)? == 0 && distance / step >= 0).then_some(last)
-        })?;
-        let low_bits = (step & step.wrapping_neg()) as u64 - 1;
-        let bits = Tnum::new(!start as u64 & low_bits, start as u64 & low_bits);
-        Some(Range::between(start.min(last) as u64, start.max(last) as u64).with_bits(bits))
     }
 }

@@ -29,6 +29,7 @@ mod rings;
 mod rotated;
 mod slots;
 mod span;
+mod strides;
 mod sums;
 mod turns;
 mod uncounted;
@@ -37,14 +38,14 @@ mod widened;
 
 use std::cell::{Cell, OnceCell, RefCell};
 
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{self, GlobalValueData, Inst, InstructionData, Type, Value, ValueDef};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::address::{Address, Term};
 use self::bounds::{Answers, FIRST_SAVINGS};
 use self::checks::{Check, Checks};
-pub(crate) use self::counters::LastTurn;
+pub(crate) use self::counters::{LastTurn, MOST_TURNS as MOST_COUNTED_TURNS};
 pub(crate) use self::distance::Source;
 pub(crate) use self::held::{Held, Holdings};
 pub(crate) use self::invariants::Invariants;
@@ -56,6 +57,7 @@ use self::rest::MergedRests;
 pub(crate) use self::rest::{PassedTest, RestTest};
 pub(crate) use self::slots::word_at;
 pub(crate) use self::span::Span;
+pub(crate) use self::strides::WholeStep;
 pub(crate) use self::uncounted::Uncounted;
 pub(crate) use self::variety::Varieties;
 pub(crate) use self::widened::{Shown, Widened};
@@ -112,6 +114,8 @@ pub(crate) struct Accesses<'a> {
     pub calls: Vec<Inst>,
     sites: SecondaryMap<Inst, Site>,
     origins: SecondaryMap<Value, Origin>,
+    /// The words of unknown origin that are tested as indices are.
+    indices: EntitySet<Value>,
     /// Each map, and what a lookup in it gives if that is a map.
     maps: Vec<(MapShape, Option<u32>)>,
     /// Every load of the packet's end.
@@ -148,6 +152,8 @@ pub(crate) struct Accesses<'a> {
     /// The bounds of block parameters and selects.
     settled: RefCell<FxHashMap<Value, Known>>,
     accumulators: RefCell<FxHashMap<Value, sums::Accumulator>>,
+    /// What the starts of counters leave, if they are divided by their steps.
+    phases: RefCell<FxHashMap<Value, Option<i64>>>,
     answers: RefCell<Answers>,
     /// Those that thorough proofs have asked for, without a sign and with it.
     spans: RefCell<FxHashMap<(Value, Site), [Span; 2]>>,
@@ -177,6 +183,7 @@ impl<'a> Accesses<'a> {
             calls: Vec::new(),
             sites: SecondaryMap::with_capacity(func.dfg.num_insts()),
             origins: SecondaryMap::with_capacity(func.dfg.num_values()),
+            indices: EntitySet::new(),
             maps: Vec::new(),
             ends: Vec::new(),
             lengths: Vec::new(),
@@ -197,6 +204,7 @@ impl<'a> Accesses<'a> {
             savings: Cell::new(FIRST_SAVINGS),
             settled: RefCell::default(),
             accumulators: RefCell::default(),
+            phases: RefCell::default(),
             answers: RefCell::default(),
             spans: RefCell::default(),
         };

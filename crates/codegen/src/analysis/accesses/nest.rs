@@ -3,7 +3,7 @@
 use std::iter::successors;
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{InstructionData, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Value};
 
 use super::{Accesses, Uncounted};
 use crate::clif::{definition, edges};
@@ -11,6 +11,9 @@ use crate::mir::BlockId;
 
 /// Each loop's blocks are found on their own, so a limit keeps the time linear.
 const MOST_LOOPS: usize = 64;
+
+/// How far above an instruction its loop's header is looked for.
+const MOST_DOMINATORS: usize = 32;
 
 /// One with one way in and one way round.
 pub(crate) struct Loop {
@@ -54,6 +57,15 @@ impl Accesses<'_> {
         Some(loops)
     }
 
+    /// The last branch before the closest loop that starts between the making of `value` and its `user`.
+    pub fn entrance_after(&self, value: Value, user: Inst) -> Option<Inst> {
+        let (cfg, home) = (&self.graph.cfg, self.home(value));
+        let above = successors(Some(self.site(user).block()), |&it| Some(cfg.idom(it)));
+        let mut between = above.take(MOST_DOMINATORS).take_while(|&it| it > home);
+        let header = between.find(|&it| cfg.is_header(it))?;
+        Some(self.terminator(cfg.idom(header)))
+    }
+
     /// The indices of the edges by which `block` leaves a loop.
     pub fn exits(&self, from: &Loop, block: BlockId) -> impl Iterator<Item = usize> {
         let targets = edges(self.func, self.terminator(block)).iter();
@@ -83,6 +95,16 @@ impl Accesses<'_> {
             branch,
             edge,
             turns: it.turns,
+        })
+    }
+
+    /// The same, with no turn to spare. The verifier would follow a pointer through that.
+    pub fn as_counted_in_truth(&self, it: &Loop) -> Option<Uncounted> {
+        let test = self.as_uncounted(it)?;
+        let turns = self.true_turns_to(it.header, self.site(test.branch).along(test.edge));
+        Some(Uncounted {
+            turns: turns.map_or(test.turns, |it| it.min(test.turns)),
+            ..test
         })
     }
 

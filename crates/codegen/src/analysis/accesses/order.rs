@@ -103,7 +103,7 @@ impl Accesses<'_> {
     }
 
     /// The choices of a select, or of a parameter that no loop carries, if they are few.
-    pub(super) fn few_choices(&self, value: Value) -> Option<impl Iterator<Item = (Value, Site)>> {
+    pub fn few_choices(&self, value: Value) -> Option<impl Iterator<Item = (Value, Site)>> {
         let count = self.choices(value).take(MOST_CHOICES + 1).count();
         ((1..=MOST_CHOICES).contains(&count) && self.header_of(value).is_none())
             .then(|| self.choices(value))

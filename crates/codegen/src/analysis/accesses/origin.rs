@@ -239,6 +239,7 @@ impl Accesses<'_> {
                     edge: None,
                 };
                 self.note_reaches(inst, epoch);
+                self.note_index(inst);
                 if func.dfg.insts[inst].opcode().is_call() {
                     self.calls.push(inst);
                     if (self.callee(inst))
@@ -370,7 +371,10 @@ impl Accesses<'_> {
             } if self.ty(result) == I64 => {
                 let (left, right, by) = (self.origin(a), self.origin(b), self.signed(b));
                 match (opcode, left.object(), right.object()) {
-                    _ if left.is_number() && right.is_number() => Origin::Number,
+                    // No pointer may be taken from a number.
+                    _ if left.is_number() && (right.is_number() || opcode == Opcode::Isub) => {
+                        Origin::Number
+                    }
                     (Opcode::Iadd, Some(_), None) => left.moved(by),
                     (Opcode::Iadd, None, Some(_)) => right.moved(self.signed(a)),
                     (Opcode::Isub, Some(_), None) if right.is_number() => {

@@ -165,8 +165,8 @@ impl Question<'_, '_> {
             return known;
         };
         let is_supposed = self.supposed.iter().any(|it| it.0 == param);
-        let turns = (!is_supposed)
-            .then(|| self.turns_to(&count, param, [now, then]))
+        let turns = (!is_supposed && count.counter.value != param)
+            .then(|| self.turns_to(&count, [now, then]))
             .flatten();
         turns.map_or(known, |it| {
             accumulator.narrow(known, it, accesses.ty(param))

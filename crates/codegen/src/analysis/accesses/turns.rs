@@ -22,7 +22,7 @@ const LEAST_STEPS: [i64; 4] = [1, 2, 4, 8];
 /// The parameter that allows its loop the fewest turns.
 #[derive(Clone, Copy)]
 pub(super) struct Count {
-    counter: Carried,
+    pub counter: Carried,
     at_latch: Known,
     /// How many may reach the latch, in truth and for the verifier.
     pub turns: [u32; 2],
@@ -35,10 +35,22 @@ impl Accesses<'_> {
         seen.checked_add(1)
     }
 
+    pub fn has_hidden_loop_end(&self) -> bool {
+        self.headers()
+            .any(|it| self.most_turns(it, |_| true).is_none())
+    }
+
     /// How often a loop's header may be reached in truth.
     pub fn true_turns(&self, header: BlockId) -> Option<u32> {
         let [actual, _] = self.question().count(header, |_| true)?.turns;
         actual.checked_add(1)
+    }
+
+    /// The same for a place in the loop that each turn passes, which the last may not reach.
+    pub(super) fn true_turns_to(&self, header: BlockId, site: Site) -> Option<u32> {
+        let mut question = self.question();
+        let count = question.count(header, |_| true)?;
+        question.turns_to(&count, [site, site]).map(|it| it[0])
     }
 
     /// Whether any ranges could give a loop its turns. Uneven steps may leap over a constant that ends it.
@@ -211,18 +223,10 @@ impl Question<'_, '_> {
         (counts.chain(accesses.progress.get(&header).copied())).min_by_key(|it| it.turns)
     }
 
-    /// How many turns may have begun when `now` is reached, by a counter that is not the `other`.
-    pub fn turns_to(
-        &mut self,
-        count: &Count,
-        other: Value,
-        [now, then]: [Site; 2],
-    ) -> Option<[u32; 2]> {
+    /// How many turns may have begun when `now` is reached.
+    pub fn turns_to(&mut self, count: &Count, [now, then]: [Site; 2]) -> Option<[u32; 2]> {
         let (accesses, value) = (self.accesses, count.counter.value);
-        accesses
-            .checks_of(value, now)
-            .next()
-            .filter(|_| value != other)?;
+        accesses.checks_of(value, now).next()?;
         let known = either(
             count.at_latch,
             self.of(value, now, then),

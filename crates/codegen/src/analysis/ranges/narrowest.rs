@@ -138,7 +138,12 @@ impl Narrowest {
                 rhs,
                 ..
             } => match (op, rhs) {
-                (AluOp::Add | AluOp::Sub | AluOp::Mul, Src::Reg(rhs)) => of(lhs).max(of(rhs)),
+                (AluOp::Add | AluOp::Sub | AluOp::Mul | AluOp::Or | AluOp::Xor, Src::Reg(rhs)) => {
+                    of(lhs).max(of(rhs))
+                }
+                (AluOp::Or | AluOp::Xor, Src::Imm(bits @ 0..)) => {
+                    of(lhs).map(|before| before.max(32 - bits.leading_zeros()))
+                }
                 (AluOp::Add | AluOp::Sub | AluOp::Mul | AluOp::Lsh, Src::Imm(_)) => of(lhs),
                 (AluOp::Rsh | AluOp::Arsh, Src::Imm(count)) => {
                     of(lhs).map(|bits| bits.min(width.bits()).saturating_sub(count as u32))

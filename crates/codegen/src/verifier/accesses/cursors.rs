@@ -12,7 +12,7 @@ use super::Reviewer;
 use super::operands::is_within_object;
 use super::packet::trailer;
 use super::plan::{Displaced, Plan};
-use crate::analysis::accesses::{Accesses, Pointer, Reach};
+use crate::analysis::accesses::{Accesses, Pointer, Reach, Span};
 use crate::clif::is_merge;
 
 /// How many additions back from an access a compared pointer is looked for.
@@ -25,18 +25,20 @@ impl Reviewer<'_> {
         let all = accesses
             .instructions()
             .filter_map(|it| as_pair(accesses, it));
-        let (pairs, meetings): (Vec<_>, Vec<_>) =
-            all.partition(|it| is_in_bytes(accesses, it.1[0]));
+        let (always, pairs): (Vec<_>, Vec<_>) =
+            all.partition(|&it| !is_in_bytes(accesses, it.1[0]) || is_index_restored(accesses, it));
         let mut sources: FxHashSet<_> = uneven_pointers(accesses)
             .filter_map(|it| accesses.source(it))
             .collect();
         if !pairs.is_empty() && reaches().any(|it| self.is_doubtful(it)) {
             sources.extend(pairs.iter().filter_map(|it| accesses.source(it.1[0])));
         }
-        let walks =
-            reaches().filter(|it| walks_from_a_variable(accesses, it) && self.is_doubtful(it));
-        sources.extend(walks.filter_map(|it| accesses.source(it.pointer)));
-        for (inst, pair) in meetings {
+        let hidden = reaches().filter(|it| {
+            (walks_from_a_variable(accesses, it) && self.is_doubtful(it))
+                || self.has_hidden_choice(it)
+        });
+        sources.extend(hidden.filter_map(|it| accesses.source(it.pointer)));
+        for (inst, pair) in always {
             use_offsets(accesses, inst, pair, &mut plan);
         }
         let trailers = (accesses.reaches.iter()).filter_map(|it| trailer(accesses, it));
@@ -73,6 +75,34 @@ impl Reviewer<'_> {
             }
         }
         plan
+    }
+
+    /// Whether the access is through one of several pointers, and the verifier would miss that it is safe.
+    fn has_hidden_choice(&self, reach: &Reach) -> bool {
+        let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
+        let Some(room) = self
+            .room(reach.pointer)
+            .filter(|_| accesses.is_chosen(reach))
+        else {
+            return false;
+        };
+        let (address, offset) = (
+            accesses.address(reach.pointer),
+            accesses.bounds(reach.pointer, site, true),
+        );
+        let span = Span::of(&offset.actual);
+        let is_safe = (span.plus(reach.offset.into()))
+            .lies_within(0, room - self.sizes(reach).0.max.clamp(0, room));
+        let has_negative_terms = |(choice, _)| {
+            let address = accesses.address(choice);
+            !address.terms.is_empty() && self.terms_as_written(&address).min < 0
+        };
+        let is_hidden = |mut choices| {
+            Iterator::any(&mut choices, has_negative_terms) || self.is_doubtful(reach)
+        };
+        is_safe
+            && ((span.min < address.base.1 && self.needs_base_within(reach.pointer))
+                || (!offset.exact && accesses.few_choices(address.root).is_some_and(is_hidden)))
     }
 
     fn is_doubtful(&self, reach: &Reach) -> bool {
@@ -117,6 +147,16 @@ fn as_pair(accesses: &Accesses, inst: Inst) -> Option<(Inst, [Value; 2])> {
             false => accesses.share_a_source(pair),
         };
     is_pair.then_some((inst, pair))
+}
+
+/// As in `&table[i] - table`. The verifier may refuse that pointer, though nothing reads through it.
+fn is_index_restored(accesses: &Accesses, (inst, pair): (Inst, [Value; 2])) -> bool {
+    let [to, from] = pair.map(|it| accesses.address(it));
+    accesses.func.dfg.insts[inst].opcode() == Opcode::Isub
+        && !to.terms.is_empty()
+        && [to.root, from.root]
+            .iter()
+            .all(|&it| accesses.origin(it).offset().is_some())
 }
 
 /// The verifier decides no comparison of two pointers into the packet, and would follow a loop past it.

@@ -155,7 +155,7 @@ impl Reviewer<'_> {
     }
 
     /// The sizes that the verifier sees, and those that it allows at most.
-    fn sizes(&self, reach: &Reach) -> (Span, i64) {
+    pub(super) fn sizes(&self, reach: &Reach) -> (Span, i64) {
         let accesses = self.accesses;
         match reach.extent {
             Extent::Fixed(size) => (
@@ -175,7 +175,7 @@ impl Reviewer<'_> {
         }
     }
 
-    fn room(&self, pointer: Value) -> Option<i64> {
+    pub(super) fn room(&self, pointer: Value) -> Option<i64> {
         match self.accesses.origin(pointer).object()? {
             Pointer::Bytes { size, .. } => Some(size.into()),
             Pointer::Packet(_) => Some(MOST_PACKET_OFFSET),
@@ -262,6 +262,7 @@ impl Reviewer<'_> {
             enforcement: Enforcement::Guard(self.releases(holdings, site)),
             tests_null,
             limit: None,
+            shift: 0,
             unit: 1,
             is_exact: false,
             size: None,

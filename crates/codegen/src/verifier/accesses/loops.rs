@@ -1,13 +1,14 @@
 //! Shows the verifier where a loop ends.
 
-use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value};
 
 use super::Reviewer;
 use super::plan::{Clamp, Join, Plan};
-use crate::analysis::accesses::{Accesses, LastTurn, Pointer, Region, Span};
+use crate::analysis::accesses::{Accesses, LastTurn, MOST_COUNTED_TURNS, Pointer, Region, Span};
 use crate::clif::{constant, definition, operands_of};
 use crate::mir::BlockId;
 use crate::target::Quirk;
+use crate::unit::Callee;
 use crate::value::{Known, Range};
 
 /// The verifier cannot go round a loop more often than this.
@@ -34,6 +35,10 @@ pub(super) fn find_joins(accesses: &Accesses) -> Plan {
 pub(super) fn find_orders(accesses: &Accesses) -> Plan {
     Plan {
         orders: accesses.stronger_tests(),
+        whole_steps: accesses
+            .headers()
+            .flat_map(|it| accesses.whole_steps(it))
+            .collect(),
         ..Plan::default()
     }
 }
@@ -55,9 +60,9 @@ pub(super) fn find_uncounted(accesses: &Accesses) -> Plan {
 
 impl Reviewer<'_> {
     pub(super) fn restate_loops(&mut self) {
-        let accesses = self.accesses;
+        let (accesses, earlier_clamps) = (self.accesses, self.review.plan.clamps.len());
         for block in accesses.graph.blocks.keys() {
-            self.restate_limit(accesses.terminator(block));
+            self.restate_limits(block);
             if !accesses.graph.cfg.is_header(block) {
                 continue;
             }
@@ -67,6 +72,48 @@ impl Reviewer<'_> {
             let is_simple = |it: Inst| accesses.func.dfg.insts[it].opcode() == Opcode::Brif;
             (self.review.plan.last_turns).extend(last.filter(|it| is_simple(it.branch)));
         }
+        self.count_the_rest(earlier_clamps);
+    }
+
+    /// A loop that soon ends in truth gets a counter, if nothing else is to show the verifier so.
+    fn count_the_rest(&mut self, earlier_clamps: usize) {
+        let (accesses, plan) = (self.accesses, &mut self.review.plan);
+        let is_hidden = |header| {
+            accesses.most_turns(header, |_| true).is_none() && !accesses.has_plain_limit(header)
+        };
+        let is_local = |&&call: &&Inst| matches!(accesses.callee(call), Some(Callee::Local(_)));
+        let calls = accesses
+            .calls
+            .iter()
+            .filter(is_local)
+            .map(|&it| accesses.site(it).block());
+        let calls =
+            Vec::from_iter(calls.filter(|_| accesses.target.has_quirk(Quirk::CalleeSeemsEndless)));
+        let is_doubtful = |it| {
+            !accesses.may_be_open(it)
+                && (is_hidden(it) || (!calls.is_empty() && !accesses.has_decided_test(it)))
+        };
+        if !accesses
+            .headers()
+            .any(|it| is_doubtful(it) && accesses.true_turns(it).is_some())
+        {
+            return;
+        }
+        let limits = plan.clamps[earlier_clamps..].iter().map(|it| it.inst);
+        let mended = limits.chain(plan.last_turns.iter().map(|it| it.branch));
+        let mended = mended.map(|it| accesses.site(it).block());
+        let mended =
+            Vec::from_iter(mended.chain(plan.starts.iter().map(|it| accesses.graph.id(it.1))));
+        let loops = accesses.loops(Some(u32::MAX)).into_iter().flatten();
+        let hidden = loops.filter(|it| {
+            let has_any =
+                |blocks: &[BlockId]| blocks.iter().any(|&block| it.blocks.contains(block));
+            u64::from(it.turns) <= MOST_COUNTED_TURNS
+                && is_doubtful(it.header)
+                && (has_any(&calls) || (is_hidden(it.header) && !has_any(&mended)))
+        });
+        plan.uncounted
+            .extend(hidden.filter_map(|it| accesses.as_counted_in_truth(&it)));
     }
 
     /// A test that old verifiers need besides the loop's own.
@@ -100,23 +147,32 @@ impl Reviewer<'_> {
             (is_countable(&known.actual) && !known.exact && Span::of(&known.seen) != span)
                 .then_some(Clamp::new(inst, value, span, true))
         })?;
-        (accesses.most_turns(header, |_| true).is_none())
+        let seen_turns = accesses.most_turns(header, |_| true);
+        (seen_turns.is_none() || seen_turns > accesses.true_turns(header))
             .then_some((clamp, accesses.graph.blocks[header]))
     }
 
     /// A loop ends for the verifier only if it sees the range of the limit.
-    fn restate_limit(&mut self, branch: Inst) {
-        let (accesses, site) = (self.accesses, self.accesses.site(branch));
-        let InstructionData::Brif { arg, .. } = accesses.func.dfg.insts[branch] else {
-            return;
-        };
-        let Some(InstructionData::IntCompare { cond, args, .. }) = definition(accesses.func, arg)
+    fn restate_limits(&mut self, block: BlockId) {
+        let (accesses, func) = (self.accesses, self.accesses.func);
+        if let InstructionData::Brif { arg, .. } = func.dfg.insts[accesses.terminator(block)]
+            && accesses.graph.cfg.cycle_around(block).is_some()
+        {
+            match operands_of(func, arg, Opcode::Band)
+                .or_else(|| operands_of(func, arg, Opcode::Bor))
+            {
+                Some(tests) => tests.into_iter().for_each(|it| self.restate_limit(it)),
+                None => self.restate_limit(arg),
+            }
+        }
+    }
+
+    fn restate_limit(&mut self, test: Value) {
+        let accesses = self.accesses;
+        let Some(InstructionData::IntCompare { cond, args, .. }) = definition(accesses.func, test)
         else {
             return;
         };
-        if accesses.graph.cfg.cycle_around(site.block()).is_none() {
-            return;
-        }
         // The verifier does not follow a counter that lives in part of a word of the stack.
         self.review.wants_optimiser |= args.iter().any(|&it| {
             matches!(definition(accesses.func, it), Some(InstructionData::Load { arg, .. })
@@ -125,7 +181,7 @@ impl Reviewer<'_> {
         // `limit - counter >= 4` compares the two as well.
         let difference = operands_of(accesses.func, args[0], Opcode::Isub)
             .filter(|it| accesses.signed(args[1]).is_some() && accesses.is_counter(it[1]));
-        let (compared, args) = difference.map_or((arg, args), |it| (args[0], it));
+        let (compared, args) = difference.map_or((test, args), |it| (args[0], it));
         if args
             .iter()
             .any(|&it| !self.is_plain_number(it) || constant(accesses.func, it).is_some())
@@ -137,15 +193,26 @@ impl Reviewer<'_> {
         let sides = args.map(|it| accesses.bounds(it, accesses.site(comparison), is_signed));
         // With no sign, a word that may be a little below zero may be huge.
         let is_near = |it: &Range| is_countable(it) && (is_signed || Span::of(it).min >= 0);
-        let is_hidden = |it: &Known| !it.exact && is_near(&it.actual) && !is_near(&it.seen);
+        let is_hidden = |it: &Known| {
+            !it.exact
+                && is_near(&it.actual)
+                && Span::of(&it.seen).width() > Span::of(&it.actual).width()
+        };
         let is_followed = |side: usize| sides[side].exact || (difference.is_some() && side == 1);
         if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && is_followed(1 - it)) {
-            self.review.plan.clamps.push(Clamp::new(
-                comparison,
-                args[limit],
-                Span::of(&sides[limit].actual),
-                is_signed,
-            ));
+            let (value, span) = (args[limit], Span::of(&sides[limit].actual));
+            let holds_at = |&branch: &Inst| {
+                Span::of(
+                    &accesses
+                        .bounds(value, accesses.site(branch), is_signed)
+                        .actual,
+                ) == span
+            };
+            let entrance = accesses.entrance_after(value, comparison).filter(holds_at);
+            self.review.plan.clamps.push(Clamp {
+                made_at: entrance.unwrap_or(comparison),
+                ..Clamp::new(comparison, value, span, is_signed)
+            });
         }
     }
 }

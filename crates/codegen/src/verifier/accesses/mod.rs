@@ -133,14 +133,17 @@ pub(crate) fn review(
     let may_bound_an_index = || {
         returns_to_callers
             || !member.calls.direct.is_empty()
-            || accesses.reaches.iter().any(|it| accesses.is_indexed(it))
+            || accesses
+                .reaches
+                .iter()
+                .any(|it| accesses.is_indexed(it) || accesses.is_chosen(it))
     };
     // A clamp that is made before all checks are in sight may hide what the verifier would have seen.
     if first <= Round::Copies
         && !member.is_optimised
         && !isa.optimises()
         && may_bound_an_index()
-        && accesses.has_hidden_checks()
+        && (accesses.has_hidden_checks() || accesses.has_hidden_loop_end())
     {
         return Review {
             wants_optimiser: true,

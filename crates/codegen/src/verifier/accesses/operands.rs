@@ -108,6 +108,7 @@ pub(super) fn find(accesses: &Accesses, is_global: &[bool], returns_to_callers: 
             for term in &address.terms {
                 finder.show_parts_if_open(reach.inst, term.value);
             }
+            finder.show_terms_of_choices(address.root);
             // Of a sum of two unknown values, either may be the offset.
             if accesses.origin(address.root).object().is_none() {
                 finder.show_parts(address.base.0, MOST_DEPTH);
@@ -171,7 +172,9 @@ impl Finder<'_> {
             }
             _ => self.is_open(value, site),
         };
-        if is_foreign && self.show_parts(value, depth) {
+        // A clamp of its parts would hide that it is a counter.
+        let is_whole = clamp.is_some() && self.accesses.is_counter_or_next(value);
+        if is_foreign && !is_whole && self.show_parts(value, depth) {
             return true;
         }
         // Where nothing leads, the span is nonsense.
@@ -234,6 +237,18 @@ impl Finder<'_> {
         }
     }
 
+    /// The same for the pointers among which `root` is chosen.
+    fn show_terms_of_choices(&mut self, root: Value) {
+        let accesses = self.accesses;
+        for (choice, _) in accesses.few_choices(root).into_iter().flatten() {
+            let address = accesses.address(choice);
+            let sum = accesses.func.dfg.value_def(address.base.0).inst();
+            for (sum, term) in sum.into_iter().cycle().zip(&address.terms) {
+                self.show_parts_if_open(sum, term.value);
+            }
+        }
+    }
+
     fn show_parts(&mut self, value: Value, depth: usize) -> bool {
         let (accesses, dfg) = (self.accesses, &self.accesses.func.dfg);
         let Some(depth) = depth.checked_sub(1) else {
@@ -267,7 +282,12 @@ impl Finder<'_> {
             ValueDef::Param(..)
                 if !accesses.is_widened() || accesses.header_of(value).is_none() =>
             {
-                for (choice, edge) in accesses.choices(value) {
+                let count = if accesses.is_counter(value) {
+                    1
+                } else {
+                    usize::MAX
+                };
+                for (choice, edge) in accesses.choices(value).take(count) {
                     let branch = accesses.terminator(edge.block());
                     // Another branch may share a table.
                     if dfg.insts[branch].opcode() != Opcode::BrTable {

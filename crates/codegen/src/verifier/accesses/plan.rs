@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{Block, FuncRef, Inst, UserExternalName, Value};
 use smallvec::SmallVec;
 
 use crate::analysis::accesses::{
-    Address, LastTurn, PassedTest, Reach, Span, Term, Uncounted, Widened,
+    Address, LastTurn, PassedTest, Reach, Span, Term, Uncounted, WholeStep, Widened,
 };
 use crate::facts::PacketFields;
 
@@ -35,6 +35,7 @@ pub(crate) struct Plan {
     pub(super) joins: Vec<Join>,
     /// The comparisons that are to have these conditions instead.
     pub(super) orders: Vec<(Inst, IntCC)>,
+    pub(super) whole_steps: Vec<WholeStep>,
     pub(super) last_turns: Vec<LastTurn>,
     /// The loops that are to get a counter.
     pub(super) uncounted: Vec<Uncounted>,
@@ -65,6 +66,7 @@ impl Plan {
             && self.length_tests.is_empty()
             && self.joins.is_empty()
             && self.orders.is_empty()
+            && self.whole_steps.is_empty()
             && self.last_turns.is_empty()
             && self.uncounted.is_empty()
             && self.handovers.is_empty()
@@ -90,6 +92,8 @@ pub(super) struct Join {
 /// A number that `inst` takes, with the span that it truly has.
 pub(super) struct Clamp {
     pub inst: Inst,
+    /// It is computed before this, which may be the branch into a loop.
+    pub made_at: Inst,
     pub value: Value,
     pub span: Span,
     pub is_signed: bool,
@@ -103,6 +107,7 @@ impl Clamp {
     pub fn new(inst: Inst, value: Value, span: Span, is_signed: bool) -> Self {
         Self {
             inst,
+            made_at: inst,
             value,
             span,
             is_signed,
@@ -205,6 +210,8 @@ pub(super) struct Base {
     pub tests_null: bool,
     /// What the sum of the terms must lie in.
     pub limit: Option<Span>,
+    /// Where it needs no limit, this much of it is to go into the constant.
+    pub shift: i64,
     /// A power of two that divides that sum and the least of its limit.
     pub unit: u64,
     /// That sum is a multiple of eight, and is to be a constant on each path.
@@ -225,6 +232,7 @@ impl Base {
             enforcement: Enforcement::Restated,
             tests_null: false,
             limit: None,
+            shift: 0,
             unit: 1,
             is_exact: false,
             size: None,

@@ -10,9 +10,10 @@ use super::buffers::related_buffer;
 use super::plan::{Base, Clamp, End, Enforcement, Root};
 use crate::Feature;
 use crate::analysis::accesses::{
-    Address, Extent, MOST_PACKET_OFFSET, Origin, Pointer, Reach, Site, Span,
+    Address, Extent, MOST_PACKET_OFFSET, Origin, Pointer, Reach, Site, Span, Term,
 };
-use crate::clif::{constant, definition};
+use crate::clif::{constant, definition, operands_of, unextended};
+use crate::target::Quirk;
 use crate::unit::{Callee, Role};
 use crate::value::Known;
 
@@ -190,11 +191,24 @@ impl<'a> Reviewer<'a> {
         // the packet the constant part too.
         let is_accepted = |span: Span| {
             fits(span)
-                && (room.is_none()
-                    || (span.min >= 0 && (!place.may_be_packet || start >= 0 || terms.exact)))
+                && match room {
+                    Some(_) => span.min >= 0 && (!place.may_be_packet || start >= 0 || terms.exact),
+                    None => {
+                        terms.exact
+                            || span.plus(start).min < 0
+                            || (span.min >= 0
+                                && (start >= 0 || !accesses.may_be_in_packet(reach.pointer)))
+                    }
+                }
         };
         if is_accepted(as_written) {
             return false;
+        }
+        let seen = Span::of(&terms.seen);
+        let may_stay = terms.exact && !(seen.min < 0 && self.needs_base_within(reach.pointer));
+        if !may_stay && fits(seen) && !is_accepted(seen) {
+            base.shift = seen.min;
+            return true;
         }
         let within = room.and_then(|room| {
             let wanted = Span {
@@ -220,14 +234,35 @@ impl<'a> Reviewer<'a> {
         }
         if !fits(actual) {
             self.unproved.extend(room.map(|_| reach));
-            return false;
+            // The verifier may know more, and then has no negative variable to object to.
+            let is_shifted = start > 0
+                && actual.min < 0
+                && !accesses.may_be_in_packet(reach.pointer)
+                && address.terms.iter().any(|it| self.is_lowered(it));
+            base.shift = if is_shifted { -start } else { 0 };
+            return is_shifted;
         }
         if let Some(room) = room {
             actual = loosened(actual, start >= 0, room - size - start);
         }
-        base.limit = (!is_accepted(Span::of(&terms.seen))).then_some(actual);
+        base.limit = (!is_accepted(seen)).then_some(actual);
         base.unit = 1 << (actual.min | (Span::clear_bits(&terms.actual) + 1)).trailing_zeros();
         true
+    }
+
+    /// Whether it is subtracted, or has had a constant taken from it.
+    fn is_lowered(&self, term: &Term) -> bool {
+        let (accesses, value) = (self.accesses, unextended(self.accesses.func, term.value));
+        let by = |opcode| accesses.signed(operands_of(accesses.func, value, opcode)?[1]);
+        term.is_subtracted
+            || by(Opcode::Iadd).is_some_and(|it| it < 0)
+            || by(Opcode::Isub).is_some_and(|it| it > 0)
+    }
+
+    /// Whether the register that an access goes through may not point before the object, even by a constant.
+    pub(super) fn needs_base_within(&self, pointer: Value) -> bool {
+        self.accesses.target.has_quirk(Quirk::BaseMustLieWithin)
+            && !self.accesses.may_be_in_slot(pointer)
     }
 
     /// A load and a store of one element need one clamp, and the fields of a header one check.
@@ -241,11 +276,13 @@ impl<'a> Reviewer<'a> {
         let serves = |it: &&mut Base| {
             let is_alike = matches!((&it.enforcement, it.root), (Enforcement::Restated, Root::Whole(root)) if root == address.root)
                 && accesses.dominates(accesses.site(it.at), site)
-                && (&it.terms, it.limit) == (&base.terms, base.limit)
+                && (&it.terms, it.limit, it.shift) == (&base.terms, base.limit, base.shift)
                 && it.size.is_none();
             is_alike
                 && match (it.end, base.end) {
-                    (None, None) => it.limit.is_some() && is_near(accesses.site(it.at)),
+                    (None, None) => {
+                        (it.limit.is_some() || it.shift != 0) && is_near(accesses.site(it.at))
+                    }
                     // A check that skips an access serves no other.
                     (Some((_, checked)), Some((_, needed))) if may_trap => {
                         let earlier = Reach {

@@ -112,13 +112,9 @@ impl<'a, 'b> Approach<'a, 'b> {
                 pending.push(from);
             }
         }
-        let may_leap_over = |counter| {
-            accesses.step_of(counter).is_some_and(|it| it.abs() > 1)
-                && !matches!(self.tests.limit, Limit::Number(_))
-        };
-        // The rules for counters see to a loop that has no other way to move its index.
-        let is_plain = matches!(merges[..], [only] if accesses.is_counter(only) && !accesses.has_hidden_start(only) && !may_leap_over(only))
-            && accesses.origin(self.tests.value).object().is_none()
+        // The rules for counters see to one that comes to a constant.
+        let is_plain = matches!(merges[..], [only] if accesses.is_counter(only) && !accesses.has_hidden_start(only))
+            && matches!(self.tests.limit, Limit::Number(_))
             && self.tests.weak.len() == 1
             && self.tests.distances.is_empty();
         let is_needed = matches!(self.tests.limit, Limit::PacketEnd(_))

@@ -144,9 +144,16 @@ impl Prover<'_, '_> {
                 return Some(());
             }
         };
-        let gap = i64::from(cond == cond.without_equal());
-        facts.push(self.ordered(sides, cond != cond.unsigned())?.moved(gap)?);
+        let excess = self.ordered(sides, cond != cond.unsigned())?;
+        facts.push(self.at_most(excess, -i64::from(cond == cond.without_equal()))?);
         Some(())
+    }
+
+    /// The fact that `sum` is at most `most`. One that goes in steps may stop short of that.
+    pub(super) fn at_most(&mut self, sum: Sum, most: i64) -> Option<Sum> {
+        let short = (self.progression(&sum))
+            .and_then(|(one, step)| most.checked_sub(one)?.checked_rem_euclid(step));
+        sum.moved(short.unwrap_or(0) - most)
     }
 
     /// Of two numbers that differ, one that is no greater is less.

@@ -2,7 +2,8 @@
 
 use cranelift_codegen::ir::{Opcode, Value};
 
-use super::{Prover, Sum, Variable};
+use super::{Part, Prover, Sum, Variable};
+use crate::analysis::accesses::Span;
 use crate::analysis::accesses::checks::Check;
 use crate::analysis::accesses::counters::Carried;
 use crate::clif::operands_of;
@@ -54,25 +55,47 @@ impl Prover<'_, '_> {
     }
 
     fn never_wraps(&self, counter: Carried, is_signed: bool) -> bool {
-        let change = self.at_latch(counter, |it| it.change(counter, is_signed)?.as_constant());
-        change.is_some() && change == counter.step
+        let (accesses, Some(step)) = (self.accesses, counter.step) else {
+            return false;
+        };
+        let half = 1 << (accesses.ty(counter.value).bits().min(62) - 1);
+        let [least, most] = if is_signed {
+            [-half, half - 1]
+        } else {
+            [0, 2 * half - 1]
+        };
+        let span = Span::of(
+            &accesses
+                .bounds(counter.value, counter.latch, is_signed)
+                .actual,
+        );
+        (span.lies_within(least, most) && span.plus(step).lies_within(least, most))
+            || self.at_latch(counter, |it| it.change(counter, is_signed)?.as_constant())
+                == Some(step)
     }
 
     /// A number and a step, such that all the values of `sum` lie whole steps from that number.
     pub fn progression(&mut self, sum: &Sum) -> Option<(i64, i64)> {
-        let mut of_counter = |variable| {
-            let Variable::Number { value, is_signed } = variable else {
-                return None;
+        let mut of_counter = |part: &Part| {
+            let counter = self.accesses.carried(part.variable.value()?)?;
+            let step = counter.step.filter(|it| it.abs() > 1)?;
+            let start = match part.variable {
+                Variable::Number { value, is_signed } => {
+                    // What has its sign bit clear reads the same with a sign.
+                    let is_natural = part.span.max >> (self.accesses.ty(value).bits() - 1) == 0;
+                    let mut readings = [is_signed, is_signed || is_natural].into_iter();
+                    self.number(
+                        counter.start,
+                        readings.find(|&it| self.never_wraps(counter, it))?,
+                    )?
+                }
+                _ => self.place(counter.start).filter(|it| it.span().is_some())?,
             };
-            let counter = self.accesses.carried(value)?;
-            let (start, step) = (self.number(counter.start, is_signed)?, counter.step?);
-            (start.parts.iter().all(|it| it.factor % step == 0)
-                && self.never_wraps(counter, is_signed))
-            .then_some((start.constant, step))
+            (start.parts.iter().all(|it| it.factor % step == 0)).then_some((start.constant, step))
         };
         let (mut one, mut steps) = (sum.constant, Vec::new());
         for part in &sum.parts {
-            let (start, step) = of_counter(part.variable).unwrap_or((0, 1));
+            let (start, step) = of_counter(part).unwrap_or((0, 1));
             one = one.checked_add(start.checked_mul(part.factor)?)?;
             steps.push(step.checked_mul(part.factor)?.checked_abs()?);
         }

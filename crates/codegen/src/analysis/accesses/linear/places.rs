@@ -144,7 +144,7 @@ impl Prover<'_, '_> {
             }
             facts.extend(
                 self.distance(pair)
-                    .and_then(|it| it.moved(check.is_unequal().into())),
+                    .and_then(|it| self.at_most(it, -i64::from(check.is_unequal()))),
             );
         }
         let unequal = self

@@ -21,15 +21,16 @@ pub(super) fn clamped(
     func: &mut Function,
     imports: &mut Imports,
     &Clamp {
-        inst,
+        made_at,
         value,
         span,
         is_signed,
         is_foreign,
         unit,
+        ..
     }: &Clamp,
 ) -> Value {
-    let mut cursor = before(func, inst);
+    let mut cursor = before(func, made_at);
     let wide = widened(&mut cursor, value, is_signed);
     let wide = if is_foreign {
         clamp_by_jumps(&mut cursor, wide, span)

@@ -9,7 +9,7 @@ use cranelift_codegen::ir::{
 
 use super::clamps::clamped;
 use super::imports::Imports;
-use crate::analysis::accesses::{LastTurn, Uncounted};
+use crate::analysis::accesses::{LastTurn, Uncounted, WholeStep};
 use crate::clif::{before, edges, is_truth, set_edges};
 use crate::value::numbers::truncated;
 use crate::verifier::accesses::plan::{Clamp, Join};
@@ -37,6 +37,12 @@ pub(super) fn join(func: &mut Function, Join { header, branches }: &Join) {
         }
         set_edges(func, branch, &all);
     }
+}
+
+pub(super) fn test_whole_step(func: &mut Function, it: &WholeStep) {
+    let ty = func.dfg.value_type(it.value);
+    let limit = (before(func, it.test).ins()).iconst(ty, truncated(ty, it.limit as u64) as i64);
+    func.replace(it.test).icmp(it.cond, it.value, limit);
 }
 
 pub(super) fn clamp_start(

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 
 use self::clamps::{clamp, clamp_operand, clamp_remainder, extend_first, forget, made_exact};
 use self::imports::Imports;
-use self::loops::{add_counter, clamp_start, join, test_last_turn};
+use self::loops::{add_counter, clamp_start, join, test_last_turn, test_whole_step};
 use self::packet::{
     access_through, compare_next_byte, count_forwards, hand_over, move_pointer_instead, skip_if,
     test_pointer_instead,
@@ -78,6 +78,9 @@ pub(crate) fn apply(
             *cond = order;
         }
     }
+    plan.whole_steps
+        .iter()
+        .for_each(|it| test_whole_step(func, it));
     (plan.last_turns.iter()).for_each(|it| test_last_turn(func, it));
     plan.uncounted.iter().for_each(|it| add_counter(func, it));
     hand_over(func, &plan.handovers);
@@ -209,7 +212,8 @@ impl Editor<'_> {
             });
         }
         // From here on `sum` is this much less than the terms.
-        let mut shift = 0;
+        let mut shift = base.shift;
+        sum = sum.map(|it| plus(&mut cursor, it, -shift));
         if let Some(limit) = base.limit {
             let value = sum.unwrap_or_else(|| cursor.ins().iconst(I64, 0));
             let above = match base.is_exact {
