@@ -6,6 +6,7 @@ use crate::analysis::{Escapes, Liveness, Needs, lifetimes, pressure};
 use crate::emit::fast_calls;
 use crate::job::Job;
 use crate::mir::{Allocated, Check, FastCalls};
+use crate::target::Quirk;
 use crate::{CompileError, CompiledFunction, ErrorKind};
 use crate::{emit, lower, regalloc, schedule, tidy, verifier};
 
@@ -43,9 +44,11 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
     verifier::check_context_accesses(job, &ssa, &mut output);
     let escapes = Escapes::new(job, &ssa, &cfg);
     let needs = Needs::new(job, &ssa, &cfg, &escapes);
+    let marks_counters = !cfg.cycles.is_empty() && job.has_quirk(Quirk::HiddenCounterSeemsEndless);
     passes! { ssa:
         "bounds" => verifier::keep_what_is_needed(&mut ssa, &needs);
         "ranges" => verifier::keep_ranges(job, &mut ssa, &cfg, &needs, &mut output);
+        "counters" if marks_counters => verifier::mark_counters(&mut ssa, &cfg);
         "stack" => verifier::track_stores(job, &mut ssa, &cfg, &escapes, &needs);
         "dead" => schedule::remove_unused(&mut ssa, &cfg);
         "sink" => schedule::sink(&mut ssa, &cfg, &needs);
@@ -67,6 +70,7 @@ fn run(job: &Job, fast: FastCalls) -> Result<(Allocated, CompiledFunction), Comp
         "moves" => tidy::drop_redundant_moves(job, &mut code, &mut live);
         "coalesce" if optimises => tidy::coalesce(&mut code, &mut live);
         "fills" if optimises => tidy::avoid_fills(&mut code, &mut live);
+        "in sight" if marks_counters => verifier::unmark_counters_in_sight(&mut code);
         "frame" => emit::lay_out_frame(&mut code);
         "exit" if shares => tidy::share_exit(&mut code, &mut live);
         "result" => verifier::clear_result(job, &mut code);

@@ -5,7 +5,7 @@ use cranelift_bpf_asm::Width::{self, W32, W64};
 use cranelift_bpf_asm::{JumpCond, NarrowSize, Reg, Size};
 
 use super::{Emitter, Item, Label, encodable};
-use crate::mir::{Compare, Extension, Split, Src, Test};
+use crate::mir::{Compare, Extension, Side, Split, Src, Test};
 use crate::value::signed;
 
 /// Lifts the small negative numbers above zero, and keeps the small positive ones below 2³¹.
@@ -35,10 +35,8 @@ impl Emitter<'_> {
             }
             // The jump goes nowhere. The verifier follows each side of it with a part of the range.
             Extension::ZeroOfWord => {
-                let next = self.new_label();
                 self.move_by_half_a_word(Add, W32, reg);
-                self.skip_if(reg, JumpCond::Gt, W64, i32::MAX, next);
-                self.items.push(Item::Label(next));
+                self.jump_nowhere(reg, JumpCond::Gt, W64, i32::MAX);
                 self.move_by_half_a_word(Sub, W32, reg);
             }
             Extension::SignByMask => {
@@ -112,6 +110,15 @@ impl Emitter<'_> {
             rhs,
             ..
         } = compare;
+        if let Some(side) = compare.counter {
+            // No number has a bit of zero, which every verifier sees.
+            self.jump_nowhere(
+                rhs.reg().filter(|_| side == Side::Right).unwrap_or(lhs),
+                JumpCond::Set,
+                W64,
+                0,
+            );
+        }
         // All the numbers that take the first jump give what `example` does.
         let (limit, first, edge, example) = match (compare.split, rhs) {
             (Some(Split::IntoSides | Split::IntoSignedSides), _) => {
@@ -119,6 +126,15 @@ impl Emitter<'_> {
             }
             (Some(Split::AtSign), Src::Imm(it @ ..0)) => (it, JumpCond::SGe, 0, 0),
             (Some(Split::AtSign), Src::Imm(it)) => (it, JumpCond::SLt, 0, u64::MAX),
+            (Some(split @ (Split::AfterSignOfFirst | Split::AfterSignOfSecond)), Src::Reg(rhs)) => {
+                let parted = if split == Split::AfterSignOfFirst {
+                    lhs
+                } else {
+                    rhs
+                };
+                self.jump_nowhere(parted, JumpCond::SGe, width, 0);
+                return test;
+            }
             (Some(Split::AtSignOfWord), Src::Imm(it)) => {
                 (it, JumpCond::Gt, i32::MAX, u32::MAX.into())
             }
@@ -130,6 +146,12 @@ impl Emitter<'_> {
         let holds = cond.holds(width, example, limit as u64);
         self.skip_if(lhs, first, width, edge, targets[usize::from(!holds)]);
         Test::compare(second, width, lhs, rhs)
+    }
+
+    fn jump_nowhere(&mut self, reg: Reg, cond: JumpCond, width: Width, imm: i32) {
+        let next = self.new_label();
+        self.skip_if(reg, cond, width, imm, next);
+        self.items.push(Item::Label(next));
     }
 
     /// Tests equality by whether the first operand is above the second, or below it.

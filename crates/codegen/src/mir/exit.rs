@@ -26,15 +26,26 @@ pub(crate) struct Compare<R> {
     pub keeps_sides: bool,
     /// It is part of the search of a `br_table`, which may become a jump table.
     pub is_in_table: bool,
+    /// The operand that is a loop's counter, and is first to be given a jump that the verifier decides.
+    pub counter: Option<Side>,
 }
 
-/// How a test against a constant is made by two jumps. `isle/ranges.isle` says why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Side {
+    Left,
+    Right,
+}
+
+/// How a test is made by two jumps. `isle/ranges.isle` says why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Split {
     /// The first jump of an unsigned test looks at the sign.
     AtSign,
     /// At bit 31 of a zero-extended word.
     AtSignOfWord,
+    /// A jump on the sign of one of two registers comes first, and goes nowhere.
+    AfterSignOfFirst,
+    AfterSignOfSecond,
     /// A number is equal if it is neither less nor greater. None is less than zero.
     IntoSides,
     /// The same for a negative number.
@@ -54,6 +65,7 @@ impl<R> Test<R> {
             split: None,
             keeps_sides: false,
             is_in_table: false,
+            counter: None,
         })
     }
 }
@@ -113,6 +125,7 @@ impl<R: Copy> Exit<R> {
                     split: test.split,
                     keeps_sides: test.keeps_sides,
                     is_in_table: test.is_in_table,
+                    counter: test.counter,
                 };
                 Exit::Branch(Test::Compare(test), targets)
             }

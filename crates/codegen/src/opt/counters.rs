@@ -488,12 +488,22 @@ fn pass_counter(
     let mut preds = body.graph.cfg.preds(walk.header).to_vec();
     preds.sort_unstable();
     preds.dedup();
+    let (cfg, latches) = (
+        &body.graph.cfg,
+        preds.iter().copied().filter(|&it| it != walk.entrance),
+    );
+    let meeting = latches
+        .reduce(|a, b| cfg.common_dominator(a, b))
+        .unwrap_or(walk.header);
+    let last = body.terminator(body.graph.blocks[meeting]);
+    let stepped = (stepped.filter(|_| body.dominates(walk.branch, last)))
+        .unwrap_or_else(|| body.before(last).ins().iadd_imm_s(counter, step));
     for pred in preds {
         let branch = body.terminator(body.graph.blocks[pred]);
-        let next = match stepped.filter(|_| body.dominates(walk.branch, branch)) {
-            _ if pred == walk.entrance => start,
-            Some(next) => next,
-            None => body.before(branch).ins().iadd_imm_s(counter, step),
+        let next = if pred == walk.entrance {
+            start
+        } else {
+            stepped
         };
         body.edit_edges(branch, |body, _, edge| {
             let arguments: Values = body.arguments(edge).chain([next]).collect();
@@ -554,23 +564,45 @@ fn compare_distances(body: &mut Body, walks: &[Walk]) {
     );
     for inst in Vec::from_iter(instructions(body.func)) {
         if let InstructionData::IntCompare { cond, args, .. } = body.func.dfg.insts[inst]
-            && let Some(walk) = ends.get(&args)
-            && (is_equality(cond)
-                || (cond == cond.unsigned()
-                    && args.iter().all(|&it| is_near_an_object(body, it, 0))))
+            && let Some(walk) = ends.get(&args).filter(|_| cond == cond.unsigned())
         {
-            let is_end_first = (args[0] == walk.end) == (walk.step > 0);
-            let (cond, [far, near]) = match is_end_first {
-                true => (cond, args),
-                false => (cond.swap_args(), [args[1], args[0]]),
+            match (args[0] == walk.end) == (walk.step > 0) {
+                true => compare_distance(body, inst, cond, args),
+                false => compare_distance(body, inst, cond.swap_args(), [args[1], args[0]]),
             };
-            if let Some(distance) = difference(body, far, near) {
-                let (distance, zero) =
-                    (make_sum(body, &distance, inst), body.make_int(I64, 0, inst));
-                body.func
-                    .replace(inst)
-                    .icmp(signed_order(cond), distance, zero);
-            }
         }
     }
+}
+
+/// Rewrites `inst`, which gives `far cond near`.
+fn compare_distance(
+    body: &mut Body,
+    inst: Inst,
+    cond: IntCC,
+    [far, near]: [Value; 2],
+) -> Option<()> {
+    let is_exact =
+        is_equality(cond) || [far, near].iter().all(|&it| is_near_an_object(body, it, 0));
+    let join = match cond {
+        _ if is_exact => None,
+        IntCC::UnsignedGreaterThan => Some(Opcode::Band),
+        IntCC::UnsignedLessThanOrEqual => Some(Opcode::Bor),
+        _ => return None,
+    };
+    let distance = make_sum(body, &difference(body, far, near)?, inst);
+    let zero = body.make_int(I64, 0, inst);
+    let Some(opcode) = join else {
+        body.func
+            .replace(inst)
+            .icmp(signed_order(cond), distance, zero);
+        return Some(());
+    };
+    // The sum may wrap, so the pointers' own test stays.
+    let mut cursor = body.before(inst);
+    let args = [
+        cursor.ins().icmp(cond, distance, zero),
+        cursor.ins().icmp(cond, far, near),
+    ];
+    body.func.dfg.insts[inst] = InstructionData::Binary { opcode, args };
+    Some(())
 }

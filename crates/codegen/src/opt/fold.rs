@@ -177,6 +177,7 @@ impl Body<'_> {
                     (Opcode::Urem, _) if let Some(divisor @ 1..) = self.int(b) => {
                         Tnum::spanning(0, bits(a).max().min(divisor - 1))
                     }
+                    (Opcode::Umin, _) => Tnum::spanning(0, bits(a).max().min(bits(b).max())),
                     _ => alu_op(opcode).map_or(Tnum::ANY, |op| {
                         Tnum::apply(op, Width::W64, bits(a), bits(b))
                     }),

@@ -81,6 +81,8 @@ quirks! {
     Jump32LosesMergedSign: All, "__reg_combine_32_into_64", "signed-word-is-tested-by-a-callee";
     /// A 64-bit jump loses the signed range of a zero-extended i32.
     Jump64LosesSignedWord: Without(Feature::Jump32), "__reg_combine_64_into_32", "negative-word-is-tested-whole";
+    /// The same, where the program itself compares the widened number.
+    WidenedTestLosesSignedWord: Before(V6_12), "__reg_combine_64_into_32", "negative-word-is-compared-widened";
     /// An unsigned test of a range that spans zero leaves two intervals, and a register has one.
     UnsignedTestSplitsRange: All, "reg_set_min_max", "unsigned-test-before-signed-limits";
     /// A range that has wrapped past the greatest signed number is kept whole, in place of a signed limit.
@@ -91,8 +93,8 @@ quirks! {
     BitTestLosesRange: Since(V6_12), "regs_refine_cond_op", "bit-test-after-a-check";
     /// A jump is decided only if its second operand is a constant, and refines only if one of them is.
     OnlyConstantsDecide: Before(V6_12), "check_cond_jmp_op", "loop-limit-is-a-variable";
-    /// Two turns of a loop look alike in a function that it calls, unless a jump on its counter has been decided.
-    CalleeSeemsEndless: Before(V6_12), "is_state_visited", "call-in-a-loop-with-a-variable-count";
+    /// Two turns of a loop look alike if its counter is spilled or in a caller, and no jump on that has been decided.
+    HiddenCounterSeemsEndless: Before(V6_12), "is_state_visited", "counter-is-out-of-sight";
     /// `x != c` leaves the range as it was, even where `c` is one of its ends.
     NotEqualLeavesRange: Before(V6_12), "reg_set_min_max", "size-is-not-zero";
     /// `x == c` is followed even where the range of `x` leaves `c` out, and makes every copy `c`.

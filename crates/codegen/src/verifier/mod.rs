@@ -2,6 +2,7 @@
 
 pub(crate) mod accesses;
 mod bit_tests;
+mod counters;
 mod links;
 pub(crate) mod precision;
 mod ranges;
@@ -9,6 +10,7 @@ mod ranges;
 use cranelift_bpf_asm::{Reg, Size, Width};
 use cranelift_codegen::entity::EntityRef;
 
+pub(crate) use self::counters::{mark_counters, unmark_counters_in_sight};
 pub(crate) use self::ranges::{RULES, keep_ranges};
 use crate::analysis::{Escapes, Liveness, Needs};
 use crate::job::Job;

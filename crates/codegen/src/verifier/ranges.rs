@@ -23,7 +23,7 @@ use crate::value::{Guess, mirrored, signed};
 generated_rules!("ranges", {
     pub(super) use cranelift_bpf_asm::{AluOp, NarrowSize};
 
-    pub(super) use crate::mir::{Extension, Split, Unary as Form, VReg as Reg};
+    pub(super) use crate::mir::{BlockId, Extension, Split, Unary as Form, VReg as Reg};
     pub(super) use crate::target::Quirk;
 });
 
@@ -78,11 +78,16 @@ pub(crate) fn keep_ranges(
         fired: &mut output.rules,
     };
     for (block, mut test) in tests {
-        if let Src::Imm(limit) = test.rhs {
-            test.split =
-                rules::constructor_unsigned_test(&mut chooser, test.width.bits(), test.lhs, limit);
-            chooser.ssa.blocks[block].exit.set_compare(test);
-        }
+        let width = test.width.bits();
+        test.split = match test.rhs {
+            Src::Imm(limit) => {
+                rules::constructor_unsigned_test(&mut chooser, width, test.lhs, limit)
+            }
+            Src::Reg(rhs) => {
+                rules::constructor_test_of_two(&mut chooser, block, width, test.lhs, rhs)
+            }
+        };
+        chooser.ssa.blocks[block].exit.set_compare(test);
     }
     for (block, number, is_clamped) in equalities {
         if let Some(mut test) = chooser.ssa.blocks[block].exit.compare() {
@@ -199,7 +204,7 @@ fn find_indices(ssa: &Ssa) -> EntitySet<VReg> {
 }
 
 fn is_unsigned_limit(test: &Compare<VReg>) -> bool {
-    test.refines && signed(test.cond).is_some() && matches!(test.rhs, Src::Imm(_))
+    test.refines && signed(test.cond).is_some()
 }
 
 /// The operation, operand and count of a 64-bit right shift that leaves something of a lower half.
@@ -335,6 +340,7 @@ impl rules::Context for Chooser<'_> {
             let family = self.families.of(reg);
             family.may_be_signed() && (family.tests != 1 || limit < 0 || family.is_shared)
         };
+        fn is_tested_with_sign_after(reg: VReg, block: BlockId) -> bool = self.families.is_tested_with_sign_after(reg, block);
         fn stays_unsigned(reg: VReg, limit: i32) -> bool = {
             let is_alone = !self.families.of(reg).is_shared && !self.job.has_quirk(Quirk::Jump64LosesSignedWord);
             limit >= 0 && is_alone && self.is_fresh_from_memory(reg) && !self.families.may_span_zero(reg)

@@ -47,7 +47,7 @@ impl Accesses<'_> {
             self.origin(by).is_number()
                 || (self.origin(of).object().is_some() && self.origin(by).object().is_none())
         };
-        let is_index = |it| self.indices.contains(it) || self.indices.contains(self.narrowest(it));
+        let is_index = |it| self.indices.contains(self.without_constant(it));
         let is_subtracted = opcode == Opcode::Isub;
         let (pointer, value) = match () {
             _ if self.ty(value) != I64 || self.origin(value).is_number() => return None,
@@ -69,7 +69,7 @@ impl Accesses<'_> {
         ))
     }
 
-    /// Of two words that may each be a pointer, the one that is compared with a small limit is the index.
+    /// Of two words that may each be a pointer, the one that is compared with a number is the index.
     pub(super) fn note_index(&mut self, inst: Inst) {
         let InstructionData::IntCompare {
             cond, args: [a, b], ..
@@ -79,17 +79,22 @@ impl Accesses<'_> {
         };
         for [tested, limit] in [[a, b], [b, a]] {
             if self.origin(tested) == Origin::Unknown
+                && self.origin(limit) == Origin::Number
                 && !is_equality(cond)
                 && self
                     .signed(limit)
-                    .is_some_and(|it| (1..=MOST_LIMIT).contains(&it))
+                    .is_none_or(|it| (1..=MOST_LIMIT).contains(&it))
             {
-                let term = operands_of(self.func, tested, Opcode::Iadd)
-                    .filter(|it| self.signed(it[1]).is_some());
-                self.indices
-                    .extend([tested].into_iter().chain(term.map(|it| it[0])));
+                self.indices.insert(self.without_constant(tested));
             }
         }
+    }
+
+    /// What `value` was before it was widened, and a constant was added.
+    fn without_constant(&self, value: Value) -> Value {
+        let sum = operands_of(self.func, self.narrowest(value), Opcode::Iadd)
+            .filter(|it| self.signed(it[1]).is_some());
+        self.narrowest(sum.map_or(value, |it| it[0]))
     }
 
     /// Whether it is loaded as a subprogram loads a packet's field from the context that it was given.

@@ -272,10 +272,9 @@ impl Question<'_, '_> {
             // The loss is on both sides of the test, and so outlasts their join. What was computed
             // from the value before the test may be scheduled after it.
             if ty.bits() == 32
-                && accesses.target.has_quirk(Quirk::Jump64LosesSignedWord)
                 && !known.exact
                 && Span::of(&extend(known.seen, ty, true)).min < 0
-                && accesses.is_equated_before(value, now)
+                && accesses.has_lost_signed_range(value, now)
             {
                 known.seen = Range::ANY;
             }

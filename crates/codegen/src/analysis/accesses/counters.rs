@@ -277,14 +277,7 @@ impl Accesses<'_> {
         self.all_carried(header).find(is_plain).map(|it| it.value)
     }
 
-    /// Whether each turn compares a counter and a limit that are both constants on each path.
-    pub fn has_decided_test(&self, header: BlockId) -> bool {
-        let counters = self.all_carried(header).filter(|it| it.step.is_some());
-        let mut checks = counters.flat_map(|it| self.checks_of(it.value, it.latch));
-        checks.any(|it| !it.is_hidden && self.exact_sides(it) == [true; 2])
-    }
-
-    /// Whether a counter itself is compared with such a limit, which it cannot step over.
+    /// Whether a counter itself is compared with a limit that is a constant on each path, and cannot step over that.
     pub fn has_plain_limit(&self, header: BlockId) -> bool {
         self.all_carried(header).any(|counter| {
             let is_limit = |it: &Check| {
@@ -299,6 +292,15 @@ impl Accesses<'_> {
                     && self.exact_sides(it)[1]
             };
             self.tests_of(counter).any(is_limit)
+        })
+    }
+
+    /// Whether the loop tests a counter that is a constant on each path.
+    pub fn has_exact_counter(&self, header: BlockId) -> bool {
+        self.all_carried(header).any(|it| {
+            it.step.is_some()
+                && self.checks_of(it.value, it.latch).next().is_some()
+                && self.bounds(it.value, it.latch, true).exact
         })
     }
 

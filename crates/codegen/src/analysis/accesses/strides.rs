@@ -7,7 +7,7 @@ use super::bounds::Question;
 use super::counters::Carried;
 use super::operations::{both, extend};
 use super::{Accesses, Site, Span};
-use crate::clif::{constant_factor, definition};
+use crate::clif::{constant_factor, definition, operands_of};
 use crate::mir::BlockId;
 use crate::target::Quirk;
 use crate::value::numbers::sign_extended;
@@ -33,23 +33,28 @@ impl Accesses<'_> {
                 && self.origin(it.value).object().is_none()
         };
         (self.all_carried(header).filter(is_hidden)).filter_map(|counter| {
-            let mut tests = self.checks_of(counter.value, counter.latch);
-            tests.find_map(|it| self.whole_step(counter, it.from))
+            let checks = self.tests_of(counter);
+            let mut tests = checks.flat_map(|it| self.comparisons_of(it.from.block()));
+            tests.find_map(|it| self.whole_step(counter, it))
         })
     }
 
-    /// `onward` is the edge that stays in the loop.
-    fn whole_step(&self, counter: Carried, onward: Site) -> Option<WholeStep> {
-        let branch = self.terminator(onward.block());
-        let InstructionData::Brif { arg, .. } = self.func.dfg.insts[branch] else {
-            return None;
+    /// The one that the block's branch tests, or the two that it joins.
+    pub fn comparisons_of(&self, block: BlockId) -> impl Iterator<Item = Inst> {
+        let tested = match self.func.dfg.insts[self.terminator(block)] {
+            InstructionData::Brif { arg, .. } => Some(arg),
+            _ => None,
         };
-        let test = self
-            .func
-            .dfg
-            .value_def(arg)
-            .inst()
-            .filter(|_| self.site(branch) == onward.before())?;
+        let joined = tested.and_then(|it| {
+            operands_of(self.func, it, Opcode::Band)
+                .or_else(|| operands_of(self.func, it, Opcode::Bor))
+        });
+        let insts = (tested.into_iter().chain(joined.into_iter().flatten()))
+            .filter_map(|it| self.func.dfg.value_def(it).inst());
+        insts.filter(|&it| self.func.dfg.insts[it].opcode() == Opcode::Icmp)
+    }
+
+    fn whole_step(&self, counter: Carried, test: Inst) -> Option<WholeStep> {
         let InstructionData::IntCompare {
             cond,
             args: [value, limit],
@@ -58,52 +63,42 @@ impl Accesses<'_> {
         else {
             return None;
         };
-        let (step, limit) = (counter.step?, self.signed(limit)?);
-        let known = [counter.value, counter.next]
+        let (step, limit, ty) = (counter.step?, self.signed(limit)?, self.ty(value));
+        [counter.value, counter.next]
             .contains(&value)
-            .then(|| self.bounds(value, self.site(test), true))?;
-        let all = Span::of(&known.actual);
-        let phase = self.question().phase(counter)?;
-        let stays_if = if onward.edge? == 0 {
-            cond
-        } else {
-            cond.complement()
-        };
-        let is_above = match stays_if {
-            IntCC::NotEqual => limit == all.min,
-            IntCC::UnsignedGreaterThan => limit >= 0 && all.min >= 0,
+            .then_some(())?;
+        let known = self.bounds(value, self.site(test), true);
+        let lowest = Span::of(&known.actual).min;
+        let means_above = |&cond: &IntCC| match cond {
+            IntCC::NotEqual => limit == lowest,
+            IntCC::UnsignedGreaterThan => limit >= 0 && lowest >= 0,
             other => other == IntCC::SignedGreaterThan,
         };
+        let above = [cond, cond.complement()].into_iter().find(means_above)?;
         let whole = Span::of(
             &self
                 .bounds(counter.value, self.start_of(counter.header), true)
                 .actual,
         );
-        let ty = self.ty(value);
-        let least = limit.checked_add(1 + (phase - limit % step - 1).rem_euclid(step))?;
+        let least = limit.checked_add(
+            1 + (self.question().phase(counter)? - limit % step - 1).rem_euclid(step),
+        )?;
         let tells_more = least - limit > 1
-            || (stays_if == IntCC::NotEqual && self.target.has_quirk(Quirk::NotEqualLeavesRange));
-        let stays_if = match all.min {
+            || (above == IntCC::NotEqual && self.target.has_quirk(Quirk::NotEqualLeavesRange));
+        let at_least = match lowest {
             0.. if least >= 0 => IntCC::UnsignedGreaterThanOrEqual,
             _ => IntCC::SignedGreaterThanOrEqual,
         };
-        (is_above
-            && tells_more
-            && !known.exact
-            && fits(whole.union(whole.plus(step)), ty)
-            && fits(
-                Span {
-                    min: least,
-                    max: least,
-                },
-                ty,
-            ))
-        .then(|| WholeStep {
+        let all = whole.union(whole.plus(step)).union(Span {
+            min: least,
+            max: least,
+        });
+        (tells_more && !known.exact && fits(all, ty)).then(|| WholeStep {
             test,
-            cond: if onward.edge == Some(0) {
-                stays_if
+            cond: if above == cond {
+                at_least
             } else {
-                stays_if.complement()
+                at_least.complement()
             },
             value,
             limit: least,
@@ -118,7 +113,7 @@ impl Question<'_, '_> {
         let counter =
             (accesses.carried(value)).filter(|_| accesses.origin(value).object().is_none())?;
         let step = counter.step?;
-        let mut checks = accesses.checks_of(value, counter.latch);
+        let mut checks = accesses.tests_of(counter);
         let last = checks.find_map(|check| {
             let limit = check.rhs.map_or(Some(0), |it| accesses.signed(it));
             let is_unequal = check.cond == IntCC::NotEqual

@@ -12,14 +12,14 @@ fn depth(ssa: &Ssa, block: BlockId) -> u32 {
     ssa.blocks[block].rank.loop_depth()
 }
 
-pub(super) fn is_exit(ssa: &Ssa, cfg: &Cfg, block: BlockId) -> bool {
+pub(crate) fn is_exit(ssa: &Ssa, cfg: &Cfg, block: BlockId) -> bool {
     matches!(ssa.blocks[block].exit, Exit::Branch(_, [a, b]) if depth(ssa, a) != depth(ssa, b))
         && cfg.cycle_around(block).is_some()
 }
 
 /// The loops that seem to end after a few turns, by a counter that is compared with a constant.
 #[derive(Default)]
-pub(super) struct CountedLoops {
+pub(crate) struct CountedLoops {
     /// The header of the innermost loop around each block.
     headers: SecondaryMap<BlockId, Option<BlockId>>,
     counted: EntitySet<BlockId>,
@@ -54,10 +54,14 @@ impl CountedLoops {
         this
     }
 
+    pub fn is_within_one(&self, block: BlockId) -> bool {
+        self.headers[block].is_some_and(|it| self.counted.contains(it))
+    }
+
     /// Whether `exit` leaves only a counted loop, and by another test than its counter's.
     pub fn is_early_exit(&self, ssa: &Ssa, exit: BlockId) -> bool {
         let mut successors = ssa.blocks[exit].exit.successors().iter();
-        self.headers[exit].is_some_and(|it| self.counted.contains(it))
+        self.is_within_one(exit)
             && !self.tests.contains(exit)
             && successors.all(|&it| depth(ssa, it) + 1 >= depth(ssa, exit))
     }

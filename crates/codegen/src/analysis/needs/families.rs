@@ -1,12 +1,12 @@
 //! How the bounds of a family are read. A family is the registers among which a range is handed on.
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Size, Width};
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
 use super::Needs;
 use crate::analysis::ranges::Narrowest;
 use crate::collections::{Join, Sets};
-use crate::mir::{CallKind, Cfg, ENTRY, Exit, Op, Src, Ssa, Unary, VReg};
+use crate::mir::{BlockId, CallKind, Cfg, ENTRY, Exit, Op, Src, Ssa, Unary, VReg};
 use crate::value::is_signed;
 
 #[derive(Clone, Copy, Default)]
@@ -46,6 +46,8 @@ impl Join for Family {
 pub(crate) struct Families {
     sets: Sets<VReg, Family>,
     tested_whole: EntitySet<VReg>,
+    /// The last block that tests each register with its sign.
+    signed_tests: SecondaryMap<VReg, Option<BlockId>>,
     /// The registers that are computed from one whose range may span zero.
     spanning: EntitySet<VReg>,
 }
@@ -55,10 +57,11 @@ impl Families {
         let mut this = Self {
             sets: Sets::new(ssa.vregs.len()),
             tested_whole: EntitySet::new(),
+            signed_tests: SecondaryMap::new(),
             spanning: EntitySet::new(),
         };
         let is_counter = |reg| narrowest.is_constant(reg) && ssa.constant(reg).is_none();
-        (ssa.blocks.values()).for_each(|block| this.note_test(&block.exit, is_counter));
+        (ssa.blocks.iter()).for_each(|(id, block)| this.note_test(id, &block.exit, is_counter));
         each_shared(ssa, narrowest, |reg, comes_in| {
             this.sets.of(reg).is_shared = true;
             if comes_in {
@@ -103,12 +106,16 @@ impl Families {
         self.tested_whole.contains(reg) && self.may_span_zero(reg)
     }
 
+    pub(crate) fn is_tested_with_sign_after(&self, reg: VReg, block: BlockId) -> bool {
+        self.signed_tests[reg] > Some(block)
+    }
+
     fn note_spanning(&mut self, reg: VReg) {
         self.sets.of(reg).may_span_zero = true;
         self.spanning.insert(reg);
     }
 
-    fn note_test(&mut self, exit: &Exit<VReg>, is_counter: impl Fn(VReg) -> bool) {
+    fn note_test(&mut self, block: BlockId, exit: &Exit<VReg>, is_counter: impl Fn(VReg) -> bool) {
         let Some(test) = exit.compare() else { return };
         let is_of_a_counter = !is_signed(test.cond)
             && test
@@ -121,6 +128,7 @@ impl Families {
             }
             if is_signed(test.cond) {
                 self.note_spanning(reg);
+                self.signed_tests[reg] = Some(block);
             }
             let family = self.sets.of(reg);
             match (test.cond, test.rhs) {

@@ -10,6 +10,7 @@ mod uses;
 use cranelift_bpf_asm::{AluOp, Size, Width};
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 
+pub(crate) use self::exits::{CountedLoops, is_exit};
 pub(crate) use self::families::{Families, each_shared};
 pub(crate) use self::uses::{Form, Uses};
 use super::{Escapes, ranges};
@@ -269,11 +270,11 @@ impl Search<'_> {
                 self.ask_of_slot(slot, Need::TIGHT);
             }
         }
-        let counted = exits::CountedLoops::new(ssa, self.cfg);
+        let counted = CountedLoops::new(ssa, self.cfg);
         for (id, block) in &ssa.blocks {
             let need = match block.exit {
                 Exit::Return(_) if job.interface.result_is_bounded => Need::TIGHT,
-                _ if !exits::is_exit(ssa, self.cfg, id) => Need::NOTHING,
+                _ if !is_exit(ssa, self.cfg, id) => Need::NOTHING,
                 _ if counted.is_early_exit(ssa, id) => Need::ROUGH,
                 _ => Need::TIGHT,
             };

@@ -197,7 +197,9 @@ impl Reviewer<'_> {
             .plus(reach.offset.into())
             .lies_within(0, room - sizes.max.clamp(0, room + 1));
         sizes.lies_within(least, room)
-            && (offset.exact || address.terms.is_empty() || self.terms_as_written(address).min >= 0)
+            && ((offset.exact && !self.needs_base_within(reach.pointer))
+                || address.terms.is_empty()
+                || self.terms_as_written(address).min >= 0)
             && match accesses.origin(reach.pointer).object() {
                 Some(Pointer::Packet(_)) => {
                     (fits
@@ -286,6 +288,13 @@ impl Reviewer<'_> {
                 min: terms.min.max(allowed.min),
                 max: terms.max.min(allowed.max),
             };
+        } else if !is_anywhere && !base.terms.is_empty() {
+            let is_negative = if is_packet {
+                allowed.min > 0
+            } else {
+                terms.min < 0 && self.needs_base_within(address.root)
+            };
+            base.shift = if is_negative { terms.min } else { 0 };
         }
         let mut furthest = bytes.max;
         if let Extent::Operand { index, .. } = reach.extent {

@@ -1,10 +1,12 @@
 //! Shows the verifier where a loop ends.
 
-use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode};
 
 use super::Reviewer;
 use super::plan::{Clamp, Join, Plan};
-use crate::analysis::accesses::{Accesses, LastTurn, MOST_COUNTED_TURNS, Pointer, Region, Span};
+use crate::analysis::accesses::{
+    Accesses, LastTurn, Loop, MOST_COUNTED_TURNS, Pointer, Region, Span,
+};
 use crate::clif::{constant, definition, operands_of};
 use crate::mir::BlockId;
 use crate::target::Quirk;
@@ -13,6 +15,9 @@ use crate::value::{Known, Range};
 
 /// The verifier cannot go round a loop more often than this.
 const MOST_TURNS: i64 = 1 << 19;
+
+/// A loop with fewer instructions is taken to keep its counter in a register.
+const MOST_WITHOUT_SPILLS: usize = 24;
 
 /// What gives each loop one way in and one way round, by which alone its counters are known.
 pub(super) fn find_joins(accesses: &Accesses) -> Plan {
@@ -62,7 +67,11 @@ impl Reviewer<'_> {
     pub(super) fn restate_loops(&mut self) {
         let (accesses, earlier_clamps) = (self.accesses, self.review.plan.clamps.len());
         for block in accesses.graph.blocks.keys() {
-            self.restate_limits(block);
+            if accesses.graph.cfg.cycle_around(block).is_some() {
+                accesses
+                    .comparisons_of(block)
+                    .for_each(|it| self.restate_limit(it));
+            }
             if !accesses.graph.cfg.is_header(block) {
                 continue;
             }
@@ -81,39 +90,33 @@ impl Reviewer<'_> {
         let is_hidden = |header| {
             accesses.most_turns(header, |_| true).is_none() && !accesses.has_plain_limit(header)
         };
-        let is_local = |&&call: &&Inst| matches!(accesses.callee(call), Some(Callee::Local(_)));
-        let calls = accesses
-            .calls
-            .iter()
-            .filter(is_local)
-            .map(|&it| accesses.site(it).block());
-        let calls =
-            Vec::from_iter(calls.filter(|_| accesses.target.has_quirk(Quirk::CalleeSeemsEndless)));
-        let is_doubtful = |it| {
-            !accesses.may_be_open(it)
-                && (is_hidden(it) || (!calls.is_empty() && !accesses.has_decided_test(it)))
+        let may_repeat = |header| {
+            accesses.target.has_quirk(Quirk::HiddenCounterSeemsEndless)
+                && !accesses.has_exact_counter(header)
         };
-        if !accesses
-            .headers()
-            .any(|it| is_doubtful(it) && accesses.true_turns(it).is_some())
-        {
+        let is_doubtful = |header| {
+            (is_hidden(header) || may_repeat(header))
+                && !accesses.may_be_open(header)
+                && accesses
+                    .true_turns(header)
+                    .is_some_and(|it| u64::from(it) <= MOST_COUNTED_TURNS)
+        };
+        if !accesses.headers().any(is_doubtful) {
             return;
         }
         let limits = plan.clamps[earlier_clamps..].iter().map(|it| it.inst);
-        let mended = limits.chain(plan.last_turns.iter().map(|it| it.branch));
-        let mended = mended.map(|it| accesses.site(it).block());
-        let mended =
-            Vec::from_iter(mended.chain(plan.starts.iter().map(|it| accesses.graph.id(it.1))));
-        let loops = accesses.loops(Some(u32::MAX)).into_iter().flatten();
-        let hidden = loops.filter(|it| {
-            let has_any =
-                |blocks: &[BlockId]| blocks.iter().any(|&block| it.blocks.contains(block));
-            u64::from(it.turns) <= MOST_COUNTED_TURNS
-                && is_doubtful(it.header)
-                && (has_any(&calls) || (is_hidden(it.header) && !has_any(&mended)))
-        });
-        plan.uncounted
-            .extend(hidden.filter_map(|it| accesses.as_counted_in_truth(&it)));
+        let tests = limits.chain(plan.last_turns.iter().map(|it| it.branch));
+        let starts = plan.starts.iter().map(|it| accesses.graph.id(it.1));
+        let mended = Vec::from_iter(tests.map(|it| accesses.site(it).block()).chain(starts));
+        for it in accesses.loops(Some(u32::MAX)).into_iter().flatten() {
+            let is_mended = || mended.iter().any(|&block| it.blocks.contains(block));
+            if is_doubtful(it.header)
+                && ((is_hidden(it.header) && !is_mended())
+                    || (may_repeat(it.header) && may_hide_counter(accesses, &it)))
+            {
+                plan.uncounted.extend(accesses.as_counted_in_truth(&it));
+            }
+        }
     }
 
     /// A test that old verifiers need besides the loop's own.
@@ -153,24 +156,9 @@ impl Reviewer<'_> {
     }
 
     /// A loop ends for the verifier only if it sees the range of the limit.
-    fn restate_limits(&mut self, block: BlockId) {
-        let (accesses, func) = (self.accesses, self.accesses.func);
-        if let InstructionData::Brif { arg, .. } = func.dfg.insts[accesses.terminator(block)]
-            && accesses.graph.cfg.cycle_around(block).is_some()
-        {
-            match operands_of(func, arg, Opcode::Band)
-                .or_else(|| operands_of(func, arg, Opcode::Bor))
-            {
-                Some(tests) => tests.into_iter().for_each(|it| self.restate_limit(it)),
-                None => self.restate_limit(arg),
-            }
-        }
-    }
-
-    fn restate_limit(&mut self, test: Value) {
+    fn restate_limit(&mut self, test: Inst) {
         let accesses = self.accesses;
-        let Some(InstructionData::IntCompare { cond, args, .. }) = definition(accesses.func, test)
-        else {
+        let InstructionData::IntCompare { cond, args, .. } = accesses.func.dfg.insts[test] else {
             return;
         };
         // The verifier does not follow a counter that lives in part of a word of the stack.
@@ -181,14 +169,14 @@ impl Reviewer<'_> {
         // `limit - counter >= 4` compares the two as well.
         let difference = operands_of(accesses.func, args[0], Opcode::Isub)
             .filter(|it| accesses.signed(args[1]).is_some() && accesses.is_counter(it[1]));
-        let (compared, args) = difference.map_or((test, args), |it| (args[0], it));
+        let made = |it| accesses.func.dfg.value_def(it).unwrap_inst();
+        let (comparison, args) = difference.map_or((test, args), |it| (made(args[0]), it));
         if args
             .iter()
             .any(|&it| !self.is_plain_number(it) || constant(accesses.func, it).is_some())
         {
             return;
         }
-        let comparison = accesses.func.dfg.value_def(compared).unwrap_inst();
         let is_signed = cond != cond.unsigned();
         let sides = args.map(|it| accesses.bounds(it, accesses.site(comparison), is_signed));
         // With no sign, a word that may be a little below zero may be huge.
@@ -215,6 +203,15 @@ impl Reviewer<'_> {
             });
         }
     }
+}
+
+/// Whether the loop calls a subprogram, or is long enough for its counter to be spilled.
+fn may_hide_counter(accesses: &Accesses, it: &Loop) -> bool {
+    let blocks = it.blocks.iter().map(|it| accesses.graph.blocks[it]);
+    let insts = blocks.flat_map(|it| accesses.func.layout.block_insts(it));
+    (insts.enumerate()).any(|(count, it)| {
+        count == MOST_WITHOUT_SPILLS || matches!(accesses.callee(it), Some(Callee::Local(_)))
+    })
 }
 
 fn is_countable(range: &Range) -> bool {

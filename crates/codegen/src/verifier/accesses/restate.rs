@@ -206,7 +206,9 @@ impl<'a> Reviewer<'a> {
         }
         let seen = Span::of(&terms.seen);
         let may_stay = terms.exact && !(seen.min < 0 && self.needs_base_within(reach.pointer));
-        if !may_stay && fits(seen) && !is_accepted(seen) {
+        // A clamp would make the verifier forget the very number, or what only it knows of the object.
+        let keeps_range = terms.exact || room.is_none();
+        if keeps_range && !may_stay && fits(seen) && !is_accepted(seen) {
             base.shift = seen.min;
             return true;
         }

@@ -13,6 +13,7 @@ use crate::clif::{
 };
 use crate::collections::Lists;
 use crate::mir::BlockId;
+use crate::target::Quirk;
 use crate::unit::Intrinsic;
 
 /// Only the latest checks of a value are read, which keeps the time linear.
@@ -256,8 +257,15 @@ impl Accesses<'_> {
         !self.tests_before(value, site).all(is_equality)
     }
 
-    pub(super) fn is_equated_before(&self, value: Value, site: Site) -> bool {
-        self.tests_before(value, site).any(is_equality)
+    /// Whether a 64-bit jump may have tested an `i32` that was widened with zeros.
+    pub(super) fn has_lost_signed_range(&self, value: Value, site: Site) -> bool {
+        let is_widened = |it: &Check| it.lhs != value && self.narrowest(it.lhs) == value;
+        (self.target.has_quirk(Quirk::Jump64LosesSignedWord)
+            && self.tests_before(value, site).any(is_equality))
+            || (self.target.has_quirk(Quirk::WidenedTestLosesSignedWord)
+                && latest(self.checks().of_numbers.of(value), site)
+                    .iter()
+                    .any(is_widened))
     }
 
     /// The edges of `branch` on which a comparison that `is_wanted` would contradict what else is known.
