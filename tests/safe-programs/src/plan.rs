@@ -78,7 +78,7 @@ impl Form {
     const ODDS_AND_DEPTHS: [(Form, usize, usize); 9] = [
         (Form::Check, 8, 3),
         (Form::Clamp, 4, 3),
-        (Form::Loop, 1, 1),
+        (Form::Loop, 2, 1),
         (Form::Branch, 1, 1),
         (Form::Call, 3, 2),
         (Form::Pressure, 3, 1),

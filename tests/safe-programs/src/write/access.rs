@@ -1,15 +1,18 @@
 //! Uses that the verifier allows only if it still knows what was checked.
-//!
-//! An index is placed so that its range touches one end of its memory: a bound that is off by one
-//! on that side is a refusal.
 
+use super::address::Place;
 use super::text::Value;
 use super::{Fact, Item, LETTERS, Range, TABLE_BYTES, WIDTHS, Writer};
 use crate::plan::{ProgramKind, Statement};
 
 impl Writer<'_> {
     pub(super) fn use_anything(&mut self) {
-        let checked = |item: &Item| matches!(item.fact, Fact::Bounded(_) | Fact::Packet(1..));
+        let checked = |item: &Item| {
+            matches!(
+                item.fact,
+                Fact::Bounded(_) | Fact::Element(_) | Fact::Packet(1..)
+            )
+        };
         if let Some(item) = self.find(checked) {
             self.use_after(item, &[]);
         }
@@ -23,7 +26,9 @@ impl Writer<'_> {
         match item.fact {
             Fact::Bounded(range) => self.use_number(item.value, range),
             Fact::Table => self.access_within(item.value, TABLE_BYTES),
-            Fact::Packet(bytes @ 1..) => self.access_within(item.value, bytes),
+            Fact::Element(bytes) | Fact::Packet(bytes @ 1..) => {
+                self.access_within(item.value, bytes)
+            }
             _ => {}
         }
     }
@@ -46,35 +51,8 @@ impl Writer<'_> {
                 self.check_packet_at(offset);
             }
             _ => {
-                let (table, bits) = (self.given(Fact::Table), self.dice.pick(&WIDTHS));
-                let last = TABLE_BYTES - i64::from(bits / 8);
-                let (base, offset) = self.index(table, last, x, range);
-                self.access(bits, base, offset);
-            }
-        }
-    }
-
-    /// A base and an offset that come to between `memory` and `memory + last`.
-    fn index(&mut self, memory: Value, last: i64, x: Value, range: Range) -> (Value, i64) {
-        let to_end = last - range.high;
-        let shift = self.dice.pick(&[to_end, to_end, -range.low]);
-        let index = self.resize(x, range, 64);
-        let add = |writer: &mut Self, pointer, index| {
-            let (a, b) = writer
-                .dice
-                .pick(&[(pointer, index), (pointer, index), (index, pointer)]);
-            writer.text.binary("iadd", a, b)
-        };
-        // The verifier takes no offset that may be negative when it meets the pointer.
-        match self.dice.below(4) {
-            0 | 1 if range.low >= 0 => (add(self, memory, index), shift),
-            2 if range.low >= 0 && (0..=last).contains(&shift) => {
-                let start = self.text.with_constant("iadd", memory, shift);
-                (add(self, start, index), 0)
-            }
-            _ => {
-                let shifted = self.text.with_constant("iadd", index, shift);
-                (add(self, memory, shifted), 0)
+                let place = self.element(x, range);
+                self.access(place);
             }
         }
     }
@@ -97,10 +75,10 @@ impl Writer<'_> {
             .filter(|&bits| i64::from(bits / 8) <= bytes);
         let bits = self.dice.pick(&widths.collect::<Vec<_>>());
         let offset = self.dice.pick(&[bytes - i64::from(bits / 8), 0]);
-        self.access(bits, base, offset);
+        self.access(Place { bits, base, offset });
     }
 
-    fn access(&mut self, bits: u32, base: Value, offset: i64) {
+    pub(super) fn access(&mut self, Place { bits, base, offset }: Place) {
         let order = self.dice.pick(&["", "", "", " big"]);
         if self.dice.one_in(4) {
             let value = self.text.resize("uextend", self.sum, bits);

@@ -127,7 +127,7 @@ impl Writer<'_> {
     }
 
     /// The `min` or `max` of `x` and a number, by that instruction or by a select.
-    fn limit(&mut self, x: Value, sign: char, which: &str, number: i64) -> Value {
+    pub(super) fn limit(&mut self, x: Value, sign: char, which: &str, number: i64) -> Value {
         let limit = self.text.constant(x.bits, number);
         if !self.dice.one_in(2) {
             let (a, b) = self.dice.pick(&[(x, limit), (limit, x)]);

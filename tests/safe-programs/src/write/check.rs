@@ -75,8 +75,15 @@ impl Writer<'_> {
         let goals: Vec<Goal> = (0..count).map(|_| self.goal()).collect();
         let early = self.dice.one_in(4).then(|| self.conditions(&goals));
         self.statements(&statement.before);
+        let early_place = match goals[0].fact {
+            Fact::Bounded(range) if self.dice.one_in(8) => {
+                Some(self.unchecked_element(goals[0].item.value, range))
+            }
+            _ => None,
+        };
         let conditions = early.unwrap_or_else(|| self.conditions(&goals));
         self.guard(&conditions, |writer| {
+            early_place.into_iter().for_each(|it| writer.access(it));
             let learn = |goal: &Goal| writer.learn(goal.item, goal.fact);
             let checked: Vec<Item> = goals.iter().map(learn).collect();
             writer.use_after(checked[0], &statement.body);
@@ -106,6 +113,13 @@ impl Writer<'_> {
             let checked = writer.learn(item, fact);
             writer.use_after(checked, &[]);
         });
+    }
+
+    /// Writes `passed` where `place` has been shown not to lie beyond the packet's end.
+    pub(super) fn if_in_packet(&mut self, place: Value, passed: impl FnOnce(&mut Self)) {
+        let comparison = Comparison::new('u', "le", place, self.packet_end());
+        let condition = self.join(&[comparison]);
+        self.guard(&[condition], passed);
     }
 
     fn goal(&mut self) -> Goal {

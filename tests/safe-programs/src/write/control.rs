@@ -1,12 +1,11 @@
-//! Block parameters, branches, loops and subprograms.
+//! Block parameters, branches and subprograms.
 
-use super::check::Comparison;
 use super::text::{Text, Value, list};
-use super::{Fact, Item, Range, WIDTHS, Writer};
+use super::{Fact, Item, Writer};
 use crate::dice::Dice;
 use crate::plan::Statement;
 
-fn widths(values: &[Value]) -> Vec<u32> {
+pub(super) fn widths(values: &[Value]) -> Vec<u32> {
     values.iter().map(|value| value.bits).collect()
 }
 
@@ -40,7 +39,7 @@ impl Writer<'_> {
         self.text.start(join, &[a.bits])[0]
     }
 
-    fn coin(&mut self) -> Value {
+    pub(super) fn coin(&mut self) -> Value {
         let byte = self.unknown(8);
         self.text.with_constant("band", byte, 1)
     }
@@ -57,60 +56,6 @@ impl Writer<'_> {
             (self.scope, self.sum) = (scope.clone(), sum);
         }
         self.sum = self.text.start(join, &[64])[0];
-    }
-
-    pub(super) fn counted_loop(&mut self, statement: &Statement) {
-        let bits = self.dice.pick(&WIDTHS);
-        let (rounds, step) = (self.dice.between(2, 4), self.dice.pick(&[1, 1, 4, -1]));
-        let first = if step < 0 {
-            rounds
-        } else {
-            self.dice.pick(&[0, 0, 3])
-        };
-        let (last, past) = (first + step * (rounds - 1), first + step * rounds);
-        let tests_first = self.dice.one_in(2);
-        let [head, done] = [(); 2].map(|()| self.text.block());
-        let scope = self.scope.clone();
-
-        let start = self.text.constant(bits, first);
-        (self.text).line(format_args!("jump {}", head.with(&[start, self.sum])));
-        let parameters = self.text.start(head, &[bits, 64]);
-        let counter = parameters[0];
-        self.sum = parameters[1];
-        let go_on_if = |writer: &mut Self, condition: Value| {
-            let (next, done) = (writer.text.block(), done.with(&[writer.sum]));
-            (writer.text).line(format_args!("brif {condition}, {next}, {done}"));
-            writer.text.start(next, &[]);
-        };
-        let test = |writer: &mut Self, value| {
-            let relation = writer
-                .dice
-                .pick(&[if step < 0 { "gt" } else { "lt" }, "ne"]);
-            let (sign, limit) = (
-                writer.dice.pick(&['u', 's']),
-                writer.text.constant(bits, past),
-            );
-            let condition = writer.compare(Comparison::new(sign, relation, value, limit));
-            go_on_if(writer, condition);
-        };
-
-        if tests_first {
-            test(self, counter);
-        }
-        let range = Range::new(first.min(last), first.max(last));
-        let item = self.remember(counter, Fact::Bounded(range));
-        self.use_after(item, &statement.body);
-        if self.dice.one_in(4) {
-            let condition = self.coin();
-            go_on_if(self, condition);
-        }
-        let next = self.text.with_constant("iadd", counter, step);
-        if !tests_first {
-            test(self, next);
-        }
-        (self.text).line(format_args!("jump {}", head.with(&[next, self.sum])));
-        self.sum = self.text.start(done, &[64])[0];
-        self.scope = scope;
     }
 
     /// A subprogram that takes the sum and some of the scope. It returns the sum, or something that

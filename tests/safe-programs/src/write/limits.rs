@@ -104,7 +104,13 @@ impl Writer<'_> {
         }
     }
 
-    fn against(&mut self, sign: char, relation: &'static str, x: Value, limit: i64) -> Comparison {
+    pub(super) fn against(
+        &mut self,
+        sign: char,
+        relation: &'static str,
+        x: Value,
+        limit: i64,
+    ) -> Comparison {
         Comparison::new(sign, relation, x, self.text.constant(x.bits, limit))
     }
 }

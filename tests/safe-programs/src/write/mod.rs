@@ -3,10 +3,13 @@
 //! Each thing that is read goes into a running sum, which the program returns.
 
 mod access;
+mod address;
 mod bounds;
 mod check;
 mod control;
+mod course;
 mod limits;
+mod loops;
 mod source;
 pub mod text;
 mod tricks;
@@ -46,6 +49,8 @@ enum Fact {
     Nullable,
     /// The table's value.
     Table,
+    /// A place in the table that this many bytes follow.
+    Element(i64),
     /// A place in the packet that this many bytes are known to follow.
     Packet(i64),
     PacketEnd,

@@ -25,7 +25,7 @@ impl Writer<'_> {
             (2, _) => {
                 let [a, b] = [a, b].map(|it| self.text.resize("uextend", it, 32));
                 let word = (self.text).binary(if needs_both { "band" } else { "bor" }, a, b);
-                self.tested("ne", word, 0)
+                self.tested('u', "ne", word, 0)
             }
             (3, true) => {
                 let opposite = self.negation(b);
@@ -39,8 +39,8 @@ impl Writer<'_> {
 
     pub(super) fn negation(&mut self, truth: Value) -> Value {
         match self.dice.below(7) {
-            0 => self.tested("eq", truth, 0),
-            1 => self.tested("ne", truth, 1),
+            0 => self.tested('u', "eq", truth, 0),
+            1 => self.tested('u', "ne", truth, 1),
             2 => self.select_constant(truth, [0, 1]),
             3 => {
                 let one = self.text.constant(8, 1);
@@ -67,8 +67,8 @@ impl Writer<'_> {
             1 => self.text.with_constant("band", truth, 1),
             2 => {
                 let word = self.text.resize("uextend", truth, bits);
-                let (relation, limit) = self.dice.pick(&[("ne", 0), ("eq", 1), ("sgt", 0)]);
-                self.tested(relation, word, limit)
+                let (relation, limit) = self.dice.pick(&[("ne", 0), ("eq", 1), ("gt", 0)]);
+                self.tested('s', relation, word, limit)
             }
             3 => {
                 let word = self.text.resize("uextend", truth, bits);
@@ -76,8 +76,8 @@ impl Writer<'_> {
             }
             4 => {
                 let mask = self.text.value(bits, format_args!("bmask.i{bits} {truth}"));
-                let relation = self.dice.pick(&["ne", "slt"]);
-                self.tested(relation, mask, 0)
+                let relation = self.dice.pick(&["ne", "lt"]);
+                self.tested('s', relation, mask, 0)
             }
             5 | 6 => {
                 let opposite = self.negation(truth);
@@ -87,9 +87,9 @@ impl Writer<'_> {
         }
     }
 
-    fn tested(&mut self, relation: &str, value: Value, limit: i64) -> Value {
-        let limit = self.text.constant(value.bits, limit);
-        (self.text).value(8, format_args!("icmp {relation} {value}, {limit}"))
+    fn tested(&mut self, sign: char, relation: &'static str, value: Value, limit: i64) -> Value {
+        let comparison = self.against(sign, relation, value, limit);
+        self.compare(comparison)
     }
 
     fn select_constant(&mut self, tested: Value, arms: [i64; 2]) -> Value {
