@@ -19,6 +19,7 @@ mod scanners;
 mod searches;
 mod statements;
 mod states;
+mod strides;
 mod sums;
 mod table;
 mod templates;

@@ -7,7 +7,7 @@ use super::bounds::Question;
 use super::counters::Carried;
 use super::operations::{both, extend};
 use super::{Accesses, Site, Span};
-use crate::clif::{constant_factor, definition, operands_of};
+use crate::clif::{constant_factor, definition};
 use crate::mir::BlockId;
 use crate::target::Quirk;
 use crate::value::numbers::sign_extended;
@@ -37,21 +37,6 @@ impl Accesses<'_> {
             let mut tests = checks.flat_map(|it| self.comparisons_of(it.from.block()));
             tests.find_map(|it| self.whole_step(counter, it))
         })
-    }
-
-    /// The one that the block's branch tests, or the two that it joins.
-    pub fn comparisons_of(&self, block: BlockId) -> impl Iterator<Item = Inst> {
-        let tested = match self.func.dfg.insts[self.terminator(block)] {
-            InstructionData::Brif { arg, .. } => Some(arg),
-            _ => None,
-        };
-        let joined = tested.and_then(|it| {
-            operands_of(self.func, it, Opcode::Band)
-                .or_else(|| operands_of(self.func, it, Opcode::Bor))
-        });
-        let insts = (tested.into_iter().chain(joined.into_iter().flatten()))
-            .filter_map(|it| self.func.dfg.value_def(it).inst());
-        insts.filter(|&it| self.func.dfg.insts[it].opcode() == Opcode::Icmp)
     }
 
     fn whole_step(&self, counter: Carried, test: Inst) -> Option<WholeStep> {

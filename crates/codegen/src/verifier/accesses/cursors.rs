@@ -97,12 +97,12 @@ impl Reviewer<'_> {
             let address = accesses.address(choice);
             !address.terms.is_empty() && self.terms_as_written(&address).min < 0
         };
-        let is_hidden = |mut choices| {
-            Iterator::any(&mut choices, has_negative_terms) || self.is_doubtful(reach)
-        };
+        let may_start_before = span.min < address.base.1 && self.needs_base_within(reach.pointer);
+        let choices = accesses.few_choices(address.root).filter(|_| !offset.exact);
         is_safe
-            && ((span.min < address.base.1 && self.needs_base_within(reach.pointer))
-                || (!offset.exact && accesses.few_choices(address.root).is_some_and(is_hidden)))
+            && (may_start_before
+                || choices
+                    .is_some_and(|mut it| it.any(has_negative_terms) || self.is_doubtful(reach)))
     }
 
     fn is_doubtful(&self, reach: &Reach) -> bool {

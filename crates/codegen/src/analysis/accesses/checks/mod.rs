@@ -129,6 +129,21 @@ impl Accesses<'_> {
         self.holding(&self.checks().comparisons, site)
     }
 
+    /// The comparison that the block's branch tests, or the two that it joins.
+    pub fn comparisons_of(&self, block: BlockId) -> impl Iterator<Item = Inst> {
+        let tested = match self.func.dfg.insts[self.terminator(block)] {
+            InstructionData::Brif { arg, .. } => Some(arg),
+            _ => None,
+        };
+        let joined = tested.and_then(|it| {
+            operands_of(self.func, it, Opcode::Band)
+                .or_else(|| operands_of(self.func, it, Opcode::Bor))
+        });
+        let insts = (tested.into_iter().chain(joined.into_iter().flatten()))
+            .filter_map(|it| self.func.dfg.value_def(it).inst());
+        insts.filter(|&it| self.func.dfg.insts[it].opcode() == Opcode::Icmp)
+    }
+
     pub(super) fn outcomes(&self) -> &[Outcome] {
         &self.checks().outcomes
     }
