@@ -3,7 +3,7 @@
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{
-    BlockArg, BlockCall, Inst, InstBuilder, InstructionData, Opcode, Value, ValueDef,
+    BlockArg, BlockCall, Inst, InstBuilder, InstructionData, Opcode, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -44,22 +44,6 @@ impl Body<'_> {
             .keys()
             .take_while(|_| !cfg.cycles.is_empty());
         ids.filter(|&id| cfg.is_header(id))
-    }
-
-    /// Whether `param` is a loop's, and its next turn gets `value` for it.
-    pub fn is_next_turn_of(&self, value: Value, param: Value) -> bool {
-        let ValueDef::Param(block, index) = self.func.dfg.value_def(param) else {
-            return false;
-        };
-        let header = self
-            .graph
-            .find(block)
-            .filter(|&it| self.graph.cfg.is_header(it));
-        header.is_some_and(|header| {
-            let latches = self.graph.cfg.preds(header).iter().rev().take(MOST_LATCHES);
-            (latches.flat_map(|&it| self.edges_between(it, header)))
-                .any(|it| self.arguments(it).nth(index) == Some(value))
-        })
     }
 
     /// The blocks of a loop in order, unless it holds another or has more than `most`.

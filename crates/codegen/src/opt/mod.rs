@@ -39,6 +39,7 @@ mod shadows;
 mod shrink;
 mod simplify;
 mod slots;
+mod steps;
 mod stores;
 mod stride;
 mod sweep;
@@ -77,6 +78,11 @@ const CAST_PASSES: &[(&str, Pass)] = &[
     ("offsets", casts::move_offsets),
     ("casts", casts::merge_casts),
 ];
+
+const DISPATCH: (&str, Pass) = ("dispatch", dispatch::resolve_states);
+
+/// These run at the end of each round, since they know only the forms that `simplify` leaves.
+const LOOP_PASSES: &[(&str, Pass)] = &[DISPATCH, ("steps", steps::narrow_steps)];
 
 /// These run once, after the rounds.
 const LAST_PASSES: &[(&str, Pass)] = &[
@@ -136,7 +142,7 @@ pub(crate) fn optimise(
     let (mut may_shadow, mut may_rotate, mut may_unroll) = (true, true, true);
     for _ in 0..MOST_ROUNDS {
         promote(body, log);
-        if resolve_states(body, log) {
+        if run(body, &[DISPATCH], log) {
             promote(body, log);
         }
         if body.has_casts() {
@@ -168,7 +174,7 @@ pub(crate) fn optimise(
             tidy(body);
             show(body, "rotate", log);
             continue;
-        } else if threads || outcome.is_promising || was_idle || resolve_states(body, log) {
+        } else if run(body, LOOP_PASSES, log) || threads || outcome.is_promising || was_idle {
             continue;
         } else if !(may_unroll && unroll::unroll(body, !is_static)) {
             break;
@@ -186,10 +192,6 @@ pub(crate) fn optimise(
     } else {
         u8::MAX
     }
-}
-
-fn resolve_states(body: &mut Body, log: &mut Log) -> bool {
-    run(body, &[("dispatch", dispatch::resolve_states)], log)
 }
 
 /// Tells whether any changed the function.

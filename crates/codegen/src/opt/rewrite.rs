@@ -39,7 +39,6 @@ impl rules::Context for Simplifier<'_, '_> {
         fn condition(value: Value) -> Option<Value> = crate::clif::is_truth(self.body.func, value).then_some(value);
         fn natural(value: Value) -> Option<Value> = (self.body.greatest(value) <= low_mask(self.body.ty(value).bits().min(64) - 1)).then_some(value);
         fn natural_here(value: Value) -> Option<Value> = self.natural(value).or_else(|| self.is_checked_natural(value).then_some(value));
-        fn is_step_of(inst: Inst, param: Value) -> bool = self.body.is_next_turn_of(self.body.func.dfg.first_result(inst), param);
         fn unchecked(value: Value) -> Option<Value> = (!self.reuse.is_checked(self.body, value)).then_some(value);
         fn with_checked_part(value: Value) -> Option<Value> = self.reuse.checked_part(self.body, self.block, value);
         fn is_number(value: Value) -> bool = self.body.is_number(value);
