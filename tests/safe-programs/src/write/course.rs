@@ -74,8 +74,11 @@ impl Writer<'_> {
         Turns { count, range }
     }
 
-    /// `first + count * step`.
-    fn after_turns(&mut self, count: Value, first: i64, step: i64) -> Value {
+    /// `first + count * step`, which is folded if the count is a constant.
+    fn after_turns(&mut self, Turns { count, range }: Turns, first: i64, step: i64) -> Value {
+        if range.low == range.high {
+            return self.text.constant(count.bits, first + range.low * step);
+        }
         let product = match step {
             1 => count,
             _ => self.text.with_constant("imul", count, step),
@@ -83,16 +86,6 @@ impl Writer<'_> {
         match first {
             0 => product,
             _ => self.text.with_constant("iadd", product, first),
-        }
-    }
-
-    /// `limit_of` gives the limit for a number of turns, which is folded if that is a constant.
-    fn bound(&mut self, turns: Turns, first: i64, step: i64) -> Value {
-        match turns.range {
-            Range { low, high } if low == high => {
-                self.text.constant(turns.count.bits, first + low * step)
-            }
-            _ => self.after_turns(turns.count, first, step),
         }
     }
 
@@ -133,7 +126,7 @@ impl Writer<'_> {
             "ne" => ("ne", 0),
             _ => ("lt", 0),
         };
-        let limit = self.bound(turns, first - short, step);
+        let limit = self.after_turns(turns, first - short, step);
         Course {
             fact: Fact::Bounded(Range::new(first, first + (turns.range.high - 1) * step)),
             ..self.course(turns, (start, step), relation, limit)
@@ -144,7 +137,10 @@ impl Writer<'_> {
         let (bits, step, form) = (turns.count.bits, self.dice.pick(&STEPS), self.dice.below(6));
         let fact = Fact::Bounded(Range::new(0, (turns.range.high - 1) * step));
         if form < 3 {
-            let (start, zero) = (self.bound(turns, 0, step), self.text.constant(bits, 0));
+            let (start, zero) = (
+                self.after_turns(turns, 0, step),
+                self.text.constant(bits, 0),
+            );
             let relation = self.dice.pick(&["gt", "ne"]);
             let course = self.course(turns, (start, -step), relation, zero);
             return Course {
@@ -157,9 +153,9 @@ impl Writer<'_> {
         let (sign, relation, limit) = match form {
             3 => ('s', "ge", self.text.constant(bits, 0)),
             4 => ('s', "ne", self.text.constant(bits, -step)),
-            _ => ('u', "lt", self.bound(turns, 0, step)),
+            _ => ('u', "lt", self.after_turns(turns, 0, step)),
         };
-        let start = self.bound(turns, -step, step);
+        let start = self.after_turns(turns, -step, step);
         let course = self.course(turns, (start, -step), relation, limit);
         let promoted = (
             if sign == 's' { "sextend" } else { "uextend" },
@@ -175,7 +171,7 @@ impl Writer<'_> {
 
     fn past_elements(&mut self, start: Value, turns: Turns, size: i64) -> Value {
         let count = self.resize(turns.count, turns.range, 64);
-        let bytes = self.bound(Turns { count, ..turns }, 0, size);
+        let bytes = self.after_turns(Turns { count, ..turns }, 0, size);
         self.sum_of(start, bytes)
     }
 
@@ -202,7 +198,7 @@ impl Writer<'_> {
             _ => {
                 let (zero, bytes) = (
                     self.text.constant(turns.count.bits, 0),
-                    self.bound(turns, 0, size),
+                    self.after_turns(turns, 0, size),
                 );
                 Course {
                     base: Some(start),
