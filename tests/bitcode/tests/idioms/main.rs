@@ -162,12 +162,15 @@ fn most_do_after_the_passes_of_llvm() -> Result<()> {
 
 #[test]
 fn the_others_are_still_refused() -> Result<()> {
+    let mut loaded = Vec::new();
     for &name in REFUSED_AFTER_LLVM {
         let bitcode = clang(22, OPTIMISED, &source_with(|it| it == name))?;
-        let outcome = Kernel::V6_12.guest().load(&compile(&bitcode, Cpu::V3)?);
-        let error = outcome.err().with_context(|| format!("{name} loads"))?;
-        error.downcast::<Refusal>()?;
+        match Kernel::V6_12.guest().load(&compile(&bitcode, Cpu::V3)?) {
+            Ok(_) => loaded.push(name),
+            Err(error) => drop(error.downcast::<Refusal>()?),
+        }
     }
+    ensure!(loaded.is_empty(), "these load: {loaded:?}");
     Ok(())
 }
 

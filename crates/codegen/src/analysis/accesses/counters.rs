@@ -239,26 +239,30 @@ impl Accesses<'_> {
             .map(|it| (it.start, it.entrance))
     }
 
-    /// Each value that a loop's counter is tested against, with the condition and the place of the test.
-    fn counter_limits(&self, header: BlockId) -> impl Iterator<Item = (Value, IntCC, Site)> {
+    /// The tests of a loop's counters that hold on its way round.
+    fn counter_limits(&self, header: BlockId) -> impl Iterator<Item = &Check> {
         let counters = self.all_carried(header).filter(|it| it.step.is_some());
-        let checks = counters.flat_map(|it| self.checks_of(it.value, it.latch));
-        checks.filter_map(|it| Some((it.rhs?, it.cond, it.from.before())))
+        counters.flat_map(|it| self.checks_of(it.value, it.latch))
     }
 
-    /// One of those that is a number, and no constant on each path.
+    /// A limit of one of those that is a number, and no constant on each path.
     pub fn variable_limit(&self, header: BlockId) -> Option<Value> {
-        let found = self.counter_limits(header).find(|&(limit, _, site)| {
-            self.origin(limit).object().is_none() && !self.bounds(limit, site, true).exact
-        });
-        found.map(|it| unextended(self.func, it.0))
+        self.counter_limits(header).find_map(|check| {
+            let limit = check.rhs.filter(|&it| self.origin(it).object().is_none())?;
+            (!self.bounds(limit, check.from.before(), true).exact)
+                .then(|| unextended(self.func, limit))
+        })
     }
 
-    /// Whether a loop goes on until a counter equals a variable that has a short range.
+    /// Whether a loop goes on until a counter equals a variable that has a short range, or reaches it by its step.
     pub fn ends_at_a_variable(&self, header: BlockId) -> bool {
-        self.counter_limits(header).any(|(limit, cond, site)| {
-            let span = || Span::of(&self.bounds(limit, site, false).actual);
-            cond == IntCC::NotEqual && (1..MOST_TURNS).contains(&span().width())
+        self.counter_limits(header).any(|check| {
+            let span = |limit| Span::of(&self.bounds(limit, check.from.before(), false).actual);
+            (check.cond == IntCC::NotEqual
+                || (self.is_counter_or_next(check.lhs) && !self.is_counter(check.lhs)))
+                && check
+                    .rhs
+                    .is_some_and(|it| (1..MOST_TURNS).contains(&span(it).width()))
         })
     }
 

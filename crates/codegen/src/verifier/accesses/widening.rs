@@ -75,7 +75,7 @@ impl Reviewer<'_> {
         // The verifier knows such an index in each turn, but not which turn is the last.
         let runs_on = |reach: &Reach| {
             let block = accesses.site(reach.inst).block();
-            (uncounted.iter()).any(|it| it.blocks.contains(block) && ends_at_a_variable(it.header))
+            (loops.iter()).any(|it| it.blocks.contains(block) && ends_at_a_variable(it.header))
                 && is_within_object(accesses, reach, &accesses.address(reach.pointer))
                     == Some(false)
         };
