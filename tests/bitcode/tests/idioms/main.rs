@@ -39,7 +39,6 @@ const REFUSED_AFTER_LLVM: &[&str] = &[
     "packet_is_taken_in_two_sizes",
     "path_follows_a_method",
     "pattern_has_stars",
-    "pointer_is_a_parameter",
     "records_have_two_sizes",
     "split_by_pointers",
     "triples_become_quadruples",

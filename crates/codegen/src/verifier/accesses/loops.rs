@@ -182,9 +182,10 @@ impl Reviewer<'_> {
         // With no sign, a word that may be a little below zero may be huge.
         let is_near = |it: &Range| is_countable(it) && (is_signed || Span::of(it).min >= 0);
         let is_hidden = |it: &Known| {
-            !it.exact
-                && is_near(&it.actual)
-                && Span::of(&it.seen).width() > Span::of(&it.actual).width()
+            let (seen, actual) = (Span::of(&it.seen), Span::of(&it.actual));
+            // A limit that seems to reach down to zero adds no turns.
+            let seems_further = seen.max > actual.max || seen.min < actual.min.min(0);
+            !it.exact && is_near(&it.actual) && seems_further
         };
         let is_followed = |side: usize| sides[side].exact || (difference.is_some() && side == 1);
         if let Some(limit) = (0..2).find(|&it| is_hidden(&sides[it]) && is_followed(1 - it)) {
