@@ -8,6 +8,8 @@ use cranelift_codegen::traversals::Dfs;
 use crate::clif::edges;
 use crate::mir::{BlockId, Cfg};
 
+const MOST_LATCHES: usize = 8;
+
 pub(crate) struct Graph {
     pub blocks: PrimaryMap<BlockId, Block>,
     ids: SecondaryMap<Block, PackedOption<BlockId>>,
@@ -66,6 +68,12 @@ impl Graph {
             work.extend(targets.filter(|&it| reached.insert(it)));
         }
         reached
+    }
+
+    /// The blocks that go round to `header`, unless there are too many to look at each for every parameter.
+    pub fn few_latches(&self, header: BlockId) -> Option<&[BlockId]> {
+        let (_, latches) = self.cfg.entrances_and_latches(header);
+        (latches.len() <= MOST_LATCHES).then_some(latches)
     }
 
     /// The one way into a loop's header from before it, if there is only one.

@@ -103,6 +103,12 @@ impl Cfg {
         self.preds.of(block)
     }
 
+    /// The predecessors that come before `header`, and those that go round to it.
+    pub(crate) fn entrances_and_latches(&self, header: BlockId) -> (&[BlockId], &[BlockId]) {
+        let preds = self.preds(header);
+        preds.split_at(preds.partition_point(|&it| it < header))
+    }
+
     /// What each predecessor passes to one of a block's parameters.
     pub(crate) fn arguments(
         &self,

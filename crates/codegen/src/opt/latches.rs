@@ -14,8 +14,6 @@ use cranelift_codegen::ir::{Block, BlockCall, Inst, InstBuilder, InstructionData
 use super::body::{Body, Values};
 use crate::mir::BlockId;
 
-const MOST_LATCHES: usize = 8;
-
 /// How many instructions deep two values are compared.
 const MOST_LEVELS: u32 = 3;
 
@@ -53,9 +51,7 @@ pub(super) fn merge_latches(body: &mut Body) -> bool {
 }
 
 fn ways_round(body: &Body, header: BlockId) -> Option<Vec<Way>> {
-    let preds = body.graph.cfg.preds(header);
-    let latches = &preds[preds.partition_point(|&it| it < header)..];
-    (2..=MOST_LATCHES).contains(&latches.len()).then_some(())?;
+    let latches = body.graph.few_latches(header).filter(|it| it.len() > 1)?;
     let ways = latches.iter().map(|&it| way_round(body, header, it));
     let mut ways = ways.collect::<Option<Vec<_>>>()?;
     let (first, others) = ways.split_first_mut()?;

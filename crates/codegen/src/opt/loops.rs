@@ -11,8 +11,6 @@ use super::body::Body;
 use crate::mir::BlockId;
 use crate::value::low_mask;
 
-const MOST_LATCHES: usize = 8;
-
 /// How far above a latch its loop's test is looked for.
 const MOST_DOMINATORS: usize = 32;
 
@@ -117,7 +115,7 @@ impl Body<'_> {
 
     fn counter(&self, header: BlockId, index: usize) -> Option<Counter> {
         let entrance = self.graph.only_entrance(header)?;
-        let (cfg, latches) = (&self.graph.cfg, &self.graph.cfg.preds(header)[1..]);
+        let (cfg, latches) = (&self.graph.cfg, self.graph.few_latches(header)?);
         let passed = |from| {
             (self.edges_between(from, header)).filter_map(|it| self.arguments(it).nth(index))
         };
@@ -135,7 +133,6 @@ impl Body<'_> {
         };
         let (step, most) = (self.int(step)?, low_mask(self.ty(value).bits() - 1));
         if from != value
-            || latches.len() > MOST_LATCHES
             || !latches
                 .iter()
                 .flat_map(|&it| passed(it))

@@ -9,13 +9,11 @@ pub(super) fn narrow_steps(body: &mut Body) -> bool {
     let mut steps = Vec::new();
     for header in body.headers() {
         let params = body.func.dfg.block_params(body.graph.blocks[header]);
-        let latches = body
-            .graph
-            .cfg
-            .preds(header)
+        let (_, latches) = body.graph.cfg.entrances_and_latches(header);
+        for edge in latches
             .iter()
-            .filter(|&&it| it >= header);
-        for edge in latches.flat_map(|&it| body.edges_between(it, header)) {
+            .flat_map(|&it| body.edges_between(it, header))
+        {
             let passed = params.iter().zip(body.arguments(edge));
             steps.extend(passed.filter_map(|(&counter, next)| as_step(body, counter, next)));
         }

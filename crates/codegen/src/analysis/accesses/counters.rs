@@ -93,11 +93,11 @@ impl Accesses<'_> {
         self.step_of(value).is_some()
     }
 
-    /// The same, or what the next turn gets of one.
-    pub fn is_counter_or_next(&self, value: Value) -> bool {
+    /// Whether it is what the next turn gets of a counter.
+    pub fn is_stepped_counter(&self, value: Value) -> bool {
         let stepped =
             operands_of(self.func, value, Opcode::Iadd).and_then(|it| self.carried(it[0]));
-        self.is_counter(value) || stepped.is_some_and(|it| it.next == value && it.step.is_some())
+        stepped.is_some_and(|it| it.next == value && it.step.is_some())
     }
 
     /// The constant that each turn adds to a loop's parameter.
@@ -258,8 +258,7 @@ impl Accesses<'_> {
     pub fn ends_at_a_variable(&self, header: BlockId) -> bool {
         self.counter_limits(header).any(|check| {
             let span = |limit| Span::of(&self.bounds(limit, check.from.before(), false).actual);
-            (check.cond == IntCC::NotEqual
-                || (self.is_counter_or_next(check.lhs) && !self.is_counter(check.lhs)))
+            (check.cond == IntCC::NotEqual || self.is_stepped_counter(check.lhs))
                 && check
                     .rhs
                     .is_some_and(|it| (1..MOST_TURNS).contains(&span(it).width()))

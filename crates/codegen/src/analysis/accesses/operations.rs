@@ -345,7 +345,6 @@ pub(super) fn before_scaling(
     factor: i64,
     ty: Type,
 ) -> Option<Range> {
-    let half = 1 << (ty.bits().min(62) - 1);
     let Span { min, max } = Span::of(&extend(operand, ty, true));
     let (min, max) = (min.checked_mul(factor)?, max.checked_mul(factor)?);
     let product = Span::of(&extend(product, ty, true));
@@ -354,7 +353,7 @@ pub(super) fn before_scaling(
         least.checked_add(factor - 1)?.div_euclid(factor),
         most.div_euclid(factor),
     );
-    (Span { min, max }.lies_within(-half, half - 1) && least <= most)
+    (Span { min, max }.fits(ty, true) && least <= most)
         .then(|| Range::between(least as u64, most as u64))
 }
 

@@ -1,5 +1,7 @@
 //! An interval of whole numbers, in which offsets and sizes are reckoned.
 
+use cranelift_codegen::ir::Type;
+
 use crate::value::{Order, Range};
 
 /// In the packet, a longer mask would leave no room for a check.
@@ -54,6 +56,15 @@ impl Span {
     /// Whether it is between `least` and `most`. An empty one, in code that never runs, is not.
     pub fn lies_within(self, least: i64, most: i64) -> bool {
         least <= self.min && self.min <= self.max && self.max <= most
+    }
+
+    /// Whether its numbers are those of the type, with room to spare in a word.
+    pub fn fits(self, ty: Type, is_signed: bool) -> bool {
+        let half = 1 << (ty.bits().min(62) - 1);
+        match is_signed {
+            true => self.lies_within(-half, half - 1),
+            false => self.lies_within(0, 2 * half - 1),
+        }
     }
 
     /// The least span around it that a mask can show, if that is short.

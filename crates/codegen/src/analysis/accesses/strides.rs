@@ -1,7 +1,7 @@
 //! A counter that moves in longer steps than one takes only the numbers that lie whole steps from its start.
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use super::bounds::Question;
 use super::counters::Carried;
@@ -78,7 +78,7 @@ impl Accesses<'_> {
             min: least,
             max: least,
         });
-        (tells_more && !known.exact && fits(all, ty)).then(|| WholeStep {
+        (tells_more && !known.exact && all.fits(ty, true)).then(|| WholeStep {
             test,
             cond: if above == cond {
                 at_least
@@ -120,7 +120,7 @@ impl Question<'_, '_> {
             min: last,
             max: last,
         });
-        (fits(all, accesses.ty(value)) && self.phase(counter)? == last.rem_euclid(step))
+        (all.fits(accesses.ty(value), true) && self.phase(counter)? == last.rem_euclid(step))
             .then(|| Range::between(all.min as u64, all.max as u64))
     }
 
@@ -131,7 +131,7 @@ impl Question<'_, '_> {
             (accesses.carried(value)).filter(|_| self.supposed.iter().all(|it| it.0 != value))?;
         let step = counter.step.filter(|it| it.abs() > 1)?;
         let all = Span::of(&extend(*whole, ty, true));
-        (fits(all, ty) && fits(all.plus(step), ty)).then_some(())?;
+        (all.fits(ty, true) && all.plus(step).fits(ty, true)).then_some(())?;
         let phase = self.phase(counter)?;
         let cut = |range: Range| {
             let Span { min, max } = Span::of(&extend(range, ty, true));
@@ -139,7 +139,7 @@ impl Question<'_, '_> {
                 min: min.saturating_add(phase.saturating_sub(min).rem_euclid(step)),
                 max: max.saturating_sub(max.saturating_sub(phase).rem_euclid(step)),
             };
-            match fits(inner, ty) {
+            match inner.fits(ty, true) {
                 true => both(
                     Range::between(inner.min as u64, inner.max as u64),
                     range,
@@ -202,7 +202,7 @@ impl Question<'_, '_> {
             _ if let Some((operand, factor @ 1..)) = constant_factor(accesses.func, value) => {
                 let Span { min, max } = span(operand);
                 let (min, max) = (min.checked_mul(factor)?, max.checked_mul(factor)?);
-                (factor % unit == 0 && fits(Span { min, max }, ty)).then_some(0)
+                (factor % unit == 0 && Span { min, max }.fits(ty, true)).then_some(0)
             }
             InstructionData::Binary {
                 opcode: Opcode::Iadd,
@@ -210,7 +210,7 @@ impl Question<'_, '_> {
             } => {
                 let by = accesses
                     .signed(by)
-                    .filter(|&it| fits(span(from).plus(it), ty))?;
+                    .filter(|&it| span(from).plus(it).fits(ty, true))?;
                 Some((self.remainder(from, unit, site, levels)? + by % unit).rem_euclid(unit))
             }
             InstructionData::Unary { opcode, arg }
@@ -222,10 +222,4 @@ impl Question<'_, '_> {
             _ => None,
         }
     }
-}
-
-/// Whether its numbers have a sign in the type, with room to spare in a word.
-fn fits(span: Span, ty: Type) -> bool {
-    let half = 1 << (ty.bits().min(62) - 1);
-    span.lies_within(-half, half - 1)
 }

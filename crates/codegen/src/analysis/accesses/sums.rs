@@ -89,12 +89,11 @@ impl Accumulator {
     /// Its range in any of so many turns, in truth and for the verifier.
     fn within(&self, turns: [u32; 2], ty: Type) -> Option<Known> {
         let (Turn { moved, replaced }, exact) = (self.turn, self.exact);
-        let half = 1 << (ty.bits().min(62) - 1);
         let [actual, seen] = turns.map(|turns| {
             let furthest = moved.map(|it| furthest(it, turns - 1));
             // An `i8` or an `i16` may count past its sign bit.
             let span = either(sum(replaced, furthest), replaced)
-                .filter(|it| it.lies_within(-half, half - 1) || it.lies_within(0, 2 * half - 1))?;
+                .filter(|it| it.fits(ty, true) || it.fits(ty, false))?;
             Some(Range::between(span.min as u64, span.max as u64))
         });
         // An extension or a fall past zero may lose a range, though never a constant.

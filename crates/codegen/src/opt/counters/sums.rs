@@ -23,6 +23,12 @@ pub(super) struct Sum {
     pub taken: Values,
 }
 
+impl Sum {
+    pub fn terms(&self) -> impl Iterator<Item = Value> {
+        self.added.iter().chain(&self.taken).copied()
+    }
+}
+
 /// `end - start`, if both are sums with a term in common, which then is taken for the object.
 pub(super) fn difference(body: &Body, end: Value, start: Value) -> Option<Sum> {
     let ((mut added, ahead), (others, behind)) = (terms(body, end)?, terms(body, start)?);

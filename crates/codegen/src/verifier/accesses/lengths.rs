@@ -2,6 +2,8 @@
 //!
 //! The verifier learns nothing from `end - p < 20`. As `p + 20 > end` it saves the accesses a second check.
 
+use std::ops::Range;
+
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, InstructionData};
@@ -59,15 +61,17 @@ impl Reviewer<'_> {
         let is_local = |&&call: &&Inst| matches!(accesses.callee(call), Some(Callee::Local(_)));
         let calls = accesses.calls.iter().filter(is_local);
         for reach in calls.flat_map(|&it| packet_arguments(accesses, it)) {
-            self.take_from_length_test(&reach, &accesses.address(reach.pointer), 1);
+            let tests = self.length_tests_before(accesses.site(reach.inst));
+            self.take_from_length_test(tests, &reach, &accesses.address(reach.pointer), 1);
         }
     }
 
     /// Tells whether the access needs a check and a test covers it. It then takes its pointer from that.
     pub(super) fn add_to_length_test(&mut self, reach: &Reach, address: &Address) -> bool {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
+        let tests = self.length_tests_before(site);
         let is_needed = |&size: &u32| {
-            self.length_tests_before(site) > 0
+            !tests.is_empty()
                 && accesses.origin(address.root).object() == Some(Pointer::Packet(reach.epoch))
                 && !accesses.is_seen_in_packet(
                     reach.pointer,
@@ -77,18 +81,25 @@ impl Reviewer<'_> {
                 )
         };
         (reach.extent.fixed().filter(is_needed))
-            .is_some_and(|size| self.take_from_length_test(reach, address, size))
+            .is_some_and(|size| self.take_from_length_test(tests, reach, address, size))
     }
 
-    fn length_tests_before(&self, site: Site) -> usize {
+    /// Where the latest of them stand in the plan.
+    fn length_tests_before(&self, site: Site) -> Range<usize> {
         let position = |it: &LengthTest| self.accesses.site(it.passed.branch).position;
-        (self.review.plan.length_tests).partition_point(|it| position(it) < site.position)
+        let end =
+            (self.review.plan.length_tests).partition_point(|it| position(it) < site.position);
+        end.saturating_sub(MOST_TESTS)..end
     }
 
-    fn take_from_length_test(&mut self, reach: &Reach, address: &Address, size: u32) -> bool {
+    fn take_from_length_test(
+        &mut self,
+        tests: Range<usize>,
+        reach: &Reach,
+        address: &Address,
+        size: u32,
+    ) -> bool {
         let (accesses, site) = (self.accesses, self.accesses.site(reach.inst));
-        let count = self.length_tests_before(site);
-        let tests = &mut self.review.plan.length_tests;
         let Some(position) = accesses.position(address, site) else {
             return false;
         };
@@ -99,7 +110,7 @@ impl Reviewer<'_> {
                 && accesses.has_passed(&it.passed, site)
         };
         // One that is in use costs nothing more. Of the others, the latest is likely to reach furthest.
-        let covering = tests[count.saturating_sub(MOST_TESTS)..count]
+        let covering = self.review.plan.length_tests[tests]
             .iter_mut()
             .filter(covers);
         let found = covering.max_by_key(|it| !it.uses.is_empty());

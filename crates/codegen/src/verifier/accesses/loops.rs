@@ -1,6 +1,7 @@
 //! Shows the verifier where a loop ends.
 
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode};
+use rustc_hash::FxHashMap;
 
 use super::Reviewer;
 use super::plan::{Clamp, Join, Plan};
@@ -23,8 +24,8 @@ const MOST_WITHOUT_SPILLS: usize = 24;
 pub(super) fn find_joins(accesses: &Accesses) -> Plan {
     let (graph, mut plan) = (&accesses.graph, Plan::default());
     for id in accesses.headers().filter(|_| !graph.cfg.is_irreducible) {
-        let (header, preds) = (graph.blocks[id], graph.cfg.preds(id));
-        let (entrances, latches) = preds.split_at(preds.partition_point(|&it| it < id));
+        let header = graph.blocks[id];
+        let (entrances, latches) = graph.cfg.entrances_and_latches(id);
         for ways in [entrances, latches] {
             if ways.len() > 1 && accesses.func.dfg.num_block_params(header) > 0 {
                 let mut branches = Vec::from_iter(ways.iter().map(|&it| accesses.terminator(it)));
@@ -63,6 +64,31 @@ pub(super) fn find_uncounted(accesses: &Accesses) -> Plan {
     }
 }
 
+/// Why the verifier may not see the end of a loop that soon ends in truth.
+struct Doubt {
+    /// No test shows it a last turn.
+    is_hidden: bool,
+    /// It may take one turn for the turn before.
+    may_repeat: bool,
+}
+
+impl Doubt {
+    fn about(accesses: &Accesses, header: BlockId) -> Option<Self> {
+        let is_hidden =
+            accesses.most_turns(header, |_| true).is_none() && !accesses.has_plain_limit(header);
+        let may_repeat = accesses.target.has_quirk(Quirk::HiddenCounterSeemsEndless)
+            && !accesses.has_exact_counter(header);
+        let is_short = |turns| u64::from(turns) <= MOST_COUNTED_TURNS;
+        ((is_hidden || may_repeat)
+            && !accesses.may_be_open(header)
+            && accesses.true_turns(header).is_some_and(is_short))
+        .then_some(Self {
+            is_hidden,
+            may_repeat,
+        })
+    }
+}
+
 impl Reviewer<'_> {
     pub(super) fn restate_loops(&mut self) {
         let (accesses, earlier_clamps) = (self.accesses, self.review.plan.clamps.len());
@@ -87,21 +113,10 @@ impl Reviewer<'_> {
     /// A loop that soon ends in truth gets a counter, if nothing else is to show the verifier so.
     fn count_the_rest(&mut self, earlier_clamps: usize) {
         let (accesses, plan) = (self.accesses, &mut self.review.plan);
-        let is_hidden = |header| {
-            accesses.most_turns(header, |_| true).is_none() && !accesses.has_plain_limit(header)
-        };
-        let may_repeat = |header| {
-            accesses.target.has_quirk(Quirk::HiddenCounterSeemsEndless)
-                && !accesses.has_exact_counter(header)
-        };
-        let is_doubtful = |header| {
-            (is_hidden(header) || may_repeat(header))
-                && !accesses.may_be_open(header)
-                && accesses
-                    .true_turns(header)
-                    .is_some_and(|it| u64::from(it) <= MOST_COUNTED_TURNS)
-        };
-        if !accesses.headers().any(is_doubtful) {
+        let doubts = FxHashMap::from_iter(
+            (accesses.headers()).filter_map(|it| Some((it, Doubt::about(accesses, it)?))),
+        );
+        if doubts.is_empty() {
             return;
         }
         let limits = plan.clamps[earlier_clamps..].iter().map(|it| it.inst);
@@ -110,10 +125,11 @@ impl Reviewer<'_> {
         let mended = Vec::from_iter(tests.map(|it| accesses.site(it).block()).chain(starts));
         for it in accesses.loops(Some(u32::MAX)).into_iter().flatten() {
             let is_mended = || mended.iter().any(|&block| it.blocks.contains(block));
-            if is_doubtful(it.header)
-                && ((is_hidden(it.header) && !is_mended())
-                    || (may_repeat(it.header) && may_hide_counter(accesses, &it)))
-            {
+            let needs_counter = |doubt: &Doubt| {
+                (doubt.is_hidden && !is_mended())
+                    || (doubt.may_repeat && may_hide_counter(accesses, &it))
+            };
+            if doubts.get(&it.header).is_some_and(needs_counter) {
                 plan.uncounted.extend(accesses.as_counted_in_truth(&it));
             }
         }

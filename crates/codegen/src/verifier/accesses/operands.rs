@@ -173,7 +173,8 @@ impl Finder<'_> {
             _ => self.is_open(value, site),
         };
         // A clamp of its parts would hide that it is a counter.
-        let is_whole = clamp.is_some() && self.accesses.is_counter_or_next(value);
+        let is_whole = clamp.is_some()
+            && (self.accesses.is_counter(value) || self.accesses.is_stepped_counter(value));
         if is_foreign && !is_whole && self.show_parts(value, depth) {
             return true;
         }

@@ -58,18 +58,13 @@ impl Prover<'_, '_> {
         let (accesses, Some(step)) = (self.accesses, counter.step) else {
             return false;
         };
-        let half = 1 << (accesses.ty(counter.value).bits().min(62) - 1);
-        let [least, most] = if is_signed {
-            [-half, half - 1]
-        } else {
-            [0, 2 * half - 1]
-        };
+        let ty = accesses.ty(counter.value);
         let span = Span::of(
             &accesses
                 .bounds(counter.value, counter.latch, is_signed)
                 .actual,
         );
-        (span.lies_within(least, most) && span.plus(step).lies_within(least, most))
+        (span.fits(ty, is_signed) && span.plus(step).fits(ty, is_signed))
             || self.at_latch(counter, |it| it.change(counter, is_signed)?.as_constant())
                 == Some(step)
     }
