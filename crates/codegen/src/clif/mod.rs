@@ -309,6 +309,18 @@ pub(crate) fn keeps_bounds(opcode: Opcode) -> bool {
     )
 }
 
+/// The plain operation that gives the first result of one with a check for overflow.
+pub(crate) fn unchecked_opcode(checked: Opcode) -> Option<Opcode> {
+    match checked {
+        Opcode::UaddOverflow | Opcode::UaddOverflowTrap | Opcode::SaddOverflow => {
+            Some(Opcode::Iadd)
+        }
+        Opcode::UsubOverflow | Opcode::SsubOverflow => Some(Opcode::Isub),
+        Opcode::UmulOverflow | Opcode::SmulOverflow => Some(Opcode::Imul),
+        _ => None,
+    }
+}
+
 /// What `value` was made from by changes of width alone.
 pub(crate) fn unextended(func: &ir::Function, mut value: Value) -> Value {
     const MOST_STEPS: usize = 8;

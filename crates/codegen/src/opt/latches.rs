@@ -11,11 +11,9 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{Block, BlockCall, Inst, InstBuilder, InstructionData, Opcode, Value};
 
+use super::alike::{Meeting, are_alike};
 use super::body::{Body, Values};
 use crate::mir::BlockId;
-
-/// How many instructions deep two values are compared.
-const MOST_LEVELS: u32 = 3;
 
 /// `branch` goes `onward` if its two `sides` compare so, and otherwise `out`.
 struct Way {
@@ -24,16 +22,6 @@ struct Way {
     sides: [Value; 2],
     onward: BlockCall,
     out: BlockCall,
-}
-
-/// The block in which the ways meet.
-struct Join {
-    block: Block,
-    branch: Inst,
-    /// What stands for some values, one from each way.
-    merged: Vec<(Values, Value)>,
-    /// Those that it takes as parameters.
-    passed: Vec<Values>,
 }
 
 pub(super) fn merge_latches(body: &mut Body) -> bool {
@@ -59,7 +47,7 @@ fn ways_round(body: &Body, header: BlockId) -> Option<Vec<Way>> {
         it.cond == first.cond
             && it.branch != first.branch
             && body.target(it.out) == body.target(first.out)
-            && (0..2).all(|side| are_alike(body, [it.sides[side], first.sides[side]], MOST_LEVELS))
+            && (0..2).all(|side| are_alike(body, &[it.sides[side], first.sides[side]]))
     };
     for way in others {
         if !is_alike(way) {
@@ -108,50 +96,39 @@ fn only_jump(body: &Body, block: Block) -> Option<BlockCall> {
     }
 }
 
-/// Whether they are one value, or are made from one by the same steps and changes of width.
-fn are_alike(body: &Body, [a, b]: [Value; 2], levels: u32) -> bool {
-    use Opcode::{Iadd, Ireduce, Sextend, Uextend};
-    let dfg = &body.func.dfg;
-    match [a, b].map(|it| dfg.value_def(it).inst()) {
-        _ if body.ty(a) != body.ty(b) => false,
-        _ if body.atom(a) == body.atom(b) => true,
-        [Some(x), Some(y)] if levels > 0 && dfg.insts[x].opcode() == dfg.insts[y].opcode() => {
-            matches!(dfg.insts[x].opcode(), Iadd | Uextend | Sextend | Ireduce)
-                && (dfg.inst_args(x).iter().zip(dfg.inst_args(y)))
-                    .all(|(&a, &b)| are_alike(body, [a, b], levels - 1))
-        }
-        _ => false,
-    }
-}
-
 fn merge(body: &mut Body, ways: &[Way]) {
     let (first, block) = (&ways[0], body.func.dfg.make_block());
     let last = body.func.layout.inst_block(ways[ways.len() - 1].branch);
     (body.func.layout).insert_block_after(block, last.expect("the branch is in its block"));
     let mut at = body.before(first.branch);
     at.goto_bottom(block);
-    let mut join = Join {
-        block,
-        branch: at.ins().jump(block, &[]),
-        merged: Vec::new(),
-        passed: Vec::new(),
-    };
-    let args = [0, 1].map(|side| join.value(body, ways.iter().map(|it| it.sides[side]).collect()));
+    let branch = at.ins().jump(block, &[]);
+    let mut meeting = Meeting::new(body, block);
+    let args =
+        [0, 1].map(|side| meeting.value(body, ways.iter().map(|it| it.sides[side]).collect()));
     let (opcode, cond) = (Opcode::Icmp, first.cond);
     let test = body.insert(
         InstructionData::IntCompare { opcode, cond, args },
         I8,
-        join.branch,
+        branch,
     );
-    let onward = join.edge(body, &Vec::from_iter(ways.iter().map(|it| it.onward)));
-    let out = join.edge(body, &Vec::from_iter(ways.iter().map(|it| it.out)));
-    body.func.dfg.insts[join.branch] = InstructionData::Brif {
+    let onward = merged_edge(
+        body,
+        &mut meeting,
+        &Vec::from_iter(ways.iter().map(|it| it.onward)),
+    );
+    let out = merged_edge(
+        body,
+        &mut meeting,
+        &Vec::from_iter(ways.iter().map(|it| it.out)),
+    );
+    body.func.dfg.insts[branch] = InstructionData::Brif {
         opcode: Opcode::Brif,
         arg: body.func.dfg.first_result(test),
         blocks: [onward, out],
     };
     for (index, way) in ways.iter().enumerate() {
-        let passed = Values::from_iter(join.passed.iter().map(|it| it[index]));
+        let passed = Values::from_iter(meeting.passed.iter().map(|it| it[index]));
         body.func.dfg.insts[way.branch] = InstructionData::Jump {
             opcode: Opcode::Jump,
             destination: body.make_edge(block, &passed),
@@ -159,55 +136,15 @@ fn merge(body: &mut Body, ways: &[Way]) {
     }
 }
 
-impl Join {
-    /// One edge that does as each of these does, which have one target.
-    fn edge(&mut self, body: &mut Body, edges: &[BlockCall]) -> BlockCall {
-        let all = Vec::from_iter(
-            edges
-                .iter()
-                .map(|&it| Values::from_iter(body.arguments(it))),
-        );
-        let merged =
-            (0..all[0].len()).map(|at| self.value(body, all.iter().map(|it| it[at]).collect()));
-        let merged = Values::from_iter(merged);
-        body.make_edge(body.target(edges[0]), &merged)
-    }
-
-    /// What is each of `values` after its own way. It is computed here if they are all made alike.
-    fn value(&mut self, body: &mut Body, values: Values) -> Value {
-        let first = values[0];
-        if values.iter().all(|&it| it == first) {
-            return first;
-        } else if let Some(known) = self.merged.iter().find(|it| it.0 == values) {
-            return known.1;
-        }
-        let value = if (values.iter()).all(|&it| are_alike(body, [it, first], MOST_LEVELS)) {
-            self.compute(body, &values)
-        } else {
-            self.passed.push(values.clone());
-            let ty = body.ty(first);
-            body.func.dfg.append_block_param(self.block, ty)
-        };
-        self.merged.push((values, value));
-        value
-    }
-
-    fn compute(&mut self, body: &mut Body, values: &[Value]) -> Value {
-        let insts = Vec::from_iter(
-            values
-                .iter()
-                .map(|&it| body.func.dfg.value_def(it).unwrap_inst()),
-        );
-        let mut data = body.func.dfg.insts[insts[0]];
-        for at in 0..body.func.dfg.inst_args(insts[0]).len() {
-            let operands = insts
-                .iter()
-                .map(|&it| body.func.dfg.inst_args(it)[at])
-                .collect();
-            let merged = self.value(body, operands);
-            data.arguments_mut(&mut body.func.dfg.value_lists)[at] = merged;
-        }
-        let inst = body.insert(data, body.ty(values[0]), self.branch);
-        body.func.dfg.first_result(inst)
-    }
+/// One edge that does as each of these does, which have one target.
+fn merged_edge(body: &mut Body, meeting: &mut Meeting, edges: &[BlockCall]) -> BlockCall {
+    let all = Vec::from_iter(
+        edges
+            .iter()
+            .map(|&it| Values::from_iter(body.arguments(it))),
+    );
+    let merged =
+        (0..all[0].len()).map(|at| meeting.value(body, all.iter().map(|it| it[at]).collect()));
+    let merged = Values::from_iter(merged);
+    body.make_edge(body.target(edges[0]), &merged)
 }

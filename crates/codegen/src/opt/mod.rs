@@ -1,6 +1,7 @@
 //! The optimiser, from CLIF to CLIF. `docs/internals/optimiser.md` has its rules.
 
 mod address;
+mod alike;
 mod bit_tests;
 mod body;
 mod bulk;
@@ -80,14 +81,24 @@ const CAST_PASSES: &[(&str, Pass)] = &[
 ];
 
 const DISPATCH: (&str, Pass) = ("dispatch", dispatch::resolve_states);
+const JOINED_STEPS: (&str, Pass) = ("joined steps", steps::join_steps);
+const TWINS: (&str, Pass) = ("twins", twins::merge_twins);
 
 /// These run at the end of each round, since they know only the forms that `simplify` leaves.
-const LOOP_PASSES: &[(&str, Pass)] = &[DISPATCH, ("steps", steps::narrow_steps)];
+const LOOP_PASSES: &[(&str, Pass)] = &[
+    DISPATCH,
+    ("steps", steps::narrow_steps),
+    ("tests of steps", steps::narrow_tests),
+    JOINED_STEPS,
+];
+
+/// These run after each change for the verifier.
+const CLEANING_PASSES: &[(&str, Pass)] = &[JOINED_STEPS, TWINS];
 
 /// These run once, after the rounds.
 const LAST_PASSES: &[(&str, Pass)] = &[
     ("latches", latches::merge_latches),
-    ("twins", twins::merge_twins),
+    TWINS,
     ("tables", tables::read_in_place),
     ("counters", counters::count_walks),
     ("strides", stride::count_in_bytes),
@@ -209,10 +220,8 @@ fn run(body: &mut Body, passes: &[(&'static str, Pass)], log: &mut Log) -> bool 
 
 /// Drops what nothing needs any more.
 pub(crate) fn clean(function: &mut UnitFunction, callees: &Callees, around: Surroundings) {
-    if let Some(body) = &mut open(function, callees, around)
-        && twins::merge_twins(body)
-    {
-        tidy(body);
+    if let Some(body) = &mut open(function, callees, around) {
+        run(body, CLEANING_PASSES, &mut Log::default());
     }
 }
 

@@ -6,17 +6,12 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Function, InstBuilder, InstructionData, Opcode, Value};
 
-use crate::clif::{before, constant, instructions};
+use crate::clif::{before, constant, instructions, unchecked_opcode};
 use crate::value::numbers::{sign_extended, truncated};
 
 pub(super) fn part_checked_arithmetic(func: &mut Function) {
     let checked = instructions(func).filter_map(|inst| {
-        let plain = match func.dfg.insts[inst].opcode() {
-            Opcode::UaddOverflow | Opcode::UaddOverflowTrap | Opcode::SaddOverflow => Opcode::Iadd,
-            Opcode::UsubOverflow | Opcode::SsubOverflow => Opcode::Isub,
-            Opcode::UmulOverflow | Opcode::SmulOverflow => Opcode::Imul,
-            _ => return None,
-        };
+        let plain = unchecked_opcode(func.dfg.insts[inst].opcode())?;
         (func.dfg.ctrl_typevar(inst).bits() <= 64).then_some((inst, plain))
     });
     let checked = Vec::from_iter(checked);

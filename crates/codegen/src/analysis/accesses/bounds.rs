@@ -248,12 +248,8 @@ impl Question<'_, '_> {
             }
         };
         if origin.object().is_none() {
-            if accesses.is_thorough
-                && let Some(ways) = accesses.ways_with_checks(value, now)
-            {
-                let on_ways = ways.iter().map(|&it| self.of(value, it, it));
-                let any = on_ways.reduce(|a, b| either(a, b, ty));
-                known.actual = any.map_or(known.actual, |it| both(it.actual, known.actual, ty));
+            if let Some(ways) = accesses.ways_with_checks(value, now) {
+                known = self.checked_on_each_way(known, value, &ways, then);
             }
             let mut derived = None;
             // One range cannot hold a narrow number on both sides of zero less a gap, so an earlier
@@ -282,6 +278,25 @@ impl Question<'_, '_> {
             && let Some(most) = self.greatest_offset(value, now)
         {
             known.actual = (known.actual).intersect(Range::between(i64::MIN as u64, most as u64));
+        }
+        known
+    }
+
+    /// The verifier follows each way on its own, and so knows at least what it does on the worst.
+    fn checked_on_each_way(
+        &mut self,
+        mut known: Known,
+        value: Value,
+        ways: &[Site],
+        then: Site,
+    ) -> Known {
+        let ty = self.accesses.ty(value);
+        let on_ways = ways.iter().map(|&it| self.of(value, it, it));
+        if let Some(any) = on_ways.reduce(|a, b| either(a, b, ty)) {
+            known.actual = both(any.actual, known.actual, ty);
+            if ways.iter().all(|it| it.position < then.position) {
+                known.seen = both(any.seen, known.seen, ty);
+            }
         }
         known
     }

@@ -52,11 +52,13 @@ pub(super) fn find_orders(accesses: &Accesses) -> Plan {
 /// The loops that end, though by nothing that the verifier follows.
 pub(super) fn find_uncounted(accesses: &Accesses) -> Plan {
     let uncounted = accesses.headers().filter_map(|header| {
-        (accesses.uncounted(header)).filter(|it| {
-            accesses
-                .most_turns(header, |_| true)
-                .is_none_or(|most| most > 2 * it.turns + 2)
-        })
+        let mut it = accesses.uncounted(header)?;
+        it.turns = it
+            .turns
+            .min(accesses.true_turns(header).unwrap_or(u32::MAX));
+        let seen = accesses.most_turns(header, |_| true);
+        seen.is_none_or(|most| most > 2 * it.turns + 2)
+            .then_some(it)
     });
     Plan {
         uncounted: uncounted.collect(),

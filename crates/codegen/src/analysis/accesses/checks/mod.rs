@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{Accesses, Site};
 use crate::clif::{
     constant, constant_divisor, constant_factor, definition, edges, is_equality, is_logic,
-    is_merge, operands_of, unextended, word_operation,
+    is_merge, operands_of, unchecked_opcode, unextended, word_operation,
 };
 use crate::collections::Lists;
 use crate::mir::BlockId;
@@ -173,16 +173,7 @@ impl Accesses<'_> {
         };
         let hides_one = |inst| match func.dfg.insts[inst] {
             InstructionData::BranchTable { arg, .. } => is_respelt(arg),
-            data => matches!(
-                data.opcode(),
-                Opcode::Bmask
-                    | Opcode::UaddOverflow
-                    | Opcode::SaddOverflow
-                    | Opcode::UsubOverflow
-                    | Opcode::SsubOverflow
-                    | Opcode::UmulOverflow
-                    | Opcode::SmulOverflow
-            ),
+            data => data.opcode() == Opcode::Bmask || unchecked_opcode(data.opcode()).is_some(),
         };
         self.checks().of_numbers.all().iter().any(is_hidden) || self.instructions().any(hides_one)
     }
@@ -227,6 +218,7 @@ impl Accesses<'_> {
 
     fn ways_with(&self, checks: &[Check], value: Value, site: Site) -> Option<Ways> {
         let cfg = &self.graph.cfg;
+        checks.get(1)?;
         let above = std::iter::successors(Some(site.block()), |&it| Some(cfg.idom(it)));
         let mut joins = (above.take(MOST_WAYS)).take_while(|&it| it > self.home(value));
         let join = joins.find(|&it| cfg.preds(it).len() > 1)?;
