@@ -22,6 +22,8 @@ pub(crate) struct Member {
     /// The arguments that it may keep after it has returned, as bits.
     pub kept_args: u8,
     pub is_optimised: bool,
+    /// It is to be optimised again, even if nothing is inlined into it.
+    pub is_unfinished: bool,
     /// It has guards, of its own or for a caller's sake.
     pub is_guarded: bool,
     /// Its loops may leave the verifier too many pending branches.
@@ -49,6 +51,7 @@ impl Member {
             calls,
             kept_args: u8::MAX,
             is_optimised: false,
+            is_unfinished: false,
             has_long_paths: false,
             is_widened: false,
             tells_causes: false,

@@ -138,6 +138,7 @@ impl<'a, 'b> Inliner<'a, 'b> {
 /// Surveys a function into which others were inlined, and optimises it again if it was before.
 pub(super) fn settle(member: &mut Cow<Member>, around: Surroundings) -> Result<(), CompileError> {
     match member {
+        Cow::Borrowed(it) if it.is_unfinished => optimise(member.to_mut(), around, "inline"),
         Cow::Borrowed(_) => Ok(()),
         Cow::Owned(member) if member.is_optimised => optimise(member, around, "inline"),
         Cow::Owned(member) => resurvey(member, around, "inlining"),

@@ -38,7 +38,7 @@ pub(super) fn each_alone(module: Module) -> Result<Vec<Member>> {
         let around = module.surroundings(&kept_args);
         let done = in_parallel(level.to_vec(), module.threads, |_, index| {
             let mut member = members[index].clone();
-            optimise(&mut member, around, "clif")?;
+            optimise_before_inlining(&mut member, around, "clif")?;
             promise_extended_result(&mut member.function);
             Ok((index, member))
         })?;
@@ -93,6 +93,24 @@ pub(super) fn optimise(
     around: Surroundings,
     last: &'static str,
 ) -> Result<()> {
+    run(member, around, last, false)
+}
+
+/// The same, where its calls may yet be inlined.
+pub(super) fn optimise_before_inlining(
+    member: &mut Member,
+    around: Surroundings,
+    last: &'static str,
+) -> Result<()> {
+    run(member, around, last, !member.calls.direct.is_empty())
+}
+
+fn run(
+    member: &mut Member,
+    around: Surroundings,
+    last: &'static str,
+    may_grow: bool,
+) -> Result<()> {
     let Member {
         function,
         calls,
@@ -102,7 +120,8 @@ pub(super) fn optimise(
     if around.isa.keep_passes {
         log.passes.push((last, function.body.to_string()));
     }
-    member.kept_args = opt::optimise(function, &calls.callees, around, log);
+    let optimised = opt::optimise(function, &calls.callees, around, may_grow, log);
+    (member.kept_args, member.is_unfinished) = (optimised.kept_args, optimised.is_unfinished);
     member.is_optimised = true;
     resurvey(member, around, "the optimiser")
 }

@@ -7,7 +7,7 @@ use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{self, ExternalName, InstBuilder, InstructionData, Opcode, Value};
 
 use super::inline::{self, Wanted};
-use super::optimise::optimise;
+use super::optimise::optimise_before_inlining;
 use super::{Module, Result, turns};
 use crate::clif::{constant, definition, instructions, params, slot_alignment};
 use crate::job::{MOST_ASSUMED, Member};
@@ -78,7 +78,7 @@ fn with_arguments(module: Module) -> Result<Vec<(usize, Member)>> {
     let specialised = gaining.into_iter().map(|(index, passed)| {
         let mut member = members[index].clone();
         assume(&mut member, &passed);
-        optimise(&mut member, around, "arguments")?;
+        optimise_before_inlining(&mut member, around, "arguments")?;
         Ok((index, member))
     });
     specialised.collect()

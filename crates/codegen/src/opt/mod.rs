@@ -96,11 +96,13 @@ const LOOP_PASSES: &[(&str, Pass)] = &[
 const CLEANING_PASSES: &[(&str, Pass)] = &[JOINED_STEPS, TWINS];
 
 /// These run once, after the rounds.
-const LAST_PASSES: &[(&str, Pass)] = &[
+const PASSES_BEFORE_COUNTERS: &[(&str, Pass)] = &[
     ("latches", latches::merge_latches),
     TWINS,
     ("tables", tables::read_in_place),
-    ("counters", counters::count_walks),
+];
+
+const LAST_PASSES: &[(&str, Pass)] = &[
     ("strides", stride::count_in_bytes),
     ("words", words::move_words),
     ("flags", flags::translate_flags),
@@ -138,17 +140,28 @@ impl<'a> Surroundings<'a> {
     }
 }
 
-/// Gives the arguments that the function may keep, as bits.
+pub(crate) struct Optimised {
+    /// The arguments that the function may keep, as bits.
+    pub kept_args: u8,
+    /// It has left a loop for a later run.
+    pub is_unfinished: bool,
+}
+
+/// A loop gets its counter only once, so that waits if the function `may_grow` by inlining.
 pub(crate) fn optimise(
     function: &mut UnitFunction,
     callees: &Callees,
     around: Surroundings,
+    may_grow: bool,
     log: &mut Log,
-) -> u8 {
+) -> Optimised {
     let is_static = function.role == Role::Static;
     overflow::part_checked_arithmetic(&mut function.body);
     let Some(body) = &mut open(function, callees, around) else {
-        return u8::MAX;
+        return Optimised {
+            kept_args: u8::MAX,
+            is_unfinished: false,
+        };
     };
     let (mut may_shadow, mut may_rotate, mut may_unroll) = (true, true, true);
     for _ in 0..MOST_ROUNDS {
@@ -194,14 +207,23 @@ pub(crate) fn optimise(
         tidy(body);
     }
     promote(body, log);
+    run(body, PASSES_BEFORE_COUNTERS, log);
+    let is_unfinished = may_grow && counters::has_walks(body);
+    if !is_unfinished {
+        run(body, &[("counters", counters::count_walks)], log);
+    }
     run(body, LAST_PASSES, log);
     shrink::shrink_slots(body);
     log.rules.append(&mut body.fired);
     // Any other function may be replaced by one that keeps more.
-    if is_static {
+    let kept_args = if is_static {
         Slots::kept_args(body)
     } else {
         u8::MAX
+    };
+    Optimised {
+        kept_args,
+        is_unfinished,
     }
 }
 

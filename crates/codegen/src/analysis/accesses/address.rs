@@ -78,14 +78,15 @@ impl Accesses<'_> {
             return;
         };
         for [tested, limit] in [[a, b], [b, a]] {
-            if self.origin(tested) == Origin::Unknown
+            let word = self.without_constant(tested);
+            if self.origin(word) == Origin::Unknown
                 && self.origin(limit) == Origin::Number
                 && !is_equality(cond)
                 && self
                     .signed(limit)
                     .is_none_or(|it| (1..=MOST_LIMIT).contains(&it))
             {
-                self.indices.insert(self.without_constant(tested));
+                self.indices.insert(word);
             }
         }
     }

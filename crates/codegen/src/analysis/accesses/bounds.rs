@@ -8,7 +8,7 @@
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Width};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::types::I16;
+use cranelift_codegen::ir::types::{I16, I64};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, StackSlot, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
@@ -20,8 +20,7 @@ use super::operations::{
 };
 use super::{Accesses, Address, Site, Span};
 use crate::clif::{
-    constant, constant_divisor, constant_factor, definition, is_merge, is_sum, operands_of,
-    word_operation,
+    constant, constant_divisor, constant_factor, definition, is_merge, is_sum, word_operation,
 };
 use crate::target::Quirk;
 use crate::unit::Intrinsic;
@@ -151,12 +150,11 @@ impl<'b> Accesses<'b> {
         ruled_out.map(|it| it == 1)
     }
 
-    /// Whether it is a shifted word plus a constant, of whose bits an old verifier knows less than its range shows.
+    /// Whether it is a sum, of whose bits an old verifier may know less than its range shows.
     fn has_rounded_bits(&self, value: Value) -> bool {
         self.target.has_quirk(Quirk::RightShiftRoundsLowerHalf)
             && self.ty(value).bits() == 64
-            && operands_of(self.func, value, Opcode::Iadd)
-                .is_some_and(|it| constant_divisor(self.func, it[0]).is_some())
+            && is_sum(self.func, value)
     }
 
     /// The range of a number read without its sign, and with it.
@@ -299,6 +297,29 @@ impl Question<'_, '_> {
             }
         }
         known
+    }
+
+    /// Narrows the `range` of an extended `i8` or `i16` by the tests that read it with the same sign. Its
+    /// own range keeps only one reading, which may be the other.
+    fn within_limits_as_read(
+        &self,
+        range: Range,
+        narrow: Value,
+        is_signed: bool,
+        now: Site,
+    ) -> Range {
+        let (accesses, ty) = (self.accesses, self.accesses.ty(narrow));
+        if ty.bits() > 16 {
+            return range;
+        }
+        let reads_alike =
+            |it: &&Check| it.lhs == narrow && (it.cond != it.cond.unsigned()) == is_signed;
+        let checks = accesses.checks_of(narrow, now).filter(reads_alike);
+        let limits = checks.filter_map(|it| Some((it.cond, constant(accesses.func, it.rhs?)?)));
+        limits.fold(range, |range, (cond, limit)| {
+            let limit = extend(Known::constant(limit).actual, ty, is_signed);
+            refined(range, I64, jump_cond(cond), limit)
+        })
     }
 
     pub fn of_terms(&mut self, address: &Address, site: Site) -> Known {
@@ -528,6 +549,7 @@ impl Question<'_, '_> {
                     {
                         known.actual = known.actual.intersect(range);
                     }
+                    known.actual = self.within_limits_as_read(known.actual, arg, is_signed, now);
                     known
                 }
                 // A sum of `i16`s may leave a carry above it, and a byte's extension takes off only a few.

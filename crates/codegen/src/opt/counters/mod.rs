@@ -58,6 +58,10 @@ impl Walk {
     }
 }
 
+pub(super) fn has_walks(body: &Body) -> bool {
+    body.headers().any(|it| find(body, it).is_some())
+}
+
 /// The function has been swept. Tells whether any loop was changed.
 pub(super) fn count_walks(body: &mut Body) -> bool {
     let mut walks: Vec<_> = body.headers().filter_map(|it| find(body, it)).collect();
