@@ -58,12 +58,12 @@ pub(super) fn narrow_tests(body: &mut Body) -> bool {
     let tests = Vec::from_iter(blocks_in_cycles(body).filter_map(|it| as_wide_test(body, it)));
     for &(inst, cond, step) in &tests {
         let zero = body.make_int(body.ty(step), 0, inst);
-        body.func.replace(inst).icmp(cond.unsigned(), step, zero);
+        body.func.replace(inst).icmp(cond, step, zero);
     }
     !tests.is_empty()
 }
 
-/// The comparison with zero that ends `block`, its condition, and the step that was widened for it.
+/// The comparison with zero that ends `block`, with its condition for the step that was widened, and that step.
 fn as_wide_test(body: &Body, block: BlockId) -> Option<(Inst, IntCC, Value)> {
     let dfg = &body.func.dfg;
     let InstructionData::Brif { arg, .. } = dfg.insts[body.terminator(body.graph.blocks[block])]
@@ -79,12 +79,16 @@ fn as_wide_test(body: &Body, block: BlockId) -> Option<(Inst, IntCC, Value)> {
     else {
         return None;
     };
-    let &InstructionData::Unary {
-        opcode: Opcode::Uextend,
-        arg: step,
-    } = body.definition(wide)?
-    else {
-        return None;
+    let (step, cond) = match *body.definition(wide)? {
+        InstructionData::Unary {
+            opcode: Opcode::Uextend,
+            arg,
+        } => (arg, cond.unsigned()),
+        InstructionData::Unary {
+            opcode: Opcode::Sextend,
+            arg,
+        } => (arg, cond),
+        _ => return None,
     };
     (body.int(limit)? == 0 && is_step(body, step)).then_some((test, cond, step))
 }

@@ -101,27 +101,26 @@ pub(crate) fn keep_ranges(
         }
     }
     if has_pairs {
-        put_constants_second(ssa, &narrowest);
+        put_constants_second(ssa, cfg, &narrowest);
     }
     if job.has_quirk(Quirk::LinkedSumSpoilsRange) {
         links::cut_harmful_links(job, ssa, cfg, needs, &narrowest);
     }
 }
 
-fn put_constants_second(ssa: &mut Ssa, narrowest: &Narrowest) {
-    for block in ssa.blocks.values_mut() {
-        if let Some(mut test) = block
-            .exit
-            .compare()
-            .filter(|it| it.refines && it.split.is_none())
+fn put_constants_second(ssa: &mut Ssa, cfg: &Cfg, narrowest: &Narrowest) {
+    for id in ssa.blocks.keys() {
+        let test = ssa.blocks[id].exit.compare();
+        if let Some(mut test) = test.filter(|it| it.refines && it.split.is_none())
             && let Src::Reg(rhs) = test.rhs
-            && narrowest.is_constant(test.lhs) != narrowest.is_constant(rhs)
+            && let [first, second] = [test.lhs, rhs].map(|it| narrowest.constancy(ssa, cfg, it))
+            && first != second
         {
-            if narrowest.is_constant(test.lhs) {
+            if first > second {
                 (test.cond, test.lhs, test.rhs) = (mirrored(test.cond), rhs, Src::Reg(test.lhs));
             }
             test.keeps_sides = true;
-            block.exit.set_compare(test);
+            ssa.blocks[id].exit.set_compare(test);
         }
     }
 }

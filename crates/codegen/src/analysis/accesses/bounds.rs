@@ -150,11 +150,19 @@ impl<'b> Accesses<'b> {
         ruled_out.map(|it| it == 1)
     }
 
-    /// Whether it is a sum, of whose bits an old verifier may know less than its range shows.
-    fn has_rounded_bits(&self, value: Value) -> bool {
-        self.target.has_quirk(Quirk::RightShiftRoundsLowerHalf)
-            && self.ty(value).bits() == 64
-            && is_sum(self.func, value)
+    /// Whether an old verifier may know less of the result than the operands' ranges would give.
+    fn may_lose_range(&self, opcode: Opcode, args: [Value; 2]) -> bool {
+        match opcode {
+            // It follows a product only if its second factor is a constant, which a counter may not be.
+            Opcode::Imul => args.iter().all(|&it| self.signed(it).is_none()),
+            // It may know less of a sum's bits than its range shows.
+            Opcode::Bor | Opcode::Bxor => {
+                self.target.has_quirk(Quirk::RightShiftRoundsLowerHalf)
+                    && self.ty(args[0]).bits() == 64
+                    && is_sum(self.func, args[0])
+            }
+            _ => false,
+        }
     }
 
     /// The range of a number read without its sign, and with it.
@@ -574,9 +582,7 @@ impl Question<'_, '_> {
                     b = extended(b, accesses.ty(args[1]), false);
                 }
                 let mut known = binary(opcode, ty, a, b);
-                if matches!(opcode, Opcode::Bor | Opcode::Bxor)
-                    && accesses.has_rounded_bits(args[0])
-                {
+                if accesses.may_lose_range(opcode, args) {
                     known = seen_if(known.exact, known);
                 }
                 // What is supposed of a loop's first turns may rule a path out.

@@ -181,10 +181,7 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
             ))
         }
         (Opcode::Imul, _) if a.exact || b.exact => {
-            // Old verifiers follow a product only if its second factor is a constant, which a counter may not be.
-            let is_literal = |it: Known| it.exact && it.actual.bits.as_constant().is_some();
-            let product = followed(AluOp::Mul, width(ty), as_read(a, false), as_read(b, false));
-            seen_if(product.exact || is_literal(a) || is_literal(b), product)
+            followed(AluOp::Mul, width(ty), as_read(a, false), as_read(b, false))
         }
         (Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor, _) => {
             let op = match opcode {

@@ -31,6 +31,15 @@ impl Span {
     }
 }
 
+/// Where the verifier knows a register's very value.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Constancy {
+    Unlikely,
+    /// As `min(n, 95)` is where `n` is greater.
+    OnSomePath,
+    OnEveryPath,
+}
+
 pub(crate) struct Narrowest {
     /// That of the function's parameters.
     from_caller: Span,
@@ -112,6 +121,23 @@ impl Narrowest {
 
     pub(crate) fn is_constant(&self, reg: VReg) -> bool {
         self.spans[reg] == Span::Constant
+    }
+
+    pub(crate) fn constancy(&self, ssa: &Ssa, cfg: &Cfg, reg: VReg) -> Constancy {
+        match ssa.vregs[reg].def {
+            _ if self.is_constant(reg) => Constancy::OnEveryPath,
+            Def::Param(block, index)
+                if block != ENTRY
+                    && ssa.is_param(reg)
+                    && !cfg.is_header(block)
+                    && cfg
+                        .arguments(ssa, block, index)
+                        .any(|it| self.is_constant(it)) =>
+            {
+                Constancy::OnSomePath
+            }
+            _ => Constancy::Unlikely,
+        }
     }
 
     /// Whether there may be a range to lose, which is narrower than `bits` bits.

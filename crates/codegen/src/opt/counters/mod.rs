@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use self::find::find;
 use self::rewrite::{compare_distances, count_differences, count_down, count_up};
-use self::sums::Sum;
+use self::sums::{Sum, is_near_an_object};
 use super::body::Body;
 use crate::clif::is_equality;
 use crate::mir::BlockId;
@@ -68,7 +68,8 @@ pub(super) fn count_walks(body: &mut Body) -> bool {
     if !walks.is_empty() {
         let [accessed, passed] = addresses(body);
         walks.retain(|it| {
-            accessed.contains(it.pointer) || (passed.contains(it.pointer) && !it.needs_access)
+            let is_pointer = || passed.contains(it.pointer) || is_near_an_object(body, it.start, 0);
+            accessed.contains(it.pointer) || (!it.needs_access && is_pointer())
         });
         compare_distances(body, &walks);
         let tests = equalities(body);

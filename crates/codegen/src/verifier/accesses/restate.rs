@@ -240,7 +240,8 @@ impl<'a> Reviewer<'a> {
             let is_shifted = start > 0
                 && actual.min < 0
                 && !accesses.may_be_in_packet(reach.pointer)
-                && address.terms.iter().any(|it| self.is_lowered(it));
+                && (actual.lies_within(-MOST_OFFSET, MOST_OFFSET)
+                    || address.terms.iter().any(|it| self.is_lowered(it)));
             base.shift = if is_shifted { -start } else { 0 };
             return is_shifted;
         }
