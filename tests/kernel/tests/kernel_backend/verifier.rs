@@ -68,6 +68,8 @@ fn the_optimiser_makes_these_load() -> Result<()> {
         "index-is-checked-by-a-callee",
         "pointer-meets-its-end",
         "two-lengths-share-a-word",
+        "walk-ends-by-what-a-callee-gives",
+        "walk-reads-nothing",
     ] {
         let file = read(&format!("tests/filetests/optimiser/{name}.clif"))?;
         for (guest, config) in every_target().filter(|(_, config)| config.optimise) {

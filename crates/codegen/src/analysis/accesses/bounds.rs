@@ -12,7 +12,7 @@ use cranelift_codegen::ir::types::{I16, I64};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, StackSlot, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
-use super::checks::{Check, MOST_LINKS};
+use super::checks::{Bits, Check, MOST_LINKS};
 use super::length::MOST_PACKET_LENGTH;
 use super::operations::{
     admits, before_division, before_scaling, binary, bits_counted, both, either, extend, extended,
@@ -377,18 +377,13 @@ impl Question<'_, '_> {
         // Where both sides are constants on each path, no path gets past the jump with another.
         let is_known_then = is_known_then || (known.exact && rhs.exact && !check.is_hidden);
         if check.lhs != value {
-            if let Some((_, unit)) =
-                (self.accesses.as_remainder_test(check)).filter(|it| it.0 == value)
+            if let Some((_, bits)) =
+                (self.accesses.as_test_of_bits(check)).filter(|it| it.0 == value)
             {
-                known.actual = match cond {
-                    JumpCond::Eq => both(Tnum::new(unit - 1, 0).into(), known.actual, ty),
-                    _ => without_last_multiple(known.actual, unit, ty),
+                known.actual = match bits {
+                    Bits::Clear(mask) => both(Tnum::new(mask, 0).into(), known.actual, ty),
+                    Bits::NoMultipleOf(unit) => without_last_multiple(known.actual, unit, ty),
                 };
-                return known;
-            } else if let Some((_, mask)) =
-                (self.accesses.as_mask_test(check)).filter(|it| it.0 == value)
-            {
-                known.actual = both(Tnum::new(mask, 0).into(), known.actual, ty);
                 return known;
             }
             let compared = match *derived {

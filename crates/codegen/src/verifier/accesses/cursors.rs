@@ -43,11 +43,6 @@ impl Reviewer<'_> {
         }
         let trailers = (accesses.reaches.iter()).filter_map(|it| trailer(accesses, it));
         plan.trailers.extend(trailers);
-        let backwards = (accesses.reaches.iter()).filter(|it| walks_back_in_packet(accesses, it));
-        for reach in backwards {
-            let pointer = displaced(accesses, reach.pointer, &mut plan);
-            plan.cursors.uses.push((reach.inst, reach.operand, pointer));
-        }
         if sources.is_empty() {
             return plan;
         }
@@ -86,10 +81,13 @@ impl Reviewer<'_> {
         else {
             return false;
         };
-        let (address, offset) = (
-            accesses.address(reach.pointer),
-            accesses.bounds(reach.pointer, site, true),
-        );
+        let address = accesses.address(reach.pointer);
+        let choices = accesses.few_choices(address.root);
+        let needs_base_within = self.needs_base_within(reach.pointer);
+        if choices.is_none() && !needs_base_within {
+            return false;
+        }
+        let offset = accesses.bounds(reach.pointer, site, true);
         let span = Span::of(&offset.actual);
         let is_safe = (span.plus(reach.offset.into()))
             .lies_within(0, room - self.sizes(reach).0.max.clamp(0, room));
@@ -97,8 +95,8 @@ impl Reviewer<'_> {
             let address = accesses.address(choice);
             !address.terms.is_empty() && self.terms_as_written(&address).min < 0
         };
-        let may_start_before = span.min < address.base.1 && self.needs_base_within(reach.pointer);
-        let choices = accesses.few_choices(address.root).filter(|_| !offset.exact);
+        let may_start_before = needs_base_within && span.min < address.base.1;
+        let choices = choices.filter(|_| !offset.exact);
         is_safe
             && (may_start_before
                 || choices
@@ -176,15 +174,6 @@ fn walks_from_a_variable(accesses: &Accesses, reach: &Reach) -> bool {
     let root = accesses.address(reach.pointer).root;
     let is_variable = |(start, _)| accesses.origin(start).offset().is_none();
     accesses.header_of(root).is_some() && accesses.choices(root).next().is_some_and(is_variable)
-}
-
-fn walks_back_in_packet(accesses: &Accesses, reach: &Reach) -> bool {
-    accesses.origin(reach.pointer).is_in_packet()
-        && matches!(
-            accesses.step_of(accesses.address(reach.pointer).root),
-            Some(..0)
-        )
-        && walks_from_a_variable(accesses, reach)
 }
 
 /// Those that a loop carries, and does not move by the same step in each turn. Widening needs them all.

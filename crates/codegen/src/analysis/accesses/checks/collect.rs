@@ -228,9 +228,7 @@ impl Collector<'_, '_> {
         }
         self.note_other_term(check);
         self.note_parts(check, MOST_LINKS);
-        if let Some((number, _)) =
-            (accesses.as_remainder_test(&check)).or_else(|| accesses.as_mask_test(&check))
-        {
+        if let Some((number, _)) = accesses.as_test_of_bits(&check) {
             let is_hidden = true;
             self.of_numbers.push((number, Check { is_hidden, ..check }));
         }

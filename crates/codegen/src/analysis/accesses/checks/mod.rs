@@ -54,6 +54,14 @@ impl Check {
     }
 }
 
+/// What a test has shown of a number, besides any range.
+#[derive(Clone, Copy)]
+pub(super) enum Bits {
+    /// It has no bit of this mask.
+    Clear(u64),
+    NoMultipleOf(u64),
+}
+
 /// A comparison that gave `is_true` in what `block` dominates, after `branch`.
 #[derive(Clone, Copy)]
 pub(super) struct Outcome {
@@ -315,39 +323,30 @@ impl Accesses<'_> {
         })
     }
 
-    /// A number and a unit, if `check` shows that the one leaves a remainder by the other, or none by a power of two.
-    pub(super) fn as_remainder_test(&self, check: &Check) -> Option<(Value, u64)> {
+    /// The number whose remainder or masked bits `check` compares with zero, and what that shows of it.
+    pub(super) fn as_test_of_bits(&self, check: &Check) -> Option<(Value, Bits)> {
         let (opcode, [number, by], _) = word_operation(self.func, check.lhs)?;
+        let whole = unextended(self.func, number);
+        let is_zero = check.rhs.is_none_or(|it| self.signed(it) == Some(0));
+        (is_zero && self.origin(whole).object().is_none()).then_some(())?;
         let unit = match (opcode, self.signed(by)?) {
             (Opcode::Urem | Opcode::Srem, unit @ 2..) => unit as u64,
             (Opcode::Band, mask @ 1..) if (mask as u64 + 1).is_power_of_two() => mask as u64 + 1,
+            // It has the upper bits, and so sets a limit.
+            (Opcode::Band, mask) if mask < 0 && check.cond == IntCC::Equal => {
+                return Some((number, Bits::Clear(constant(self.func, by)?)));
+            }
             _ => return None,
         };
-        let is_zero = check.rhs.is_none_or(|it| self.signed(it) == Some(0));
         match check.cond {
-            _ if !is_zero
-                || self
-                    .origin(unextended(self.func, number))
-                    .object()
-                    .is_some() =>
-            {
-                None
-            }
             // No change of width touches the lowest byte.
-            IntCC::Equal => (unit.is_power_of_two() && unit <= 256)
-                .then(|| (unextended(self.func, number), unit)),
-            _ => check.is_unequal().then_some((number, unit)),
+            IntCC::Equal => {
+                (unit.is_power_of_two() && unit <= 256).then_some((whole, Bits::Clear(unit - 1)))
+            }
+            _ => check
+                .is_unequal()
+                .then_some((number, Bits::NoMultipleOf(unit))),
         }
-    }
-
-    /// A number and a mask, if `check` shows that the one has no bit of the other, and that limits it.
-    pub(super) fn as_mask_test(&self, check: &Check) -> Option<(Value, u64)> {
-        let [number, mask] = operands_of(self.func, check.lhs, Opcode::Band)?;
-        (check.cond == IntCC::Equal
-            && self.signed(mask)? < 0
-            && self.is_test_for_zero(check)
-            && self.origin(number).object().is_none())
-        .then(|| Some((number, constant(self.func, mask)?)))?
     }
 
     /// The operands of `value` whose range follows from its own, given that of any other operand.
