@@ -24,6 +24,7 @@ mod sums;
 mod table;
 mod templates;
 mod walkers;
+mod ways;
 mod write;
 
 use cranelift_bpf::interpreter::{Cause, Packet};

@@ -4,7 +4,7 @@ use cranelift_bpf::codegen::ir::condcodes::CondCode;
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
-use crate::table::{self, Loop, Run, variable};
+use crate::table::{self, Loop, Run, extend, read_as, variable};
 
 const SEEDS: std::ops::Range<u64> = 0..8_000;
 const MOST_TURNS: usize = 70;
@@ -30,6 +30,12 @@ struct Case {
     tests_last: bool,
     /// Each turn adds one or two to the result, on paths that each have the step.
     has_two_ways: bool,
+    /// The first of those steps in 64 bits, and narrows the sum.
+    steps_widely: bool,
+    /// A counter becomes an index by an extension with this sign.
+    is_signed_index: bool,
+    /// It is tested after that extension.
+    tests_widely: bool,
     /// How far from the cursor a turn reads.
     distance: i64,
     /// The inputs are cut down by a remainder, which the verifier does not follow.
@@ -38,22 +44,21 @@ struct Case {
 
 impl Case {
     fn wrapped(&self, number: i64) -> i64 {
-        let spare = 64 - self.ty.map_or(64, Type::bits);
-        number << spare >> spare
+        read_as(self.ty.unwrap_or(I64), true, number)
+    }
+
+    fn as_index(&self, number: i64) -> i64 {
+        read_as(self.ty.unwrap_or(I64), self.is_signed_index, number)
     }
 
     fn goes_on(&self, cursor: i64, end: i64) -> bool {
-        let order = match self.ty {
-            Some(_) if self.cond == self.cond.unsigned() => (cursor as u64).cmp(&(end as u64)),
-            _ => cursor.cmp(&end),
+        const SOME_ADDRESS: i64 = 1 << 32;
+        let compared = |it| match self.ty {
+            None => SOME_ADDRESS + it,
+            Some(_) if self.tests_widely => self.as_index(it),
+            Some(_) => it,
         };
-        match self.cond.unsigned() {
-            IntCC::UnsignedLessThan => order.is_lt(),
-            IntCC::UnsignedLessThanOrEqual => order.is_le(),
-            IntCC::UnsignedGreaterThan => order.is_gt(),
-            IntCC::UnsignedGreaterThanOrEqual => order.is_ge(),
-            _ => order.is_ne(),
-        }
+        table::holds(self.cond, [cursor, end].map(compared))
     }
 
     fn run(&self, inputs: [u8; 3]) -> Option<Run> {
@@ -65,7 +70,7 @@ impl Case {
             (Vec::new(), !self.tests_first || self.goes_on(cursor, end));
         while goes_on {
             (offsets.len() < MOST_TURNS).then_some(())?;
-            offsets.push(self.wrapped(cursor + self.distance));
+            offsets.push(self.as_index(cursor + self.distance));
             cursor = self.wrapped(cursor + self.step);
             goes_on = self.goes_on(cursor, end);
         }
@@ -134,6 +139,9 @@ impl Loop for Case {
             tests_first: !tests_last || random.bool(),
             tests_last,
             has_two_ways: random.u8(..3) == 0,
+            steps_widely: random.u8(..3) == 0,
+            is_signed_index: random.u8(..3) != 0,
+            tests_widely: random.u8(..3) == 0,
             distance: [0, step, 1][random.usize(..3)],
             is_hidden: random.bool(),
         }
@@ -167,6 +175,10 @@ impl Loop for Case {
         let [header, turn, exit] = [(); 3].map(|()| b.create_block());
         let go_to = |b: &mut FunctionBuilder, block, is_tested| {
             let at = b.use_var(cursor);
+            let [at, end] = [at, end].map(|it| match self.tests_widely {
+                true => extend(b, I64, self.is_signed_index, it),
+                false => it,
+            });
             let goes_on = b.ins().icmp(self.cond, at, end);
             match is_tested {
                 true => b.ins().brif(goes_on, block, &[], exit, &[]),
@@ -180,12 +192,8 @@ impl Loop for Case {
         b.switch_to_block(turn);
         let [at, before] = [cursor, sum].map(|it| b.use_var(it));
         let mut place = b.ins().iadd_imm_s(at, self.distance);
-        if let Some(ty) = self.ty {
-            let index = if ty == I64 {
-                place
-            } else {
-                b.ins().sextend(I64, place)
-            };
+        if self.ty.is_some() {
+            let index = extend(b, I64, self.is_signed_index, place);
             place = b.ins().iadd(origin, index);
         }
         let byte = b.ins().uload8(I64, flags, place, 0);
@@ -195,10 +203,15 @@ impl Loop for Case {
         b.ins().brif(takes_second, ways[1], &[], ways[0], &[]);
         for (way, addend) in ways.into_iter().zip(1..) {
             b.switch_to_block(way);
-            let (next, total) = (
-                b.ins().iadd_imm_s(at, self.step),
-                b.ins().iadd_imm_s(total, addend),
-            );
+            let next = match self.ty {
+                Some(ty) if ty != I64 && self.steps_widely && addend == 1 => {
+                    let wide = b.ins().uextend(I64, at);
+                    let sum = b.ins().iadd_imm_s(wide, self.step);
+                    b.ins().ireduce(ty, sum)
+                }
+                _ => b.ins().iadd_imm_s(at, self.step),
+            };
+            let total = b.ins().iadd_imm_s(total, addend);
             b.def_var(cursor, next);
             b.def_var(sum, total);
             go_to(b, header, self.tests_last);
@@ -210,7 +223,9 @@ impl Loop for Case {
     }
 
     fn is_changed(passes: &[(&str, String)]) -> bool {
-        passes.iter().any(|it| it.0 == "latches")
+        passes
+            .iter()
+            .any(|it| matches!(it.0, "latches" | "joined steps" | "tests of steps"))
     }
 }
 

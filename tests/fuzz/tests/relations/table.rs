@@ -54,6 +54,38 @@ pub fn variable(b: &mut FunctionBuilder, first: Value) -> Variable {
     variable
 }
 
+/// The low bits of `number` that the type holds, extended.
+pub fn read_as(ty: Type, is_signed: bool, number: i64) -> i64 {
+    let spare = 64 - ty.bits();
+    match is_signed {
+        true => number << spare >> spare,
+        false => ((number as u64) << spare >> spare) as i64,
+    }
+}
+
+pub fn holds(cond: IntCC, [a, b]: [i64; 2]) -> bool {
+    let order = match cond == cond.unsigned() {
+        true => (a as u64).cmp(&(b as u64)),
+        false => a.cmp(&b),
+    };
+    match cond.unsigned() {
+        IntCC::UnsignedLessThan => order.is_lt(),
+        IntCC::UnsignedLessThanOrEqual => order.is_le(),
+        IntCC::UnsignedGreaterThan => order.is_gt(),
+        IntCC::UnsignedGreaterThanOrEqual => order.is_ge(),
+        IntCC::Equal => order.is_eq(),
+        _ => order.is_ne(),
+    }
+}
+
+pub fn extend(b: &mut FunctionBuilder, ty: Type, is_signed: bool, value: Value) -> Value {
+    match is_signed {
+        _ if b.func.dfg.value_type(value) == ty => value,
+        true => b.ins().sextend(ty, value),
+        false => b.ins().uextend(ty, value),
+    }
+}
+
 /// Gives how many runs agreed and how many faulted, and 1 if the code was changed.
 pub fn check<Case: Loop>(seed: u64) -> [usize; 3] {
     let random = &mut Rng::with_seed(seed);

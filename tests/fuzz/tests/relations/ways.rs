@@ -1,0 +1,147 @@
+//! A number passes some checks, and then others on each of a few ways that meet where it is an index.
+
+use cranelift_bpf::prelude::*;
+use fastrand::Rng;
+
+use crate::table::{self, Loop, Run, extend, read_as};
+
+const SEEDS: std::ops::Range<u64> = 0..4_000;
+
+/// The result where a check fails.
+const FAILED: u32 = 1000;
+
+/// `number + addend cond limit`. The verifier learns nothing of the term of a sum.
+#[derive(Debug)]
+struct Check {
+    addend: i64,
+    cond: IntCC,
+    limit: i64,
+}
+
+#[derive(Debug)]
+struct Case {
+    /// A byte of the packet is sign-extended to this.
+    ty: Type,
+    common: Vec<Check>,
+    ways: Vec<Vec<Check>>,
+    is_signed_index: bool,
+    /// The address is made before any check.
+    is_early: bool,
+}
+
+impl Check {
+    fn new(random: &mut Rng) -> Self {
+        let cond = IntCC::all()[random.usize(..IntCC::all().len())];
+        let is_upper = cond.without_equal().unsigned() == IntCC::UnsignedLessThan;
+        Self {
+            addend: [0, 0, 1, -7][random.usize(..4)],
+            cond,
+            limit: random.i64(-100..100) + if is_upper { 27 } else { -27 },
+        }
+    }
+
+    fn holds(&self, ty: Type, number: i64) -> bool {
+        let sides = [number + self.addend, self.limit];
+        table::holds(self.cond, sides.map(|it| read_as(ty, true, it)))
+    }
+
+    fn write(&self, b: &mut FunctionBuilder, number: Value, failure: Block) {
+        let sum = match self.addend {
+            0 => number,
+            addend => b.ins().iadd_imm_s(number, addend),
+        };
+        let (holds, next) = (
+            b.ins().icmp_imm_s(self.cond, sum, self.limit),
+            b.create_block(),
+        );
+        b.ins().brif(holds, next, &[], failure, &[]);
+        b.switch_to_block(next);
+    }
+}
+
+impl Case {
+    fn run(&self, byte: u8, way: usize) -> Run {
+        let number = i64::from(byte as i8);
+        let passes =
+            (self.common.iter().chain(&self.ways[way])).all(|it| it.holds(self.ty, number));
+        let index = read_as(self.ty, self.is_signed_index, number);
+        Run {
+            packet: [&[byte, way as u8][..], &[0; 12]].concat(),
+            offsets: Vec::from_iter(passes.then_some(index)),
+            addend: Some(if passes { 0 } else { FAILED }),
+        }
+    }
+}
+
+impl Loop for Case {
+    fn new(random: &mut Rng) -> Self {
+        let checks =
+            |random: &mut Rng| Vec::from_iter((0..random.u8(..4)).map(|_| Check::new(random)));
+        Self {
+            ty: [I8, I8, I16, I32, I64][random.usize(..5)],
+            common: checks(random),
+            ways: Vec::from_iter((0..random.u8(1..4)).map(|_| checks(random))),
+            is_signed_index: random.bool(),
+            is_early: random.bool(),
+        }
+    }
+
+    fn runs(&self, _: &mut Rng) -> Vec<Run> {
+        let ways = 0..self.ways.len();
+        Vec::from_iter(ways.flat_map(|way| (0..=u8::MAX).map(move |it| self.run(it, way))))
+    }
+
+    fn write(
+        &self,
+        _: &mut BpfModule,
+        b: &mut FunctionBuilder,
+        context: Value,
+        table: DataId,
+        shift: i64,
+    ) {
+        let (flags, packet) = (
+            MemFlagsData::new().with_notrap(),
+            table::packet(b, context, 2),
+        );
+        let [byte, way] = [0, 1].map(|at| b.ins().load(I8, flags, packet, at));
+        let number = extend(b, self.ty, true, byte);
+        let place = |b: &mut FunctionBuilder| {
+            let (table, index) = (
+                b.address_of(table),
+                extend(b, I64, self.is_signed_index, number),
+            );
+            b.ins().iadd(table, index)
+        };
+        let early = self.is_early.then(|| place(b));
+        let [join, failure] = [(); 2].map(|()| b.create_block());
+        (self.common.iter()).for_each(|it| it.write(b, number, failure));
+        for (index, checks) in (0..).zip(&self.ways) {
+            let [taken, others] = [(); 2].map(|()| b.create_block());
+            let is_taken = b.ins().icmp_imm_u(IntCC::Equal, way, index);
+            b.ins().brif(is_taken, taken, &[], others, &[]);
+            b.switch_to_block(taken);
+            checks.iter().for_each(|it| it.write(b, number, failure));
+            b.ins().jump(join, &[]);
+            b.switch_to_block(others);
+        }
+        b.ins().jump(failure, &[]);
+
+        b.switch_to_block(join);
+        let place = early.unwrap_or_else(|| place(b));
+        let entry = b.ins().uload8(I64, flags, place, shift as i32);
+        b.ins().return_(&[entry]);
+
+        b.switch_to_block(failure);
+        let failed = b.ins().iconst(I64, i64::from(FAILED));
+        b.ins().return_(&[failed]);
+    }
+
+    fn is_changed(passes: &[(&str, String)]) -> bool {
+        passes.iter().any(|it| it.0 == "accesses")
+    }
+}
+
+#[test]
+fn an_index_keeps_every_value_that_some_way_lets_through() {
+    crate::check_all(SEEDS, table::check::<Case>);
+}
