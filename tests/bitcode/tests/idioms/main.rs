@@ -21,7 +21,8 @@ const SOURCE: &str = concat!(
     include_str!("scanners.c"),
     include_str!("languages.c"),
     include_str!("chunks.c"),
-    include_str!("calls.c")
+    include_str!("calls.c"),
+    include_str!("signs.c")
 );
 const PLAIN: &[&str] = &["-g", "-O2", "-Xclang", "-disable-llvm-passes"];
 const OPTIMISED: &[&str] = &["-g", "-O2", "-fno-slp-vectorize"];

@@ -1,11 +1,12 @@
-//! A number passes some checks, and then others on each of a few ways that meet where it is an index.
+//! A number passes some checks, and then others on each of a few ways that meet where an index is made of it.
 
+use cranelift_bpf::codegen::ir::Opcode;
 use cranelift_bpf::prelude::*;
 use fastrand::Rng;
 
 use crate::table::{self, Loop, Run, extend, read_as};
 
-const SEEDS: std::ops::Range<u64> = 0..4_000;
+const SEEDS: std::ops::Range<u64> = 0..10_000;
 
 /// The result where a check fails.
 const FAILED: u32 = 1000;
@@ -24,6 +25,8 @@ struct Case {
     ty: Type,
     common: Vec<Check>,
     ways: Vec<Vec<Check>>,
+    /// Each is made with a constant as its second operand.
+    operations: Vec<(Opcode, i64)>,
     is_signed_index: bool,
     /// The address is made before any check.
     is_early: bool,
@@ -59,12 +62,64 @@ impl Check {
     }
 }
 
+fn operation(random: &mut Rng) -> (Opcode, i64) {
+    use Opcode::*;
+    let all = [
+        Iadd, Isub, Imul, Sdiv, Srem, Udiv, Urem, Ishl, Sshr, Ushr, Band, Bor, Bxor, Smin, Smax,
+        Ineg, Bnot,
+    ];
+    let opcode = all[random.usize(..all.len())];
+    let constant = match opcode {
+        Ishl | Sshr | Ushr => random.i64(0..8),
+        Smin | Smax | Iadd | Isub | Band => random.i64(-100..100),
+        _ => random.i64(2..12) * if random.bool() { 1 } else { -1 },
+    };
+    (opcode, constant)
+}
+
+fn result(ty: Type, a: i64, (opcode, b): (Opcode, i64)) -> i64 {
+    let [x, y] = [a, b].map(|it| read_as(ty, false, it) as u64);
+    let whole = match opcode {
+        Opcode::Iadd => a.wrapping_add(b),
+        Opcode::Isub => a.wrapping_sub(b),
+        Opcode::Imul => a.wrapping_mul(b),
+        Opcode::Sdiv => a / b,
+        Opcode::Srem => a % b,
+        Opcode::Udiv => (x / y) as i64,
+        Opcode::Urem => (x % y) as i64,
+        Opcode::Ishl => a << b,
+        Opcode::Sshr => a >> b,
+        Opcode::Ushr => (x >> b) as i64,
+        Opcode::Band => a & b,
+        Opcode::Bor => a | b,
+        Opcode::Bxor => a ^ b,
+        Opcode::Smin => a.min(b),
+        Opcode::Smax => a.max(b),
+        Opcode::Ineg => a.wrapping_neg(),
+        _ => !a,
+    };
+    read_as(ty, true, whole)
+}
+
 impl Case {
+    fn write_index(&self, b: &mut FunctionBuilder, mut number: Value) -> Value {
+        for &(opcode, constant) in &self.operations {
+            let constant = b.ins().iconst(self.ty, read_as(self.ty, false, constant));
+            let (inst, dfg) = match opcode {
+                Opcode::Ineg | Opcode::Bnot => b.ins().Unary(opcode, self.ty, number),
+                _ => b.ins().Binary(opcode, self.ty, number, constant),
+            };
+            number = dfg.first_result(inst);
+        }
+        extend(b, I64, self.is_signed_index, number)
+    }
+
     fn run(&self, byte: u8, way: usize) -> Run {
         let number = i64::from(byte as i8);
         let passes =
             (self.common.iter().chain(&self.ways[way])).all(|it| it.holds(self.ty, number));
-        let index = read_as(self.ty, self.is_signed_index, number);
+        let made = (self.operations.iter()).fold(number, |it, &next| result(self.ty, it, next));
+        let index = read_as(self.ty, self.is_signed_index, made);
         Run {
             packet: [&[byte, way as u8][..], &[0; 12]].concat(),
             offsets: Vec::from_iter(passes.then_some(index)),
@@ -81,6 +136,7 @@ impl Loop for Case {
             ty: [I8, I8, I16, I32, I64][random.usize(..5)],
             common: checks(random),
             ways: Vec::from_iter((0..random.u8(1..4)).map(|_| checks(random))),
+            operations: Vec::from_iter((0..random.u8(..4)).map(|_| operation(random))),
             is_signed_index: random.bool(),
             is_early: random.bool(),
         }
@@ -106,10 +162,7 @@ impl Loop for Case {
         let [byte, way] = [0, 1].map(|at| b.ins().load(I8, flags, packet, at));
         let number = extend(b, self.ty, true, byte);
         let place = |b: &mut FunctionBuilder| {
-            let (table, index) = (
-                b.address_of(table),
-                extend(b, I64, self.is_signed_index, number),
-            );
+            let (table, index) = (b.address_of(table), self.write_index(b, number));
             b.ins().iadd(table, index)
         };
         let early = self.is_early.then(|| place(b));

@@ -33,7 +33,7 @@ impl Writer<'_> {
         let (x, Range { low, high }) = (item.value, range);
         let usable = |low, high| Some(Range { low, high }).filter(|new| new.is_usable(x.bits));
         let (number, is_signed) = (self.dice.between(1, 40), range.fits_signed(x.bits));
-        match self.dice.below(8) {
+        match self.dice.below(13) {
             0 => {
                 let new = usable(number, number + high - low)?;
                 let last = usable(number + high, number + high)?.high;
@@ -79,8 +79,35 @@ impl Writer<'_> {
                 let y = self.resize(y, other, x.bits);
                 Some((self.text.binary("imul", x, y), new))
             }
+            8 => usable(!high, !low).map(|new| (self.unary("bnot", x), new)),
+            9.. if is_signed => self.derive_with_signs(x, range),
             _ => None,
         }
+    }
+
+    /// By an operation with a constant, where either may be negative.
+    fn derive_with_signs(&mut self, x: Value, range: Range) -> Option<(Value, Range)> {
+        let constant = self.dice.between(2, 9) * self.dice.pick(&[1, 1, -1]);
+        let (opcode, constant, apply): (_, _, fn(i64, i64) -> i64) = match self.dice.below(5) {
+            0 => ("imul", constant, |a, b| a * b),
+            1 => ("ishl", 1 + constant.abs() % 3, |a, b| a << b),
+            2 => ("sdiv", constant, |a, b| a / b),
+            3 => ("srem", constant, |a, b| a % b),
+            _ => ("band", -constant.abs(), |a, b| a & b),
+        };
+        let results = || (range.low..=range.high).map(|it| apply(it, constant));
+        let mut new = Range::new(results().min()?, results().max()?);
+        // Which remainders a short range leaves out is no bound.
+        if opcode == "srem" {
+            let most = constant.abs() - 1;
+            new = Range::new(range.low.clamp(-most, 0), range.high.clamp(0, most));
+        }
+        // Nor is which numbers a hole in a mask leaves out. docs/verifier.md names that limit.
+        if opcode == "band" && !constant.unsigned_abs().is_power_of_two() {
+            new.high = range.high;
+        }
+        (new.is_usable(x.bits) && new.fits_signed(x.bits))
+            .then(|| (self.text.with_constant(opcode, x, constant), new))
     }
 
     fn unary(&mut self, opcode: &str, x: Value) -> Value {

@@ -8,7 +8,7 @@
 
 use cranelift_bpf_asm::{AluOp, JumpCond, Width};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::types::{I16, I64};
+use cranelift_codegen::ir::types::I16;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, StackSlot, Value, ValueDef};
 use rustc_hash::FxHashMap;
 
@@ -307,29 +307,6 @@ impl Question<'_, '_> {
         known
     }
 
-    /// Narrows the `range` of an extended `i8` or `i16` by the tests that read it with the same sign. Its
-    /// own range keeps only one reading, which may be the other.
-    fn within_limits_as_read(
-        &self,
-        range: Range,
-        narrow: Value,
-        is_signed: bool,
-        now: Site,
-    ) -> Range {
-        let (accesses, ty) = (self.accesses, self.accesses.ty(narrow));
-        if ty.bits() > 16 {
-            return range;
-        }
-        let reads_alike =
-            |it: &&Check| it.lhs == narrow && (it.cond != it.cond.unsigned()) == is_signed;
-        let checks = accesses.checks_of(narrow, now).filter(reads_alike);
-        let limits = checks.filter_map(|it| Some((it.cond, constant(accesses.func, it.rhs?)?)));
-        limits.fold(range, |range, (cond, limit)| {
-            let limit = extend(Known::constant(limit).actual, ty, is_signed);
-            refined(range, I64, jump_cond(cond), limit)
-        })
-    }
-
     pub fn of_terms(&mut self, address: &Address, site: Site) -> Known {
         (address.terms.iter()).fold(Known::constant(0), |sum, term| {
             let op = if term.is_subtracted {
@@ -546,13 +523,7 @@ impl Question<'_, '_> {
                 Opcode::Uextend | Opcode::Sextend => {
                     let is_signed = opcode == Opcode::Sextend;
                     let mut known = extended(operand(arg), accesses.ty(arg), is_signed);
-                    let chosen = self.of_extended_choice(arg, is_signed);
-                    if let Some(range) =
-                        chosen.or_else(|| self.of_extended_sum(arg, is_signed, now))
-                    {
-                        known.actual = known.actual.intersect(range);
-                    }
-                    known.actual = self.within_limits_as_read(known.actual, arg, is_signed, now);
+                    known.actual = self.as_read(known.actual, arg, is_signed, now);
                     known
                 }
                 // A sum of `i16`s may leave a carry above it, and a byte's extension takes off only a few.
@@ -565,6 +536,10 @@ impl Question<'_, '_> {
                     let negated = followed(AluOp::Sub, width(ty), Known::constant(0), operand(arg));
                     seen_if(negated.exact || ty.bits() == 64, negated)
                 }
+                Opcode::Bnot => {
+                    let ones = Known::constant(truncated(ty, u64::MAX));
+                    Known::hidden(binary(Opcode::Bxor, ty, operand(arg), ones).actual)
+                }
                 Opcode::Iabs => magnitude(ty, operand(arg)),
                 Opcode::Clz | Opcode::Ctz | Opcode::Popcnt => {
                     bits_counted(opcode, ty, operand(arg))
@@ -573,15 +548,15 @@ impl Question<'_, '_> {
             },
             InstructionData::Binary { opcode, args } => {
                 let [a, mut b] = args.map(operand);
-                if matches!(opcode, Opcode::Ishl | Opcode::Ushr) {
+                if matches!(opcode, Opcode::Ishl | Opcode::Ushr | Opcode::Sshr) {
                     b = extended(b, accesses.ty(args[1]), false);
                 }
                 let mut known = binary(opcode, ty, a, b);
                 if accesses.may_lose_range(opcode, args) {
                     known = seen_if(known.exact, known);
                 }
-                // What is supposed of a loop's first turns may rule a path out.
-                if accesses.is_thorough && a.actual.is_empty() {
+                // A check, or what is supposed of a loop's first turns, may rule a path out.
+                if a.actual.is_empty() {
                     known.actual = a.actual;
                 } else if let Some(range) = self.of_related(opcode, args, now) {
                     known.actual = both(range, known.actual, ty);

@@ -1,13 +1,12 @@
 //! The range of a block parameter or a select, and by induction that of a loop's counter.
 
-use cranelift_bpf_asm::{AluOp, Width};
 use cranelift_codegen::ir::condcodes::CondCode;
-use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{InstructionData, Value, ValueDef};
 
 use super::bounds::Question;
-use super::operations::{either, extend, extended};
+use super::operations::{either, extended};
 use super::{Site, Span};
-use crate::clif::{definition, is_merge, operands_of};
+use crate::clif::{definition, is_merge};
 use crate::mir::{BlockId, ENTRY};
 use crate::value::{Known, Range};
 
@@ -77,45 +76,6 @@ impl Question<'_, '_> {
             same if same == cond => Some(a),
             other => (other == cond.complement()).then_some(b),
         })
-    }
-
-    /// The true range of an `i8` or `i16` that is chosen, once it is extended. Its own range has only
-    /// the reading, with a sign or without, in which the choices lie closer together.
-    pub fn of_extended_choice(&mut self, value: Value, is_signed: bool) -> Option<Range> {
-        let (accesses, ty) = (self.accesses, self.accesses.ty(value));
-        if ty.bits() > 16 || accesses.header_of(value).is_some() {
-            return None;
-        }
-        let mut all: Option<Range> = None;
-        for (choice, edge) in accesses.choices(value) {
-            self.steps = self.steps.checked_sub(1)?;
-            let range = self.of_chosen(value, choice, edge).actual;
-            if !range.is_empty() {
-                let range = extend(range, ty, is_signed);
-                all = Some(all.map_or(range, |all| all.union(range)));
-            }
-        }
-        all
-    }
-
-    /// The same for a sum with such a choice, if it does not wrap.
-    pub fn of_extended_sum(&mut self, value: Value, is_signed: bool, now: Site) -> Option<Range> {
-        let (func, ty) = (self.accesses.func, self.accesses.ty(value));
-        let args = operands_of(func, value, Opcode::Iadd)?;
-        if ty.bits() > 16 || !args.iter().any(|&it| is_merge(func, it)) {
-            return None;
-        }
-        let [a, b] = args.map(|term| {
-            let chosen = self.of_extended_choice(term, is_signed);
-            chosen.unwrap_or_else(|| extend(self.of(term, now, now).actual, ty, is_signed))
-        });
-        let sum = Range::apply(AluOp::Add, Width::W64, &a, &b);
-        let fits = if is_signed {
-            Range::is_signed
-        } else {
-            Range::is_unsigned
-        };
-        (!a.is_empty() && !b.is_empty() && fits(&sum, ty.bits())).then_some(sum)
     }
 
     fn union(&mut self, value: Value, is_wanted: impl Fn(Site) -> bool) -> Option<Known> {

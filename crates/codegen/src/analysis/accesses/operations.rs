@@ -4,7 +4,7 @@ use cranelift_bpf_asm::{AluOp, JumpCond, Width};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Opcode, Type};
 
-use super::Span;
+use super::{Span, extremes};
 use crate::value::numbers::width;
 use crate::value::{Known, Order, Range, is_signed, low_mask, signed};
 
@@ -131,9 +131,39 @@ fn refined_whole(range: Range, ty: Type, cond: JumpCond, rhs: Range) -> Range {
     both(narrowed, range, ty)
 }
 
+/// A shift's count has been extended with zeros.
 pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
+    let known = by_ranges(opcode, ty, a, b);
+    if matches!(opcode, Opcode::Iadd | Opcode::Isub) {
+        return known;
+    }
+    let is_all_seen = known.exact && [a, b].iter().all(|it| it.seen == it.actual);
+    let [a, b] = [a, b].map(|it| Span::of(&extend(it.actual, ty, true)));
+    let extremes = extremes::of_operation(opcode, ty.bits(), a, b).filter(|it| it.fits(ty, true));
+    let Some(Span { min, max }) = extremes else {
+        return known;
+    };
+    let narrowed = |range| both(Range::between(min as u64, max as u64), range, ty);
+    match is_all_seen {
+        true => known.map(narrowed),
+        false => Known {
+            actual: narrowed(known.actual),
+            ..known
+        },
+    }
+}
+
+fn by_ranges(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
     let as_read = |known, signed| extended(known, ty, signed);
     let is_natural = |range: &Range| Span::of(range).min >= 0;
+    // The verifier follows no product of a negative number.
+    let scaled = |product: Known| {
+        let is_negative = |it: Known| Span::of(&extend(it.seen, ty, true)).max < 0;
+        seen_if(
+            product.exact || !(is_negative(a) || is_negative(b)),
+            product,
+        )
+    };
     let count = b
         .actual
         .bits
@@ -152,7 +182,7 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
             )
         }
         (Opcode::Ishl, Some(count)) if b.exact => {
-            followed(AluOp::Lsh, width(ty), as_read(a, false), count)
+            scaled(followed(AluOp::Lsh, width(ty), as_read(a, false), count))
         }
         (Opcode::Ushr, Some(count)) if b.exact => {
             followed(AluOp::Rsh, Width::W64, as_read(a, false), count)
@@ -180,9 +210,12 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
                 &powers,
             ))
         }
-        (Opcode::Imul, _) if a.exact || b.exact => {
-            followed(AluOp::Mul, width(ty), as_read(a, false), as_read(b, false))
-        }
+        (Opcode::Imul, _) if a.exact || b.exact => scaled(followed(
+            AluOp::Mul,
+            width(ty),
+            as_read(a, false),
+            as_read(b, false),
+        )),
         (Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor, _) => {
             let op = match opcode {
                 Opcode::Imul => AluOp::Mul,
@@ -206,10 +239,6 @@ pub(super) fn binary(opcode: Opcode, ty: Type, a: Known, b: Known) -> Known {
         (Opcode::Sdiv | Opcode::Srem, _) => match (as_read(a, true), as_read(b, true)) {
             (a, b) if is_natural(&a.actual) && is_natural(&b.actual) => {
                 Known::hidden(divided(opcode == Opcode::Srem, a, b).actual)
-            }
-            (_, b) if opcode == Opcode::Srem && Span::of(&b.actual).min > 0 => {
-                let most = Span::of(&b.actual).max - 1;
-                Known::hidden(Range::between(-most as u64, most as u64))
             }
             _ => Known::NOTHING,
         },

@@ -34,6 +34,13 @@ impl Span {
         }
     }
 
+    pub fn only(number: i64) -> Self {
+        Self {
+            min: number,
+            max: number,
+        }
+    }
+
     /// The mask of the lowest bits that are clear throughout `range`.
     pub fn clear_bits(range: &Range) -> i64 {
         (1 << range.bits.max().trailing_zeros().min(32)) - 1
@@ -51,6 +58,10 @@ impl Span {
             min: self.min.saturating_add(by),
             max: self.max.saturating_add(by),
         }
+    }
+
+    pub fn contains(self, number: i64) -> bool {
+        (self.min..=self.max).contains(&number)
     }
 
     /// Whether it is between `least` and `most`. An empty one, in code that never runs, is not.

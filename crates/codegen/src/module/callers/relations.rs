@@ -53,6 +53,10 @@ pub(super) fn hides_its_result(accesses: &Accesses) -> bool {
     let is_hidden = |value| match definition(accesses.func, value) {
         Some(InstructionData::Binary { opcode, args }) => match opcode {
             Opcode::Udiv | Opcode::Sdiv => true,
+            // An index can be had from an element's address only by a difference of pointers.
+            Opcode::Iadd => {
+                accesses.is_from_parameter(value) && !accesses.address(value).terms.is_empty()
+            }
             Opcode::Urem | Opcode::Srem => constant(accesses.func, args[1]).is_none(),
             Opcode::Isub => args.iter().all(|&it| constant(accesses.func, it).is_none()),
             _ => false,

@@ -40,7 +40,9 @@ pub(super) fn sources_of_bounds<'a>(
 ) -> impl Iterator<Item = Value> + 'a {
     let (dfg, choices) = (&accesses.func.dfg, accesses.choices(value).map(|it| it.0));
     let inst = dfg.value_def(value).inst();
-    let inst = inst.filter(|&it| keeps_bounds(dfg.insts[it].opcode()));
+    let is_followed =
+        |opcode| keeps_bounds(opcode) || matches!(opcode, Opcode::Udiv | Opcode::Sdiv);
+    let inst = inst.filter(|&it| is_followed(dfg.insts[it].opcode()));
     (inst.into_iter().flat_map(|it| dfg.inst_args(it)).copied()).chain(choices)
 }
 
