@@ -42,6 +42,22 @@ IDIOM(remainder_is_made_positive)
 	       s->totals[25 + (turn % 7 < 0 ? turn % 7 + 7 : turn % 7)];
 }
 
+IDIOM(signed_quotient_is_checked)
+{
+	int delta = s->number, phase = s->step;
+	if (delta / 4 > 2 || delta / 4 < -1 || phase >> 2 > 2 || phase >> 2 < -2)
+		return -1;
+	return s->totals[delta + 20] + s->totals[phase + 20];
+}
+
+IDIOM(number_lies_in_an_aligned_block)
+{
+	int code = s->number;
+	if ((code & -8) == 16)
+		return s->totals[code + 8];
+	return (code | 7) == -1 ? s->totals[code + 32] : -1;
+}
+
 /* It is too long to be inlined for its cost. */
 static u32 *counter_of(struct state *s, u32 key)
 {

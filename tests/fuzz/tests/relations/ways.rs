@@ -11,10 +11,13 @@ const SEEDS: std::ops::Range<u64> = 0..10_000;
 /// The result where a check fails.
 const FAILED: u32 = 1000;
 
-/// `number + addend cond limit`. The verifier learns nothing of the term of a sum.
+/// An opcode, and its second operand if it takes one.
+type Operation = (Opcode, i64);
+
+/// It compares the number, or what an operation makes of that. The verifier then learns nothing of the number.
 #[derive(Debug)]
 struct Check {
-    addend: i64,
+    operation: Option<Operation>,
     cond: IntCC,
     limit: i64,
 }
@@ -25,8 +28,7 @@ struct Case {
     ty: Type,
     common: Vec<Check>,
     ways: Vec<Vec<Check>>,
-    /// Each is made with a constant as its second operand.
-    operations: Vec<(Opcode, i64)>,
+    operations: Vec<Operation>,
     is_signed_index: bool,
     /// The address is made before any check.
     is_early: bool,
@@ -37,24 +39,27 @@ impl Check {
         let cond = IntCC::all()[random.usize(..IntCC::all().len())];
         let is_upper = cond.without_equal().unsigned() == IntCC::UnsignedLessThan;
         Self {
-            addend: [0, 0, 1, -7][random.usize(..4)],
+            operation: random.bool().then(|| operation(random)),
             cond,
-            limit: random.i64(-100..100) + if is_upper { 27 } else { -27 },
+            limit: (random.i64(-100..100) + if is_upper { 27 } else { -27 })
+                >> [0, 0, 3][random.usize(..3)],
         }
     }
 
     fn holds(&self, ty: Type, number: i64) -> bool {
-        let sides = [number + self.addend, self.limit];
+        let sides = [
+            self.operation.map_or(number, |it| result(ty, number, it)),
+            self.limit,
+        ];
         table::holds(self.cond, sides.map(|it| read_as(ty, true, it)))
     }
 
     fn write(&self, b: &mut FunctionBuilder, number: Value, failure: Block) {
-        let sum = match self.addend {
-            0 => number,
-            addend => b.ins().iadd_imm_s(number, addend),
-        };
+        let tested = self
+            .operation
+            .map_or(number, |it| write_result(b, number, it));
         let (holds, next) = (
-            b.ins().icmp_imm_s(self.cond, sum, self.limit),
+            b.ins().icmp_imm_s(self.cond, tested, self.limit),
             b.create_block(),
         );
         b.ins().brif(holds, next, &[], failure, &[]);
@@ -62,11 +67,11 @@ impl Check {
     }
 }
 
-fn operation(random: &mut Rng) -> (Opcode, i64) {
+fn operation(random: &mut Rng) -> Operation {
     use Opcode::*;
     let all = [
         Iadd, Isub, Imul, Sdiv, Srem, Udiv, Urem, Ishl, Sshr, Ushr, Band, Bor, Bxor, Smin, Smax,
-        Ineg, Bnot,
+        Ineg, Iabs, Bnot,
     ];
     let opcode = all[random.usize(..all.len())];
     let constant = match opcode {
@@ -77,7 +82,7 @@ fn operation(random: &mut Rng) -> (Opcode, i64) {
     (opcode, constant)
 }
 
-fn result(ty: Type, a: i64, (opcode, b): (Opcode, i64)) -> i64 {
+fn result(ty: Type, a: i64, (opcode, b): Operation) -> i64 {
     let [x, y] = [a, b].map(|it| read_as(ty, false, it) as u64);
     let whole = match opcode {
         Opcode::Iadd => a.wrapping_add(b),
@@ -96,24 +101,23 @@ fn result(ty: Type, a: i64, (opcode, b): (Opcode, i64)) -> i64 {
         Opcode::Smin => a.min(b),
         Opcode::Smax => a.max(b),
         Opcode::Ineg => a.wrapping_neg(),
+        Opcode::Iabs => a.wrapping_abs(),
         _ => !a,
     };
     read_as(ty, true, whole)
 }
 
-impl Case {
-    fn write_index(&self, b: &mut FunctionBuilder, mut number: Value) -> Value {
-        for &(opcode, constant) in &self.operations {
-            let constant = b.ins().iconst(self.ty, read_as(self.ty, false, constant));
-            let (inst, dfg) = match opcode {
-                Opcode::Ineg | Opcode::Bnot => b.ins().Unary(opcode, self.ty, number),
-                _ => b.ins().Binary(opcode, self.ty, number, constant),
-            };
-            number = dfg.first_result(inst);
-        }
-        extend(b, I64, self.is_signed_index, number)
-    }
+fn write_result(b: &mut FunctionBuilder, number: Value, (opcode, constant): Operation) -> Value {
+    let ty = b.func.dfg.value_type(number);
+    let constant = b.ins().iconst(ty, read_as(ty, false, constant));
+    let (inst, dfg) = match opcode {
+        Opcode::Ineg | Opcode::Iabs | Opcode::Bnot => b.ins().Unary(opcode, ty, number),
+        _ => b.ins().Binary(opcode, ty, number, constant),
+    };
+    dfg.first_result(inst)
+}
 
+impl Case {
     fn run(&self, byte: u8, way: usize) -> Run {
         let number = i64::from(byte as i8);
         let passes =
@@ -162,7 +166,11 @@ impl Loop for Case {
         let [byte, way] = [0, 1].map(|at| b.ins().load(I8, flags, packet, at));
         let number = extend(b, self.ty, true, byte);
         let place = |b: &mut FunctionBuilder| {
-            let (table, index) = (b.address_of(table), self.write_index(b, number));
+            let made = (self.operations.iter()).fold(number, |it, &next| write_result(b, it, next));
+            let (table, index) = (
+                b.address_of(table),
+                extend(b, I64, self.is_signed_index, made),
+            );
             b.ins().iadd(table, index)
         };
         let early = self.is_early.then(|| place(b));

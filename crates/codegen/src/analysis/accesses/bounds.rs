@@ -373,8 +373,12 @@ impl Question<'_, '_> {
                 self.is_contradicted |=
                     is_doubted && !admits(known.actual, ty, JumpCond::Eq, range);
                 known.actual = both(range, known.actual, ty);
-                // If one is a constant on each path then so is the other, and the jump is decided.
-                if known.exact && (rhs.exact || rhs.seen == rhs.actual) && is_known_then {
+                // If both are constants on each path, the jump is decided.
+                if known.exact
+                    && (rhs.exact || rhs.seen == rhs.actual)
+                    && is_known_then
+                    && self.of_number(check.lhs, before, before).exact
+                {
                     known.seen = both(range, known.seen, ty);
                 }
             }
@@ -446,8 +450,13 @@ impl Question<'_, '_> {
                         let whole = self.of_number(operand, site, site).actual;
                         before_scaling(range, whole, factor, ty)?
                     }
-                    _ if let Some((_, divisor, _)) = constant_divisor(accesses.func, value) => {
+                    _ if let Some((_, divisor, false)) = constant_divisor(accesses.func, value) => {
                         before_division(range, divisor, ty)?
+                    }
+                    _ if let Some((_, operation)) = accesses.as_reversible(value) => {
+                        let results = Span::of(&extend(range, ty, true));
+                        let Span { min, max } = operation.operands(ty.bits(), results)?;
+                        Range::between(min as u64, max as u64)
                     }
                     InstructionData::Binary { opcode, args } => {
                         let other = self.of_number(args[1 - index], site, site).actual;

@@ -1,4 +1,4 @@
-//! The least and the greatest result of an operation, from those of its operands with their signs.
+//! The least and the greatest result of an operation from those of its operands, and the reverse. All have their signs.
 //!
 //! A `Range` follows a product, a quotient or a mask only as far as the verifier does, which gives up below zero.
 
@@ -34,6 +34,79 @@ pub(super) fn of_operation(opcode: Opcode, bits: u32, a: Span, b: Span) -> Optio
         Opcode::Bor => by_runs(a, b, |a, b| a | b),
         Opcode::Bxor => by_runs(a, b, |a, b| a ^ b),
         _ => None,
+    }
+}
+
+/// An operation on one variable, whose result tells where that lies.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reversible {
+    /// `sshr`.
+    Floor {
+        divisor: i64,
+    },
+    /// `sdiv`.
+    Quotient {
+        divisor: i64,
+    },
+    /// `band` or `bor`, which clears or sets some of the lowest bits.
+    Rounded {
+        down: i64,
+        up: i64,
+    },
+    Xor(i64),
+    Negation,
+    Magnitude,
+}
+
+impl Reversible {
+    /// `constant` is the second operand, if there is one.
+    pub fn new(opcode: Opcode, bits: u32, constant: Option<i64>) -> Option<Self> {
+        let is_low = |mask: i64| (1..MOST_WIDTH as i64).contains(&mask);
+        Some(match (opcode, constant) {
+            (Opcode::Ineg, _) => Self::Negation,
+            (Opcode::Iabs, _) => Self::Magnitude,
+            (Opcode::Bnot, _) => Self::Xor(-1),
+            (Opcode::Bxor, Some(mask)) if is_low(mask) || mask == -1 => Self::Xor(mask),
+            (Opcode::Band, Some(mask)) if is_low(!mask) => Self::Rounded { down: !mask, up: 0 },
+            (Opcode::Bor, Some(mask)) if is_low(mask) && mask >> (bits - 1) == 0 => {
+                Self::Rounded { down: 0, up: mask }
+            }
+            (Opcode::Sshr, Some(count @ 0..32)) if count < bits.into() => Self::Floor {
+                divisor: 1 << count,
+            },
+            (Opcode::Sdiv, Some(divisor @ 2..)) => Self::Quotient { divisor },
+            _ => return None,
+        })
+    }
+
+    /// The numbers of `bits` bits that may give one of `results`.
+    pub fn operands(self, bits: u32, results: Span) -> Option<Span> {
+        let (min, max) = (i128::from(results.min), i128::from(results.max));
+        let least = -1 << (bits - 1);
+        let (min, max) = match self {
+            _ if min > max => return None,
+            Self::Floor { divisor } => (
+                min * i128::from(divisor),
+                (max + 1) * i128::from(divisor) - 1,
+            ),
+            Self::Quotient { divisor } => {
+                let (divisor, most_left) = (i128::from(divisor), i128::from(divisor) - 1);
+                let (below, above) = (i128::from(min <= 0), i128::from(max >= 0));
+                (
+                    min * divisor - below * most_left,
+                    max * divisor + above * most_left,
+                )
+            }
+            Self::Rounded { down, up } => (min - i128::from(up), max + i128::from(down)),
+            Self::Xor(-1) => (!max, !min),
+            Self::Xor(mask) => return by_runs(results, Span::only(mask), |a, b| a ^ b),
+            // The least number is its own negation.
+            Self::Negation | Self::Magnitude if min == least => return None,
+            Self::Negation => (-max, -min),
+            Self::Magnitude => (-max, max),
+        };
+        let [min, max] = [min, max].map(|it| it.clamp(least, !least) as i64);
+        (min <= max).then_some(Span { min, max })
     }
 }
 
@@ -143,6 +216,42 @@ mod tests {
                 assert!(is_right, "{a:?} {opcode} {b:?} is {exact:?}, not {span:?}");
             }
         }
+    }
+
+    #[test]
+    fn every_byte_lies_among_the_operands_of_its_result() {
+        use Opcode::*;
+        let unary = [Ineg, Iabs, Bnot].map(|it| (it, None));
+        let binary = [Bxor, Band, Bor, Sshr, Sdiv]
+            .into_iter()
+            .flat_map(|it| (-128..128).map(move |by| (it, Some(by))));
+        let mut bounded = 0;
+        for (opcode, by) in binary.chain(unary) {
+            let Some(operation) = Reversible::new(opcode, 8, by) else {
+                continue;
+            };
+            for operand in -128..128i64 {
+                let made = match opcode {
+                    Ineg => -operand,
+                    Iabs => operand.abs(),
+                    _ => result(opcode, operand, by.unwrap_or(-1)),
+                };
+                let made = Span::only((made as i8).into());
+                for results in [0, -128, 127]
+                    .map(|it| made.union(Span::only(it)))
+                    .into_iter()
+                    .chain([made])
+                {
+                    let operands = operation.operands(8, results);
+                    assert!(
+                        operands.is_none_or(|it| it.contains(operand)),
+                        "{operand} {operation:?} {results:?}"
+                    );
+                    bounded += usize::from(operands.is_some_and(|it| it.width() < 255));
+                }
+            }
+        }
+        assert!(bounded > 100_000, "{bounded}");
     }
 
     #[test]

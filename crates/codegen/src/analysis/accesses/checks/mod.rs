@@ -6,10 +6,11 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
+use super::extremes::Reversible;
 use super::{Accesses, Site};
 use crate::clif::{
     constant, constant_divisor, constant_factor, definition, edges, is_equality, is_logic,
-    is_merge, operands_of, unchecked_opcode, unextended, word_operation,
+    is_merge, is_truth, operands_of, unchecked_opcode, unextended, word_operation,
 };
 use crate::collections::Lists;
 use crate::mir::BlockId;
@@ -369,8 +370,21 @@ impl Accesses<'_> {
                 args,
             }) => args.map(Some),
             Some(InstructionData::Call { .. }) => [self.operand_of(value, Intrinsic::Forget), None],
-            _ => [None; 2],
+            _ => [self.as_reversible(value).map(|it| it.0), None],
         }
         .map(|it| it.filter(is_variable))
+    }
+
+    /// The one variable from which `value` is made, and how.
+    pub(super) fn as_reversible(&self, value: Value) -> Option<(Value, Reversible)> {
+        let (opcode, operand, constant) = match definition(self.func, value)? {
+            InstructionData::Unary { opcode, arg } => (opcode, arg, None),
+            InstructionData::Binary { opcode, args } => (opcode, args[0], self.signed(args[1])),
+            _ => return None,
+        };
+        let bits = Some(self.ty(value).bits()).filter(|&it| it <= 64)?;
+        let operation = Reversible::new(opcode, bits, constant)?;
+        (self.origin(operand).object().is_none() && !is_truth(self.func, operand))
+            .then_some((operand, operation))
     }
 }
